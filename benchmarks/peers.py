@@ -1,0 +1,69 @@
+"""Other libraries doing the same jobs, with the same bandwidth matrix where they can."""
+
+import numpy as np
+
+from tests import oracle
+
+
+def relative_error(X, H, P, weights=None, count=40):
+    """A function giving the worst relative error at the lowest and at some ordinary values."""
+
+    def error(density):
+        some = np.r_[np.argsort(density)[: count // 2], : count // 2]
+        exact = np.exp(oracle.logpdf(X, H, P[some], weights))
+        return np.abs(density[some] / exact - 1).max()
+
+    return error
+
+
+def scipy_pdf(X, P, factor=1.0):
+    """At `factor` times the normal reference, which SciPy calls "silverman"."""
+    from scipy.stats import gaussian_kde
+
+    return gaussian_kde(X.T, lambda kde: factor * kde.silverman_factor())(P.T)
+
+
+def whitened(X, H, P):
+    """Rows and points for which the kernel is exp(-|u|^2), and the density's constant."""
+    W = np.linalg.inv(np.linalg.cholesky(2 * H)).T
+    return X @ W, P @ W, np.linalg.det(2 * np.pi * H) ** -0.5 / len(X)
+
+
+def keops_pdf(X, H, P, dtype=np.float64, backend="CPU"):
+    from pykeops.numpy import LazyTensor
+
+    sources, targets, constant = whitened(X, H, P)
+    x, s = LazyTensor(targets[:, None].astype(dtype)), LazyTensor(sources[None].astype(dtype))
+    return (-((x - s) ** 2).sum(-1)).exp().sum(1, backend=backend).ravel() * constant
+
+
+def torch_pdf(X, H, P):
+    """Tiles of float32 distances on the GPU."""
+    import torch
+
+    *arrays, constant = whitened(X, H, P)
+    sources, targets = (torch.as_tensor(a, dtype=torch.float32, device="cuda") for a in arrays)
+    tiles = targets.split(max(1, 2**28 // len(X)))
+    sums = [torch.cdist(tile, sources).square_().neg_().exp_().sum(1) for tile in tiles]
+    return torch.cat(sums).cpu().numpy() * constant
+
+
+def kdepy_grid(X, h, size):
+    """Axes and values. KDEpy has one bandwidth, so the columns are scaled to it."""
+    from KDEpy import FFTKDE
+
+    d = X.shape[1]
+    if d == 1:
+        nodes, values = FFTKDE(bw=float(h[0])).fit(X).evaluate(size)
+        return [nodes], values
+    nodes, values = FFTKDE(bw=1.0).fit(X / h).evaluate((size,) * d)
+    axes = np.linspace(nodes[0], nodes[-1], size) * h
+    return list(axes.T), values.reshape((size,) * d) / h.prod()
+
+
+def kdepy_pdf(X, h, size):
+    from scipy.ndimage import map_coordinates
+
+    axes, values = kdepy_grid(X, h, size)
+    positions = [(x - axis[0]) / (axis[1] - axis[0]) for x, axis in zip(X.T, axes, strict=True)]
+    return map_coordinates(values, positions, order=1)

@@ -1,0 +1,5 @@
+import sys
+
+from gpukde.cli import main
+
+sys.exit(main())

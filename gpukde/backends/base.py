@@ -1,0 +1,217 @@
+"""What a backend is: a few array primitives, and the records that describe their work.
+
+Rows are C-ordered float64 arrays of shape (n, d), in the data's own units. Each primitive
+subtracts a nearby centre before it whitens, because whitening first loses digits. Weights
+have shape (n,), or (1,) when all rows share one. `Array` lives on the backend's device
+and `np.ndarray` on the host.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukde.kernels.gaussian import Monomial
+
+Array = Any
+
+
+class Frame(NamedTuple):
+    """The coordinates y = matrix (x - origin)."""
+
+    origin: np.ndarray  # (d,)
+    matrix: np.ndarray  # (d, d)
+
+
+class Lattice(NamedTuple):
+    """Nodes at the whole-number values of y = matrix (x - origin) + offset, from 0 up."""
+
+    origin: np.ndarray  # (d,)
+    matrix: np.ndarray  # (d, d)
+    offset: np.ndarray  # (d,)
+
+
+class Tree(NamedTuple):
+    """Sources, with the boxes of a binary tree over runs of `leaf` consecutive rows.
+
+    Node 1 is the root, node i has the children 2i and 2i + 1, and the second half of the
+    nodes are the leaves. A box is its middle and its half-widths, in the frame.
+    """
+
+    rows: Array  # (n, d)
+    weights: Array  # base-2 logarithms, at most 0; plain weights for pair sums
+    boxes: Array  # (2 leaves, 2, d)
+    leaf: int
+    frame: Frame  # with a lower-triangular matrix
+
+
+class Tiles(NamedTuple):
+    """Targets, in runs of `size` consecutive rows."""
+
+    rows: Array  # (m, d)
+    size: int
+    centres: Array  # (tiles, d): the middle of each box, in the data's units
+    boxes: Array  # (tiles, 2, d)
+    cuts: Array  # (tiles,): sources whose squared distance to the box is larger may be skipped
+
+
+class Summand(NamedTuple):
+    """What is added up for a target x and a source s, with y = matrix (x - s), q = |y|^2.
+
+    For each rate there is one column of `value`, then one column of `factor` times each
+    monomial of y.
+
+    Point sums (`radial` is None, and the one rate is 1)::
+
+        value = factor = exp2(weight + shift - q)
+
+    Pair sums, with t = rate q and e = exp2(-t). `value` takes its coefficients c from
+    radial[0] and `factor` from radial[1]::
+
+        weight e (c[0] e + c[1] + c[2] t + c[3] t^2 + ...)
+    """
+
+    monomials: tuple[Monomial, ...] = ()
+    radial: np.ndarray | None = None  # (2, terms)
+    rates: tuple[float, ...] = (1.0,)
+
+    @property
+    def columns(self) -> int:
+        return len(self.rates) * (1 + len(self.monomials))
+
+
+class TileJob(NamedTuple):
+    """A sum of tiles of targets against a tree of sources, and where its results go."""
+
+    tree: Tree
+    tiles: Tiles
+    summand: Summand
+    dtype: type[np.floating]  # of the arithmetic; totals are always float64
+    shifts: Array  # (tiles,); zeros for pair sums
+    #: If not None, (tiles,): each tile's position among the sources, which hold its rows.
+    #: Only the sources after a target then count, so that each pair is visited once.
+    positions: Array | None
+    sums: Array  # (pieces, m, columns), added to
+    radii: Array  # (m,): receives each target's squared distance from its tile's centre
+
+
+class Costs(NamedTuple):
+    """Nanoseconds for each unit of work, for the planner. A pair (a, b) means a + b d."""
+
+    pair32: tuple[float, float]
+    pair64: tuple[float, float]
+    load: tuple[float, float]  # bring one source to one tile
+    order: tuple[float, float]  # sort one row into a tree
+    spline: tuple[float, float]  # spread or gather one row: a + b (nodes in its stencil)
+    scatter: tuple[float, float]  # scatter one row: a + b (nodes within its reach)
+    node: float  # one lattice node through one FFT
+    call: float  # start one step
+
+
+class Backend(ABC):
+    """The primitives. `NumpyBackend` is their plainest statement."""
+
+    name: str
+    xp: ModuleType  # NumPy or CuPy
+    costs: Costs
+    tile: int  # targets in a tile; a multiple of `leaf`
+    leaf: int  # sources in a leaf
+    width: int  # how many tiles keep the device busy. Sums depend on it, so n_jobs must not.
+    chunk = 1 << 15  # rows in one step of plain array arithmetic
+
+    @property
+    def key(self) -> str:
+        """The same for backends that can share their arrays."""
+        return self.name
+
+    def to_device(self, array: np.ndarray) -> Array:
+        return array
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return array
+
+    def by_chunk(self, task: Callable[[slice], object], n: int) -> None:
+        """Run a task on each `chunk` of range(n), in any order."""
+        for start in range(0, n, self.chunk):
+            task(slice(start, start + self.chunk))
+
+    def sort(self, keys: Array) -> None:
+        """Sort each row of a matrix of distinct numbers, in place."""
+        keys.sort(axis=1)
+
+    def rfftn(self, values: Array) -> Array:
+        return self.xp.fft.rfftn(values)
+
+    def irfftn(self, spectrum: Array, shape: tuple[int, ...]) -> Array:
+        """The inverse of `rfftn`. It may overwrite `spectrum`."""
+        return self.xp.fft.irfftn(spectrum, shape, axes=tuple(range(len(shape))))
+
+    def bounds(self, rows: Array, frame: Frame, run: int) -> Array:
+        """The lowest and highest coordinates of each `run` consecutive rows: (runs, 2, d)."""
+        xp, step, parts = self.xp, max(1, self.chunk // run) * run, []
+        for start in range(0, len(rows), step):
+            y = coordinates(xp, rows[start : start + step], frame)
+            whole = y.shape[1] // run * run
+            for runs in y[:, :whole].reshape(len(y), whole // run, run), y[:, None, whole:]:
+                if runs.size:
+                    parts.append(xp.stack([runs.min(axis=2).T, runs.max(axis=2).T], axis=1))
+        return xp.concatenate(parts)
+
+    @abstractmethod
+    def tile_sums(self, job: TileJob, chosen: np.ndarray, edges: np.ndarray) -> None:
+        """Add the sums of the chosen tiles to `job.sums`, and wait for them.
+
+        Piece k of `job.sums` takes the sources from edges[k] up to edges[k + 1].
+        """
+
+    @abstractmethod
+    def largest_terms(self, tree: Tree, targets: Array) -> Array:
+        """For each target the largest exponent, weight - q, of its point sum: (m,)."""
+
+    @abstractmethod
+    def spread(self, rows: Array, weights: Array, lattice: Lattice, order: int, out: Array) -> None:
+        """Add each row's weight to `out`, through a B-spline on the nodes floor(y) + 0..order-1.
+
+        Rows whose stencil leaves the array are skipped. d is at most 3.
+        """
+
+    @abstractmethod
+    def gather(self, rows: Array, values: Array, lattice: Lattice, order: int, out: Array) -> None:
+        """The transpose of `spread`, into `out`, shape (m,). Skipped rows get NaN."""
+
+    @abstractmethod
+    def scatter(
+        self,
+        rows: Array,
+        weights: Array,
+        lattice: Lattice,
+        whiten: np.ndarray,
+        cut: float,
+        dtype: type[np.floating],
+        out: Array,
+    ) -> None:
+        """Add weight exp2(-q) to each node of `out`, where q = |whiten (node - y)|^2.
+
+        Nodes with q above `cut` may be skipped. `whiten` is lower-triangular, the lattice's
+        matrix is diagonal, and d is at most 3.
+        """
+
+
+def monomial_table(monomials: tuple[Monomial, ...]) -> np.ndarray:
+    """The monomials' axes, one row each, padded with -1."""
+    table = np.full((len(monomials), max(map(len, monomials), default=0)), -1, np.int64)
+    for row, monomial in zip(table, monomials, strict=True):
+        row[: len(monomial)] = monomial
+    return table
+
+
+def coordinates(xp: ModuleType, rows: Array, frame: Frame) -> Array:
+    """The rows in the frame, one axis after another: (d, n)."""
+    # Not a matrix product: BLAS would start threads of its own, and its bits depend on them.
+    centred = [rows[:, k] - float(centre) for k, centre in enumerate(frame.origin)]
+    result = xp.zeros((len(centred), len(rows)))
+    for k, j in zip(*np.nonzero(frame.matrix), strict=True):
+        result[k] += centred[j] * float(frame.matrix[k, j])
+    return result

@@ -1,0 +1,234 @@
+"""The CUDA backend: the templates in kernels_cuda/, compiled by CuPy on first use."""
+
+import os
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from gpukde.backends.base import Array, Backend, Costs, Lattice, TileJob, Tree
+from gpukde.kernels import splines
+from gpukde.kernels.gaussian import exp2_coefficients
+
+THREADS = 256
+#: More monomials than this in one launch would not fit in registers.
+_MONOMIALS = 24
+_TYPES = {np.float32: "float", np.float64: "double"}
+
+
+def load_cupy() -> ModuleType:
+    import cupy
+
+    return cupy
+
+
+def why_unavailable() -> str | None:
+    try:
+        cupy = load_cupy()
+    except ImportError as error:
+        cause = "is not installed" if error.name == "cupy" else "does not import"
+        return f"CuPy {cause}; install gpukde with the extra cuda12 or cuda13, to suit the driver"
+    cause, process = _first_contact(cupy)
+    if cause is None and process != os.getpid():
+        return "CUDA does not survive a fork; start child processes with 'spawn'"
+    return cause
+
+
+@cache
+def _first_contact(cupy: ModuleType) -> tuple[str | None, int]:
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+        float(cupy.ones(2).sum())  # Needs a context and the compiler.
+    except Exception as error:  # CuPy's errors for missing parts have no common class.
+        detail = " ".join(str(error).split())
+        return f"CuPy cannot use a GPU ({detail}); it needs an NVIDIA GPU and its driver", 0
+    return None, os.getpid()
+
+
+def source(file: str) -> str:
+    """The whole text to compile for one of the .cu files."""
+    package = Path(__file__).resolve().parents[1]
+    # A wheel holds the folder inside the package, and a checkout beside it.
+    folder = next(
+        p / "kernels_cuda" for p in (package, package.parent) if (p / "kernels_cuda").is_dir()
+    )
+    coefficients = ", ".join(map(repr, exp2_coefficients(64)))
+    texts = [(folder / name).read_text(encoding="utf-8") for name in ("common.cuh", file)]
+    return "\n".join(
+        [f"#define THREADS {THREADS}", f"#define EXP2_COEFFICIENTS {coefficients}", *texts]
+    )
+
+
+@cache
+def _kernel(cupy: ModuleType, device: int, file: str, name: str) -> Any:
+    module = cupy.RawModule(code=source(file), options=("--std=c++17",), name_expressions=[name])
+    return module.get_function(name)
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+    tile, leaf, width, chunk = THREADS, THREADS, 2048, 1 << 22
+    # Estimates from a data-centre GPU's published rates. They have not been measured.
+    costs = Costs(
+        pair32=(2e-4, 6e-5),
+        pair64=(1.4e-3, 1.3e-4),
+        load=(5e-3, 3e-3),
+        order=(0.3, 0.5),
+        spline=(0.05, 4e-3),
+        scatter=(0.1, 0.01),
+        node=0.05,
+        call=300e3,
+    )
+
+    def __init__(self) -> None:
+        self.xp = load_cupy()
+
+    @property
+    def key(self) -> str:
+        return f"cuda:{self.xp.cuda.runtime.getDevice()}"
+
+    def to_device(self, array: np.ndarray) -> Array:
+        return self.xp.asarray(np.ascontiguousarray(array))
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return self.xp.asnumpy(array)
+
+    def tile_sums(self, job: TileJob, chosen: np.ndarray, edges: np.ndarray) -> None:
+        tree, tiles, (monomials, radial, rates) = job.tree, job.tiles, job.summand
+        positions = (
+            self.xp.full(len(tiles.cuts), -1, np.int64) if job.positions is None else job.positions
+        )
+        d, terms = tree.rows.shape[1], 0 if radial is None else radial.shape[1]
+        for offset in range(0, max(len(monomials), 1), _MONOMIALS):
+            batch = [f"Monomial<{_listed(*axes)}>" for axes in monomials[offset:][:_MONOMIALS]]
+            totals = f"Totals<{_listed(_TYPES[job.dtype], d, terms, len(rates), *batch)}>"
+            prune = "true" if len(tree.boxes) > 2 else "false"
+            name = f"lone_sums<{totals}>" if tiles.size == 1 else f"tile_sums<{totals}, {prune}>"
+            self._launch(
+                "sums.cu",
+                name,
+                (len(chosen), len(edges) - 1),
+                tree.rows,
+                *_stepped(tree.weights),
+                tree.boxes,
+                len(tree.boxes) // 2,
+                tree.leaf,
+                tree.frame.matrix,
+                tiles.rows,
+                len(tiles.rows),
+                tiles.centres,
+                tiles.boxes,
+                tiles.cuts,
+                job.shifts,
+                positions,
+                chosen,
+                edges,
+                np.zeros(1) if radial is None else radial,
+                np.array(rates),
+                1 + len(monomials),
+                offset,
+                job.summand.columns,
+                job.sums,
+                job.radii,
+            )
+
+    def largest_terms(self, tree: Tree, targets: Array) -> Array:
+        (m, d), out = targets.shape, self.xp.empty(len(targets))
+        self._launch(
+            "sums.cu",
+            f"largest_terms<{d}>",
+            _blocks(m),
+            tree.rows,
+            len(tree.rows),
+            *_stepped(tree.weights),
+            tree.boxes,
+            len(tree.boxes) // 2,
+            tree.leaf,
+            *tree.frame,
+            targets,
+            m,
+            out,
+        )
+        return out
+
+    def spread(self, rows: Array, weights: Array, lattice: Lattice, order: int, out: Array) -> None:
+        self._launch(
+            "lattices.cu",
+            f"spread<{out.ndim}, {order}>",
+            _blocks(len(rows)),
+            rows,
+            len(rows),
+            *_stepped(weights),
+            *_packed(lattice, out),
+            splines.coefficients(order),
+            out,
+        )
+
+    def gather(self, rows: Array, values: Array, lattice: Lattice, order: int, out: Array) -> None:
+        self._launch(
+            "lattices.cu",
+            f"gather<{values.ndim}, {order}>",
+            _blocks(len(rows)),
+            rows,
+            len(rows),
+            values,
+            *_packed(lattice, values),
+            splines.coefficients(order),
+            out,
+        )
+
+    def scatter(
+        self,
+        rows: Array,
+        weights: Array,
+        lattice: Lattice,
+        whiten: np.ndarray,
+        cut: float,
+        dtype: type[np.floating],
+        out: Array,
+    ) -> None:
+        self._launch(
+            "lattices.cu",
+            f"scatter<{_TYPES[dtype]}, {out.ndim}>",
+            _blocks(len(rows)),
+            rows,
+            len(rows),
+            *_stepped(weights),
+            *_packed(lattice, out),
+            whiten,
+            float(cut),
+            out,
+        )
+
+    def _launch(self, file: str, name: str, grid: tuple[int, ...], *arguments: Any) -> None:
+        """Run a kernel on the current stream and wait, so that Ctrl-C is seen between launches."""
+        kernel = _kernel(self.xp, self.xp.cuda.runtime.getDevice(), file, name)
+        kernel(grid, (THREADS,), tuple(map(self._argument, arguments)))
+        self.xp.cuda.get_current_stream().synchronize()
+
+    def _argument(self, value: Any) -> Any:
+        """Raw launches check nothing. Every parameter is a 64-bit number or points to them."""
+        if isinstance(value, int | float):
+            return np.int64(value) if isinstance(value, int) else np.float64(value)
+        array = self.to_device(value) if isinstance(value, np.ndarray) else value
+        if array.dtype not in (np.float64, np.int64) or not array.flags.c_contiguous:
+            raise TypeError(f"a kernel was given a strided or {array.dtype} array")
+        return array
+
+
+def _listed(*items: object) -> str:
+    return ", ".join(map(str, items))
+
+
+def _blocks(threads: int) -> tuple[int]:
+    return (-(-threads // THREADS),)
+
+
+def _stepped(weights: Array) -> tuple[Array, int]:
+    return weights, int(len(weights) > 1)
+
+
+def _packed(lattice: Lattice, values: Array) -> tuple[np.ndarray, np.ndarray]:
+    return np.concatenate([part.ravel() for part in lattice]), np.array(values.shape, np.int64)

@@ -1,0 +1,253 @@
+"""Numba kernels that move rows to a lattice and back.
+
+`axes` has d entries and `lanes` one for each node of the window, which fixes both when
+compiling. The last axis of a stencil is one vector. Kernels that add to a lattice write
+only the slab low <= first index < high, so that threads can share one array.
+"""
+
+import math
+
+import numpy as np
+
+from gpukde.backends.numba_backend.simd import (
+    Fixed,
+    Floats,
+    exp2,
+    fixed,
+    inline,
+    kernel,
+    load,
+    maximum,
+    minimum,
+    smallest,
+    store,
+    total,
+    zeros,
+)
+
+#: Positions are found this many rows at a time, in a loop that the compiler vectorises.
+BLOCK = 256
+_EIGHT = fixed(8)
+
+
+@inline
+def _locate(
+    rows: Floats,
+    start: int,
+    count: int,
+    origin: Floats,
+    matrix: Floats,
+    offset: Floats,
+    d: int,
+    y: Floats,
+) -> None:
+    """Write the positions of up to BLOCK rows to y[:d]. y[d:] is scratch space."""
+    for j in range(count):
+        for k in range(d):
+            y[d + k, np.uintp(j)] = rows.flat[np.uintp((start + j) * d + k)]
+    for j in range(0, count, 8):
+        for k in range(d):
+            position = zeros(y, _EIGHT) + offset[k]
+            for i in range(d):
+                position += (load(y, (d + i) * BLOCK + j, _EIGHT) - origin[i]) * matrix[k, i]
+            store(y, k * BLOCK + j, position)
+
+
+@kernel
+def bounds(
+    rows: Floats,
+    origin: Floats,
+    matrix: Floats,
+    run: int,
+    out: Floats,
+    axes: Fixed,
+    offset: Floats,
+    y: Floats,
+) -> None:
+    d = len(axes) if len(axes) else rows.shape[1]
+    for index in range(len(out)):
+        for k in range(d):
+            out[index, 0, k], out[index, 1, k] = np.inf, -np.inf
+        stop = min((index + 1) * run, len(rows))
+        for start in range(index * run, stop, BLOCK):
+            count = min(BLOCK, stop - start)
+            _locate(rows, start, count, origin, matrix, offset, d, y)
+            for k in range(d):
+                for j in range(count, count + (-count) % 8):
+                    y[k, j] = y[k, 0]
+                low = high = load(y, k * BLOCK, _EIGHT)
+                for j in range(8, count, 8):
+                    low = minimum(low, load(y, k * BLOCK + j, _EIGHT))
+                    high = maximum(high, load(y, k * BLOCK + j, _EIGHT))
+                out[index, 0, k] = min(out[index, 0, k], smallest(low))
+                out[index, 1, k] = max(out[index, 1, k], -smallest(0.0 - high))
+
+
+@inline
+def _window(table: Floats, y: float, lanes: Fixed) -> Floats:
+    order = len(lanes)
+    t = y - np.floor(y)
+    weights = load(table, (order - 1) * order, lanes)
+    for power in range(order - 2, -1, -1):
+        weights = weights * t + load(table, power * order, lanes)
+    return weights
+
+
+@inline
+def _corner(y: Floats, j: int, shape: tuple[int, ...], order: int) -> int:
+    """The flat index of a stencil's first node, or -1 if the stencil leaves the array."""
+    index, inside = 0, True
+    for k in range(len(shape)):
+        position = y[k, np.uintp(j)]
+        inside &= (position >= 0) & (position < shape[k] - order + 1)
+        index = index * shape[k] + int(position if inside else 0.0)
+    return index if inside else -1
+
+
+@inline
+def _add(out: Floats, index: int, values: Floats, lanes: Fixed) -> None:
+    store(out, index, load(out, index, lanes) + values)
+
+
+@kernel
+def spread(
+    rows: Floats,
+    weights: Floats,
+    origin: Floats,
+    matrix: Floats,
+    offset: Floats,
+    table: Floats,
+    low: int,
+    high: int,
+    out: Floats,
+    lanes: Fixed,
+    y: Floats,
+) -> None:
+    d, order = out.ndim, len(lanes)
+    step = 1 if len(weights) > 1 else 0
+    line, plane = out.shape[d - 1], out.size // len(out)
+    for start in range(0, len(rows), BLOCK):
+        count = min(BLOCK, len(rows) - start)
+        _locate(rows, start, count, origin, matrix, offset, d, y)
+        for j in range(count):
+            corner = _corner(y, j, out.shape, order)
+            if corner < 0:
+                continue
+            first = int(y[0, j])
+            if first >= high or first + order <= low:
+                continue
+            last = _window(table, y[d - 1, j], lanes) * weights[np.uintp((start + j) * step)]
+            if d == 1:
+                _add(out, corner, last, lanes)
+                continue
+            for k in range(d - 1):
+                store(y, (d + k) * BLOCK, _window(table, y[k, j], lanes))
+            for a in range(order):
+                if low <= first + a < high:
+                    scaled = last * y[d, a]
+                    if d == 2:
+                        _add(out, corner + a * plane, scaled, lanes)
+                        continue
+                    for b in range(order):
+                        _add(out, corner + a * plane + b * line, scaled * y[d + 1, b], lanes)
+
+
+@kernel
+def gather(
+    rows: Floats,
+    values: Floats,
+    origin: Floats,
+    matrix: Floats,
+    offset: Floats,
+    table: Floats,
+    out: Floats,
+    lanes: Fixed,
+    y: Floats,
+) -> None:
+    d, order = values.ndim, len(lanes)
+    line, plane = values.shape[d - 1], values.size // len(values)
+    for start in range(0, len(rows), BLOCK):
+        count = min(BLOCK, len(rows) - start)
+        _locate(rows, start, count, origin, matrix, offset, d, y)
+        for j in range(count):
+            corner = _corner(y, j, values.shape, order)
+            if corner < 0:
+                out[np.uintp(start + j)] = np.nan
+                continue
+            if d == 1:
+                folded = load(values, corner, lanes)
+            else:
+                for k in range(d - 1):
+                    store(y, (d + k) * BLOCK, _window(table, y[k, j], lanes))
+                folded = zeros(values, lanes)
+                for a in range(order):
+                    part = load(values, corner + a * plane, lanes)
+                    if d == 3:
+                        part *= y[d + 1, 0]
+                        for b in range(1, order):
+                            at = corner + a * plane + b * line
+                            part += load(values, at, lanes) * y[d + 1, b]
+                    folded += part * y[d, a]
+            out[np.uintp(start + j)] = total(folded * _window(table, y[d - 1, j], lanes))
+
+
+@inline
+def _nodes(centre: float, half: float, low: int, high: int) -> tuple[int, int]:
+    """The range of whole numbers in [low, high) within `half` of `centre`."""
+    first = min(max(np.ceil(centre - half), low), high)
+    return int(first), int(min(max(np.floor(centre + half) + 1, first), high))
+
+
+@kernel
+def scatter(
+    rows: Floats,
+    weights: Floats,
+    origin: Floats,
+    matrix: Floats,
+    offset: Floats,
+    whiten: Floats,
+    cut: float,
+    ramp: Floats,
+    low: int,
+    high: int,
+    out: Floats,
+    axes: Fixed,
+    y: Floats,
+) -> None:
+    """`out` and `whiten` are padded in front to three axes, and `out` behind by 8 nodes.
+
+    As `whiten` is triangular, fixing the first axes leaves an interval on the next.
+    `ramp` is 0..7, in the precision to use.
+    """
+    d, size = len(axes), out.shape[2] - 8
+    step = 1 if len(weights) > 1 else 0
+    w00, w10, w11 = whiten[0, 0], whiten[1, 0], whiten[1, 1]
+    w20, w21, w22 = whiten[2, 0], whiten[2, 1], whiten[2, 2]
+    along = load(ramp, 0, _EIGHT) * w22
+    r00, r11, r22 = 1 / w00, 1 / w11, 1 / w22
+    for start in range(0, len(rows), BLOCK):
+        count = min(BLOCK, len(rows) - start)
+        _locate(rows, start, count, origin, matrix, offset, d, y)
+        for j in range(count):
+            y0, y1, y2 = y[0, j] if d > 2 else 0.0, y[d - 2, j] if d > 1 else 0.0, y[d - 1, j]
+            weight = weights[np.uintp((start + j) * step)]
+            a0, a1 = _nodes(y0, math.sqrt(cut) * r00, low, high)
+            for a in range(a0, a1):
+                u0 = a - y0
+                q0 = (w00 * u0) ** 2
+                half = math.sqrt(max(cut - q0, 0.0))
+                b0, b1 = _nodes(y1 - w10 * u0 * r11, half * r11, 0, out.shape[1])
+                # Lines of one length keep branches predictable, which is worth a few nodes.
+                half = min(half * r22, size)
+                length = min(int(2 * half) + 1, size)
+                for b in range(b0, b1):
+                    u1 = b - y1
+                    q1 = q0 + (w10 * u0 + w11 * u1) ** 2
+                    centre = y2 - (w20 * u0 + w21 * u1) * r22
+                    first = int(max(0.0, min(np.ceil(centre - half), size - length)))
+                    line = (a * out.shape[1] + b) * out.shape[2]
+                    for c in range(first, first + length, 8):
+                        z = along + (c - centre) * w22
+                        _add(
+                            out, line + c, (zeros(out, _EIGHT) + weight) * exp2(-q1 - z * z), _EIGHT
+                        )

@@ -1,0 +1,228 @@
+"""A vector type for Numba, and the decorator that compiles kernels which use it.
+
+Numba has no vector exp, and LLVM vectorises neither short stencils nor sums without
+reordering them. Explicit vectors make the speed and the bits independent of its choices.
+LLVM maps a vector of any length onto the registers of the machine at hand.
+
+Sizes that must be known when compiling are passed as tuples of that length, made by
+`fixed`. Unlike closures, such kernels stay ordinary functions that Numba caches on disk.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import types
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from gpukde.kernels.gaussian import exp2_coefficients
+
+Fixed = tuple[int, ...]
+#: Arrays or vectors in compiled code, which Numba types for itself.
+Floats = Any
+Ints = Any
+# Callers leave out an intrinsic's first parameter, which a type checker cannot know.
+intrinsic: Any = numba.extending.intrinsic
+_I32 = ir.IntType(32)
+# Permits fused multiply-adds, and nothing that reorders a sum.
+_FUSE = ("contract",)
+
+
+def fixed(size: int) -> Fixed:
+    return (0,) * size
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, without the GIL, and keep the result on disk where possible."""
+    # Kernels allocate nothing, so reference counts (atomic, and shared by threads) can go.
+    compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False)(function)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
+        return compiled
+    return compiled
+
+
+#: For the helpers of a kernel, which become part of it.
+inline: Any = numba.njit(
+    error_model="numpy",
+    _nrt=False,
+    forceinline=True,
+    no_cpython_wrapper=True,
+    no_cfunc_wrapper=True,
+)
+
+
+class Vector(types.Type):
+    """Numba's type for `lanes` floats. It supports + - * with vectors and with numbers."""
+
+    def __init__(self, dtype: types.Float, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: types.Type, vector: Vector) -> Any:
+    """Convert a vector's precision, or repeat a number in every lane."""
+    target = context.get_value_type(vector)
+    if kind == vector:
+        return value
+    if isinstance(kind, Vector):
+        widen = kind.dtype.bitwidth < vector.dtype.bitwidth
+        return (builder.fpext if widen else builder.fptrunc)(value, target)
+    number = context.cast(builder, value, kind, vector.dtype)
+    first = builder.insert_element(ir.Constant(target, ir.Undefined), number, _I32(0))
+    return _shuffle(builder, first, [0] * vector.lanes)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _define(functions: list[Any], emit: Callable[[Any, Any, Any], Any]) -> None:
+    def typer(a: types.Type, b: types.Type) -> Vector | None:
+        return next((kind for kind in (a, b) if isinstance(kind, Vector)), None)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b = (
+            _as_vector(context, builder, value, kind, signature.return_type)
+            for value, kind in zip(args, signature.args, strict=True)
+        )
+        return emit(builder, a, b)
+
+    for function in functions:
+        type_callable(function)(lambda context: typer)
+        for kinds in [(Vector, Vector), (Vector, types.Number), (types.Number, Vector)]:
+            lower_builtin(function, *kinds)(lower)
+
+
+def maximum(a: Any, b: Any) -> Any:
+    """The larger of two vectors, lane by lane. Compiled code only."""
+
+
+def minimum(a: Any, b: Any) -> Any:
+    """The smaller of two vectors, lane by lane. Compiled code only."""
+
+
+_define([operator.add, operator.iadd], lambda builder, a, b: builder.fadd(a, b, flags=_FUSE))
+_define([operator.sub, operator.isub], lambda builder, a, b: builder.fsub(a, b, flags=_FUSE))
+_define([operator.mul, operator.imul], lambda builder, a, b: builder.fmul(a, b, flags=_FUSE))
+_define([maximum], _larger)
+_define([minimum], _smaller)
+
+
+@intrinsic
+def zeros(typing: Any, array: Any, lanes: Any) -> Any:
+    """A vector of zeros, with the array's precision and len(lanes) lanes."""
+    vector = Vector(array.dtype, len(lanes))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return ir.Constant(context.get_value_type(vector), [0.0] * vector.lanes)
+
+    return vector(array, lanes), emit
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    pointer = context.get_value_type(vector).as_pointer()
+    return builder.bitcast(builder.gep(data, [args[1]]), pointer)
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """array.flat[index : index + len(lanes)], unchecked."""
+    vector = Vector(array.dtype, len(lanes))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args, vector), align=4)
+
+    return vector(array, types.intp, lanes), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write a vector to array.flat[index:], unchecked, in the array's precision."""
+    vector = Vector(array.dtype, value.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        converted = _as_vector(context, builder, args[2], value, vector)
+        builder.store(converted, _address(context, builder, signature, args, vector), align=4)
+
+    return types.void(array, types.intp, value), emit
+
+
+def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    @intrinsic
+    def reduce(typing: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            vector, lanes = args[0], value.lanes
+            while lanes % 2 == 0:
+                lanes //= 2
+                halves = list(range(lanes)), list(range(lanes, 2 * lanes))
+                vector = combine(builder, *(_shuffle(builder, vector, half) for half in halves))
+            result = builder.extract_element(vector, _I32(0))
+            for index in range(1, lanes):
+                result = combine(builder, result, builder.extract_element(vector, _I32(index)))
+            return result
+
+        return value.dtype(value), emit
+
+    return reduce
+
+
+#: The sum of a vector's lanes, and the least of them.
+total = _reduction(lambda builder, a, b: builder.fadd(a, b))
+smallest = _reduction(_smaller)
+
+
+@intrinsic
+def exp2(typing: Any, value: Any) -> Any:
+    """2^t for t below the overflow limit. Results too small to be normal are exactly 0."""
+    bits = value.dtype.bitwidth
+    mantissa, bias = {32: (23, 127), 64: (52, 1023)}[bits]
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        floats = context.get_value_type(value)
+        integers = ir.VectorType(ir.IntType(bits), value.lanes)
+
+        def constant(number: float, kind: Any = floats) -> Any:
+            return ir.Constant(kind, [number] * value.lanes)
+
+        t = _larger(builder, args[0], constant(-float(bias)))
+        # Adding this rounds t to a whole number n and leaves n + bias in the lowest bits.
+        magic = constant(1.5 * 2.0**mantissa + bias)
+        rounded = builder.fadd(t, magic)
+        fraction = builder.fsub(t, builder.fsub(rounded, magic))
+        power = builder.shl(builder.bitcast(rounded, integers), constant(mantissa, integers))
+        # Horner's chain is too long to keep the processor busy in float64, so two rounds of
+        # Estrin's scheme shorten it first.
+        terms = [constant(c) for c in exp2_coefficients(bits)]
+        for _ in range(2 if bits == 64 else 0):
+            pairs = [
+                builder.fadd(low, builder.fmul(high, fraction, flags=_FUSE), flags=_FUSE)
+                for low, high in zip(terms[::2], terms[1::2], strict=False)
+            ]
+            terms = pairs + terms[2 * len(pairs) :]
+            fraction = builder.fmul(fraction, fraction)
+        result = terms[-1]
+        for c in terms[-2::-1]:
+            result = builder.fadd(builder.fmul(result, fraction, flags=_FUSE), c, flags=_FUSE)
+        return builder.fmul(result, builder.bitcast(power, floats), flags=_FUSE)
+
+    return value(value), emit

@@ -1,0 +1,167 @@
+"""The NumPy backend: the reference for the other two, and the one for small inputs."""
+
+import numpy as np
+from numpy.polynomial.polynomial import polyval
+
+from gpukde.backends.base import Backend, Costs, Frame, Lattice, TileJob, Tree, coordinates
+from gpukde.kernels import splines
+
+#: Temporary arrays hold about this many numbers, so that they stay in the cache.
+_WORKSPACE = 1 << 15
+
+
+class NumpyBackend(Backend):
+    name = "numpy"
+    xp = np
+    tile, leaf, width = 64, 64, 1
+    costs = Costs(
+        pair32=(5.0, 1.2),
+        pair64=(5.0, 1.2),
+        load=(20, 10),
+        order=(20, 30),
+        spline=(100, 7),
+        scatter=(50, 40),
+        node=8,
+        call=150e3,
+    )
+
+    def tile_sums(self, job: TileJob, chosen: np.ndarray, edges: np.ndarray) -> None:
+        tree, tiles = job.tree, job.tiles
+        weights = _each(tree.weights, len(tree.rows))
+        for tile in chosen:
+            own = slice(tile * tiles.size, (tile + 1) * tiles.size)
+            frame = Frame(tiles.centres[tile], tree.frame.matrix)
+            x = coordinates(np, tiles.rows[own], frame)
+            job.radii[own] = (x * x).sum(axis=0)
+            x = x.astype(job.dtype)
+            near = _near_sources(tree, tiles.boxes[tile], tiles.cuts[tile])
+            for piece in range(len(edges) - 1):
+                low = edges[piece]
+                if job.positions is not None:
+                    low = max(low, job.positions[tile] + 1)
+                sources = near[near.searchsorted(low) : near.searchsorted(edges[piece + 1])]
+                for part in _parts(len(sources), x.shape[1]):
+                    index = sources[part]
+                    s = coordinates(np, tree.rows[index], frame).astype(job.dtype)
+                    w = (weights[index] + job.shifts[tile]).astype(job.dtype)
+                    if job.positions is not None:
+                        after = index > job.positions[tile] + np.arange(x.shape[1])[:, None]
+                        w = np.where(after, w, -np.inf if job.summand.radial is None else 0)
+                    y = x[:, :, None] - s[:, None, :]
+                    job.sums[piece, own] += _columns(job, y, w)
+
+    def largest_terms(self, tree: Tree, targets: np.ndarray) -> np.ndarray:
+        weights = _each(tree.weights, len(tree.rows))
+        result = np.empty(len(targets))
+        for i, target in enumerate(targets):
+            y = coordinates(np, tree.rows, Frame(target, tree.frame.matrix))
+            result[i] = (weights - (y * y).sum(axis=0)).max()
+        return result
+
+    def spread(
+        self, rows: np.ndarray, weights: np.ndarray, lattice: Lattice, order: int, out: np.ndarray
+    ) -> None:
+        weights = _each(weights, len(rows))
+        for part in _parts(len(rows), order**out.ndim // 4):
+            inside, nodes, window = _stencils(rows[part], lattice, order, out.shape)
+            np.add.at(out.ravel(), nodes.ravel(), (window * weights[part][inside, None]).ravel())
+
+    def gather(
+        self, rows: np.ndarray, values: np.ndarray, lattice: Lattice, order: int, out: np.ndarray
+    ) -> None:
+        out[:] = np.nan
+        for part in _parts(len(rows), order**values.ndim // 4):
+            inside, nodes, window = _stencils(rows[part], lattice, order, values.shape)
+            out[part][inside] = (values.ravel()[nodes] * window).sum(axis=1)
+
+    def scatter(
+        self,
+        rows: np.ndarray,
+        weights: np.ndarray,
+        lattice: Lattice,
+        whiten: np.ndarray,
+        cut: float,
+        dtype: type[np.floating],
+        out: np.ndarray,
+    ) -> None:
+        weights = _each(weights, len(rows))
+        shape = np.array(out.shape)[:, None]
+        half = np.sqrt(cut * (np.linalg.inv(whiten) ** 2).sum(axis=1))[:, None]
+        span = np.minimum(np.floor(2 * half) + 1, shape).astype(int)
+        stencil = np.indices(tuple(span.ravel())).reshape(out.ndim, 1, -1)
+        for part in _parts(len(rows), stencil.size // 4):
+            y = _position(rows[part], lattice)
+            nodes = np.clip(np.ceil(y - half), 0, shape - span).astype(int)[:, :, None] + stencil
+            z = np.einsum("kj,jns->kns", whiten, nodes - y[:, :, None])
+            terms = weights[part, None] * np.exp2(-(z * z).sum(axis=0))
+            np.add.at(out.ravel(), np.ravel_multi_index(tuple(nodes), out.shape), terms)
+
+
+def _each(values: np.ndarray, n: int) -> np.ndarray:
+    return np.broadcast_to(values, n)
+
+
+def _parts(n: int, numbers_each: int) -> list[slice]:
+    step = max(1, _WORKSPACE // max(1, numbers_each))
+    return [slice(start, start + step) for start in range(0, n, step)]
+
+
+def _near_sources(tree: Tree, box: np.ndarray, cut: float) -> np.ndarray:
+    """The indices, in order, of the sources in the leaves within reach of the box."""
+    if cut == np.inf:
+        return np.arange(len(tree.rows))
+    leaves = tree.boxes[len(tree.boxes) // 2 :]
+    gap = np.maximum(np.abs(leaves[:, 0] - box[0]) - leaves[:, 1] - box[1], 0)
+    near = np.flatnonzero((gap * gap).sum(axis=1) <= cut)
+    index = (near[:, None] * tree.leaf + np.arange(tree.leaf)).ravel()
+    return index[index < len(tree.rows)]
+
+
+def _columns(job: TileJob, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The summand's totals, (targets, columns), from differences y: (d, targets, sources)."""
+    q = np.einsum("kts,kts->ts", y, y)
+    monomials, radial, rates = job.summand
+    columns = []
+    for rate in rates:
+        if radial is None:
+            value = factor = _exp2(weights - q)
+        else:
+            t = np.minimum(rate * q, 2000)
+            e = _exp2(-t)
+            value, factor = (
+                weights * e * (c[0] * e + (polyval(t, c[1:]) if len(c) > 2 else c[1]))
+                for c in radial.astype(job.dtype)
+            )
+        columns.append(value.sum(axis=1))
+        for monomial in monomials:
+            term = factor
+            for axis in monomial:
+                term = term * y[axis]
+            columns.append(term.sum(axis=1))
+    return np.stack(columns, axis=1)
+
+
+def _exp2(t: np.ndarray) -> np.ndarray:
+    # NumPy is many times slower where the result underflows.
+    return np.exp2(t, out=np.zeros_like(t), where=t > np.finfo(t.dtype).minexp + 10)
+
+
+def _position(rows: np.ndarray, lattice: Lattice) -> np.ndarray:
+    return coordinates(np, rows, Frame(lattice.origin, lattice.matrix)) + lattice.offset[:, None]
+
+
+def _stencils(
+    rows: np.ndarray, lattice: Lattice, order: int, shape: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which rows fit, then their flat nodes and window weights, each (rows, order^d)."""
+    y = _position(rows, lattice)
+    inside = ((y >= 0) & (y < np.array(shape)[:, None] - order + 1)).all(axis=0)
+    count = int(inside.sum())
+    nodes, window = np.zeros((count, 1), int), np.ones((count, 1))
+    for axis, size in zip(y[:, inside], shape, strict=True):
+        first = axis.astype(int)
+        along = polyval(axis - first, splines.coefficients(order)).T
+        flat = (count, window.shape[1] * order)
+        nodes = (nodes[:, :, None] * size + first[:, None, None] + np.arange(order)).reshape(flat)
+        window = (window[:, :, None] * along[:, None, :]).reshape(flat)
+    return inside, nodes, window

@@ -1,0 +1,1 @@
+"""Bandwidths: what users give, the criteria, and the searches that minimise them."""

@@ -1,0 +1,117 @@
+"""Find a criterion's minimum: by a scan when only the size of H is free, else by descent.
+
+Both work in logarithms of H and measure slopes against the variance term V(H), so neither
+depends on the data's units. They return None when H collapses without meeting a minimum.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Protocol
+
+import numpy as np
+
+from gpukde.bandwidth.charts import Chart
+from gpukde.engine.progress import Progress
+
+#: The tolerance for a search's pair sums, which holds its slopes to about this share of V.
+TOLERANCE = 1e-4
+#: The scan's step in log h. A dip narrower than this is too shallow to mean anything.
+_STEP = 0.12
+#: The longest step in log H of a descent that is near its end.
+_STRIDE = 0.7
+
+Collapsed = Callable[[np.ndarray], bool]
+
+
+class Objective(Protocol):
+    def variance(self, H: np.ndarray) -> float: ...
+    def with_gradient(self, H: np.ndarray) -> tuple[float, np.ndarray]: ...
+
+
+def scan(
+    criterion: Objective,
+    start: np.ndarray,
+    collapsed: Collapsed,
+    capped: bool,
+    safe_step: Callable[[float], float] = lambda slope: 0.0,
+) -> np.ndarray | None:
+    """The largest multiple of `start` at which the criterion has a local minimum.
+
+    If `capped`, multiples above 1 are not tried. `safe_step` may say, from the slope in
+    log h over V, how far down in log h there can be no minimum.
+    """
+    from scipy.optimize import brentq
+
+    with Progress("choosing a bandwidth") as progress:
+
+        @cache
+        def slope(log_h: float) -> float:
+            progress.advance()
+            H = start * math.exp(2 * log_h)
+            return 2 * float((criterion.with_gradient(H)[1] * H).sum()) / criterion.variance(H)
+
+        upper = 0.0
+        while not capped and slope(upper) <= 0:
+            upper += 0.5
+        while not collapsed(start * math.exp(2 * upper)):
+            lower = upper - max(_STEP, safe_step(slope(upper)))
+            if slope(lower) <= 0 < slope(upper):
+                return start * math.exp(2 * brentq(slope, lower, upper, xtol=1e-6))
+            upper = lower
+    return None
+
+
+def descend(
+    criterion: Objective, chart: Chart, collapsed: Collapsed, flat: float = 1e-5
+) -> np.ndarray | None:
+    """The local minimum below a chart's point: where the slope is under `flat` times V.
+
+    This is BFGS with two things that SciPy's lacks: short steps, as an extreme H is costly
+    and may lie in another basin, and coordinates that move with H.
+    """
+
+    def evaluate(chart: Chart) -> tuple[float, np.ndarray]:
+        value, gradient = criterion.with_gradient(chart.H)
+        return value, chart.slopes(gradient)
+
+    value, g = evaluate(chart)
+    identity, d = np.eye(len(g)), len(chart.H)
+    inverse_hessian = identity / max(criterion.variance(chart.H), np.linalg.norm(g) / _STRIDE)
+    with Progress("choosing a bandwidth") as progress:
+        for _ in range(500):
+            V = criterion.variance(chart.H)
+            steepness = float(np.linalg.norm(g)) / V
+            if steepness < flat:
+                break
+            # A slope far above V cannot vanish soon, as bias falls no faster than H^2.
+            stride = max(_STRIDE, 2 * math.log(steepness / 4) / (d + 4)) / chart.speed
+            step = -inverse_hessian @ g
+            step *= min(1, stride / np.linalg.norm(step))
+            while np.linalg.norm(step) > 1e-6:
+                progress.advance()
+                trial = chart.moved(step)
+                new_value, new_g = evaluate(trial)
+                change = new_value - value
+                # Near the minimum the values differ by less than their error; slopes do not.
+                if abs(change) < TOLERANCE * V + 1e-7 * abs(value):
+                    change = (g + new_g) @ step / 2
+                if change < 0:
+                    break
+                step /= 3
+            else:
+                break
+            if collapsed(trial.H):
+                return None
+            y = new_g - g
+            if step @ y > 1e-8 * np.linalg.norm(step) * np.linalg.norm(y):
+                # The criterion flattens by orders of magnitude on the way down.
+                inverse_hessian *= max(1, step @ y / (y @ inverse_hessian @ y))
+                turn = identity - np.outer(step, y) / (step @ y)
+                inverse_hessian = turn @ inverse_hessian @ turn.T + np.outer(step, step) / (
+                    step @ y
+                )
+            else:
+                inverse_hessian = identity * 3 * np.linalg.norm(step) / np.linalg.norm(new_g)
+            chart, value, g = trial, new_value, new_g
+    return chart.H

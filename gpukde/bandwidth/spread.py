@@ -1,0 +1,64 @@
+"""The spread that selectors measure, and the errors for samples that have none."""
+
+import numpy as np
+
+from gpukde.engine.inputs import column_label
+from gpukde.engine.sample import Sample
+
+FORMS = ("scalar", "diagonal", "full")
+_INSTEAD = "give the bandwidth as a number"
+
+
+def default_form(d: int) -> str:
+    return "full" if d <= 5 else "diagonal"
+
+
+def in_form(matrix: np.ndarray, form: str) -> np.ndarray:
+    """The nearest matrix of the form: the same, its diagonal, or its mean diagonal entry."""
+    if form == "full":
+        return matrix
+    return np.eye(len(matrix)) * (
+        matrix.diagonal().mean() if form == "scalar" else matrix.diagonal()
+    )
+
+
+def check_size(sample: Sample) -> None:
+    if sample.size < 1 + 1e-9:
+        cause = "X has only 1 row" if len(sample.rows) == 1 else "only 1 row of X has any weight"
+        raise ValueError(f"{cause}, so there is no spread to measure; {_INSTEAD}")
+
+
+def check_spread(sample: Sample, form: str) -> None:
+    """Raise unless the sample has more than rounding noise in every direction that counts."""
+    check_size(sample)
+    n, d = sample.rows.shape
+    if n < d:
+        raise ValueError(
+            f"X has shape {(n, d)}, with fewer rows than columns; rows are points, "
+            f"so try X.T, or {_INSTEAD}"
+        )
+    noise = sample.precision * np.abs(sample.limits).max(axis=0)
+    constant = np.flatnonzero(sample.limits[1] / 4 - sample.limits[0] / 4 <= noise).tolist()
+    if constant:
+        verb = "is" if len(constant) == 1 else "are"
+        raise ValueError(
+            f"{column_label(constant, sample.names)} of X {verb} constant, so there is no "
+            f"spread to measure; drop such columns, or {_INSTEAD}"
+        )
+    scale = np.sqrt(sample.covariance.diagonal())
+    extreme = np.flatnonzero(~((scale > 1e-140) & (scale < 1e140))).tolist()
+    if extreme:
+        raise ValueError(
+            f"the spread of {column_label(extreme, sample.names)} of X is outside 1e-140 to "
+            "1e140, where its square can be held; rescale the data"
+        )
+    if form != "full" or d == 1:
+        return
+    variances, directions = np.linalg.eigh(sample.covariance / scale / scale[:, None])
+    flattest = directions[:, 0]
+    if variances[0] <= 1e-14 * d + ((flattest * noise / scale) ** 2).sum():
+        columns = np.flatnonzero(np.abs(flattest) > 1e-4).tolist()
+        raise ValueError(
+            f"{column_label(columns, sample.names)} of X are linearly dependent, so a full "
+            "bandwidth matrix would be singular; drop one of them, or use form='diagonal'"
+        )

@@ -1,0 +1,89 @@
+"""The gpukde command: its arguments, its output and its exit status."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import gpukde
+from gpukde.bandwidth.select import METHODS
+from gpukde.bandwidth.spread import FORMS
+from gpukde.cli import commands
+from gpukde.engine.settings import DEFAULT_RTOL
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        summary, lines = arguments.run(arguments)
+    except (ValueError, TypeError, OSError) as error:
+        print(f"gpukde: {' '.join(str(error).split())}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    print(json.dumps(summary) if arguments.json else "\n".join(lines))
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    output = _Parser(add_help=False)
+    output.add_argument("--json", action="store_true", help="print one JSON object")
+
+    engine = _Parser(add_help=False, parents=[output])
+    engine.add_argument("--backend", default="auto", choices=["auto", "cuda", "numba", "numpy"])
+    engine.add_argument("--rtol", type=float, default=DEFAULT_RTOL, help="relative error (1e-5)")
+    engine.add_argument("--n-jobs", type=int, metavar="N", help="CPU threads (all cores)")
+
+    sample = _Parser(add_help=False, parents=[engine])
+    sample.add_argument("file", type=Path, help="a CSV file with one row for each point")
+    sample.add_argument(
+        "-c",
+        "--column",
+        action="extend",
+        nargs="+",
+        dest="columns",
+        metavar="COLUMN",
+        help="a column to use; repeat for more (default: every column of numbers)",
+    )
+    weights = sample.add_mutually_exclusive_group()
+    weights.add_argument("--weights", metavar="COLUMN", help="a column of sampling weights")
+    weights.add_argument("--counts", metavar="COLUMN", help="a column of frequencies")
+    sample.add_argument("--form", choices=FORMS, help="the kind of bandwidth matrix to choose")
+    sample.add_argument("--drop-missing", action="store_true", help="skip rows with missing values")
+
+    parser = _Parser(prog="gpukde", description=gpukde.__doc__)
+    parser.add_argument("--version", action="version", version=f"gpukde {gpukde.__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: commands.Command, parent: _Parser) -> argparse.ArgumentParser:
+        added = subparsers.add_parser(
+            run.__name__, parents=[parent], help=run.__doc__, description=run.__doc__
+        )
+        added.set_defaults(run=run)
+        return added
+
+    command(commands.info, output).add_argument("file", type=Path, nargs="?")
+
+    demo = command(commands.demo, engine)
+    demo.add_argument("--plot", type=Path, default=Path("gpukde-demo.png"), metavar="PICTURE")
+
+    command(commands.bandwidth, sample).add_argument("--method", default="auto", choices=METHODS)
+
+    density = command(commands.density, sample)
+    density.add_argument(
+        "--bandwidth",
+        default="auto",
+        help="a method, a standard deviation, or one for each column as in 0.5,2 (auto)",
+    )
+    density.add_argument("--out", type=Path, metavar="CSV", help="write the density at each row")
+    density.add_argument("--grid", type=Path, metavar="NPZ", help="write the density on a grid")
+    density.add_argument("--size", type=int, metavar="N", help="the grid's nodes on each axis")
+    density.add_argument("--plot", type=Path, metavar="PICTURE", help="draw one or two columns")
+    return parser

@@ -1,0 +1,165 @@
+"""The density and its derivatives, at points or on a grid, within the tolerance."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gpukde.backends import SMALL
+from gpukde.backends.base import Array
+from gpukde.engine import gridded, tiled
+from gpukde.engine.planner import plan_points
+from gpukde.engine.question import Question
+from gpukde.engine.sample import Sample
+from gpukde.engine.settings import FINEST
+from gpukde.engine.sources import Sources, box_depths, probe
+from gpukde.kernels import gaussian
+from gpukde.kernels.gaussian import Monomial
+
+#: After this many patches, whatever is left is summed by tiles.
+MAX_PATCHES = 64
+
+
+def density(sample: Sample, H: np.ndarray, points: np.ndarray, log: bool) -> np.ndarray:
+    """The density or its logarithm, (m,), to a relative tolerance at every point."""
+    question, sources = _ask(sample, H, len(points), ((),), local=True, log=log)
+    return _solve(question, sources, points, sample.settings.route)[:, 0]
+
+
+def derivatives(
+    sample: Sample, H: np.ndarray, points: np.ndarray, orders: Sequence[Monomial]
+) -> np.ndarray:
+    """Derivatives, (m, len(orders)), each to a tolerance relative to its largest magnitude."""
+    question, sources = _ask(sample, H, len(points), tuple(orders), local=False, log=False)
+    lengths = np.linalg.norm(question.whiten, axis=0)
+    units = np.array([lengths[list(order)].prod() for order in orders])
+    route, rtol = sample.settings.route, question.tolerance
+    if question.order == 0 or rtol == FINEST:
+        return _solve(question, sources, points, route) * units
+    if route == "auto" and sources.n * len(points) <= SMALL:
+        return _solve(replace(question, tolerance=FINEST), sources, points, "direct") * units
+
+    # Routes bound errors by the density's peak, and a derivative's peak may be far smaller.
+    # So probes near the rows come along to measure both, and a poor first guess is redone.
+    probes = probe(sources.backend, sources.rows, int(np.clip(len(points) // 16, 8, 256)))
+    offsets = np.random.default_rng(0).normal(0, 0.7, probes.shape)
+    probes = probes + np.linalg.solve(question.whiten, offsets.T).T
+    guess = max(rtol * 0.1**question.order / 2, FINEST)
+    question = replace(question, orders=(*orders, ()), tolerance=guess)
+    points = np.concatenate([points, probes])
+    values = _solve(question, sources, points, route)
+    peaks = np.abs(values).max(axis=0)
+    needed = max(rtol * (peaks[:-1].min() / peaks[-1] - guess), FINEST) if peaks[-1] else FINEST
+    if needed < guess:
+        values = _solve(replace(question, tolerance=needed), sources, points, route)
+    return values[: -len(probes), :-1] * units
+
+
+def on_grid(
+    sample: Sample, H: np.ndarray, axes: Sequence[np.ndarray], order: Monomial, log: bool
+) -> np.ndarray:
+    """The density, its logarithm or one derivative at the nodes of a regular grid."""
+    shape = tuple(map(len, axes))
+    nodes = np.empty((*shape, len(axes)))
+    for k, axis in enumerate(np.meshgrid(*axes, indexing="ij", sparse=True)):
+        nodes[..., k] = axis
+    nodes = nodes.reshape(-1, len(axes))
+    if log:
+        return density(sample, H, nodes, log=True).reshape(shape)
+    if order:
+        return derivatives(sample, H, nodes, [order]).reshape(shape)
+    question, sources = _ask(sample, H, len(nodes), ((),), local=False, log=False)
+    values = _solve(question, sources, nodes, sample.settings.route, axes)
+    return np.maximum(values, 0, out=values).reshape(shape)
+
+
+def _ask(
+    sample: Sample, H: np.ndarray, m: int, orders: tuple[Monomial, ...], local: bool, log: bool
+) -> tuple[Question, Sources]:
+    sources = sample.sources(sample.settings.backend_for(len(sample.rows) * m))
+    whiten = gaussian.whitener(H)
+    log_scale = gaussian.log_peak(whiten) - math.log(sources.total)
+    tolerance = max(sample.settings.rtol, FINEST)
+    return Question(
+        whiten, orders, tolerance, local, log, log_scale, sources.total, sources.n
+    ), sources
+
+
+def _solve(
+    question: Question,
+    sources: Sources,
+    points: np.ndarray,
+    route: str,
+    axes: Sequence[np.ndarray] | None = None,
+) -> np.ndarray:
+    backend = sources.backend
+    if len(points) == 0:
+        return np.empty((0, len(question.orders)))
+    # Distances may overflow and sums underflow; the routes expect both.
+    with np.errstate(all="ignore"):
+        targets = backend.to_device(points)
+        values, unsure = _first_pass(question, sources, targets, route, axes, 1.0, 0)
+        # A finer lattice serves most of those that the first one could not.
+        for tightening in 1e-4, None:
+            if len(unsure):
+                rows = targets.take(unsure, axis=0)
+                values[unsure], again = _first_pass(
+                    question, sources, rows, "auto", None, tightening, 0
+                )
+                unsure = unsure[again]
+        return backend.to_host(values)
+
+
+def _first_pass(
+    question: Question,
+    sources: Sources,
+    targets: Array,
+    route: str,
+    axes: Sequence[np.ndarray] | None,
+    tightening: float | None,
+    patches: int,
+) -> tuple[Array, Array]:
+    """Answers at the targets, and the indices of those that must be redone from the start."""
+    backend, xp = sources.backend, sources.backend.xp
+    nobody = xp.zeros(0, np.int64)
+    if patches == MAX_PATCHES or abs(question.log_scale) > 600:
+        tightening = None
+    plan = plan_points(
+        question, sources, targets, route, axes, tightening, patches > 0 or tightening != 1
+    )
+    if plan.route == "scatter" and axes is not None:
+        return gridded.sums_by_scatter(question, sources, axes, plan.row_cost, plan.dtype), nobody
+    if plan.route != "grid" or plan.patch is None:
+        values = tiled.sums_at(question, plan, sources, targets)
+        if not (patches and question.local):
+            return values, nobody
+        # Sources deep in earlier patches were left out, which only a tiny sum can tell.
+        log_floor = math.log(question.floor) + question.log_scale
+        floor = log_floor if question.log else math.exp(log_floor)
+        return values, xp.flatnonzero(values[:, 0] < floor)
+
+    patch = plan.patch
+    values = gridded.sums_by_fft(question, patch, plan.error, sources, targets)
+    rest = xp.flatnonzero(xp.isnan(values[:, 0]))
+    if not question.local:
+        values[rest] = 0
+    if plan.holds_all or plan.territory is None or not len(rest):
+        return values, rest if question.local else nobody
+    beyond = box_depths(backend, targets.take(rest, axis=0), patch.frame, plan.territory) < 0
+    others, unsure = rest[xp.flatnonzero(beyond)], rest[xp.flatnonzero(~beyond)]
+    exposed = xp.flatnonzero(
+        box_depths(backend, sources.rows, patch.frame, plan.territory) < question.reach
+    )
+    if not len(exposed) or not len(others):
+        return values, rest if question.local else nobody
+    values[others], again = _first_pass(
+        question,
+        sources.take(exposed),
+        targets.take(others, axis=0),
+        "auto",
+        None,
+        tightening,
+        patches + 1,
+    )
+    return values, xp.concatenate([unsure, others[again]])

@@ -1,0 +1,119 @@
+"""The routes that work on a lattice: "grid" (spread, FFT, gather) and "scatter"."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpukde.backends import Backend
+from gpukde.backends.base import Array, Lattice
+from gpukde.engine.patch import Patch, along
+from gpukde.engine.progress import row_blocks
+from gpukde.engine.question import Question
+from gpukde.engine.sources import Sources
+from gpukde.kernels import splines
+from gpukde.kernels.gaussian import BASE2
+from gpukde.kernels.splines import ENVELOPE
+
+
+def sums_by_fft(
+    question: Question, patch: Patch, error: float, sources: Sources, targets: Array
+) -> Array:
+    """The answers, (m, len(question.orders)); NaN for targets that the patch cannot serve.
+
+    Those are the ones outside it and, for a local tolerance, those where `error` times the
+    envelope is too large a part of the sum.
+    """
+    backend, xp, d = sources.backend, sources.backend.xp, sources.d
+    spectrum = patch.transform(sources)
+    served = tuple(slice(patch.border, patch.border + size) for size in patch.served)
+    lattice = patch.lattice._replace(offset=patch.lattice.offset - patch.border)
+
+    def smoothed(width: float) -> Array:
+        """The spectrum of the spline coefficients of the sum with a kernel this wide."""
+        result = spectrum
+        for k, w in enumerate(patch.frequencies):
+            gaussian = math.sqrt(2 * math.pi) * width * np.exp(-((width * w) ** 2) / 2)
+            factor = backend.to_device(
+                along(k, d, gaussian / patch.window_power(w) / patch.spacing)
+            )
+            result = (
+                result * factor if result is spectrum else xp.multiply(result, factor, out=result)
+            )
+        return result
+
+    def inverse(product: Array) -> Array:
+        return xp.ascontiguousarray(backend.irfftn(product, patch.shape)[served])
+
+    result = xp.empty((len(question.orders), len(targets)))
+    for order, out in zip(question.orders, result, strict=True):
+        product = smoothed(1.0)
+        for axis in order:
+            product *= 1j * _frequency_along(backend, patch, axis)
+        values = inverse(product)
+        if question.local:
+            _mask_unsure(question, patch, error, values, inverse(smoothed(ENVELOPE)), sources)
+        if not question.log:
+            values *= math.exp(question.log_scale)
+        for part in row_blocks("gathering", len(targets), patch.row_cost(sources)):
+            backend.gather(targets[part], values, lattice, patch.order, out[part])
+        if question.log:
+            xp.log(out, out=out)
+            out += question.log_scale
+    return result.T
+
+
+def _frequency_along(backend: Backend, patch: Patch, axis: int) -> Array:
+    direction = patch.frame.matrix[:, axis] / np.linalg.norm(patch.frame.matrix[:, axis])
+    return sum(
+        backend.to_device(along(k, len(direction), direction[k] * w))
+        for k, w in enumerate(patch.frequencies)
+    )
+
+
+def _mask_unsure(
+    question: Question,
+    patch: Patch,
+    error: float,
+    values: Array,
+    envelope: Array,
+    sources: Sources,
+) -> None:
+    """Put NaN where the error bound fails, which reaches every target whose stencil is there."""
+    xp = sources.backend.xp
+    # FFTs round relative to everything on the lattice, of which the peak may be off the box.
+    peak = min(sources.total, max(float(values.max()), 1e-3 * sources.total))
+    noise = peak * (4e-15 + 4.4 * sources.d * splines.cut_off_error(patch.spacing))
+    allowed = 0.8 * question.tolerance
+    envelope *= error / allowed
+    envelope += noise / allowed + question.floor
+    xp.copyto(values, np.nan, where=values < envelope)
+
+
+def sums_by_scatter(
+    question: Question,
+    sources: Sources,
+    axes: Sequence[np.ndarray],
+    row_cost: float,
+    dtype: type[np.floating],
+) -> Array:
+    """The sums at the nodes of a regular grid, (nodes, 1)."""
+    backend = sources.backend
+    steps = node_steps(axes, question.whiten)
+    lattice = Lattice(np.array([axis[0] for axis in axes]), np.diag(1 / steps), np.zeros(len(axes)))
+    whiten, cut = question.whiten * steps * BASE2, (question.reach * BASE2) ** 2
+    values = backend.xp.zeros(tuple(map(len, axes)))
+    for part in row_blocks("scattering", sources.n, row_cost):
+        backend.scatter(*sources.part(part), lattice, whiten, cut, dtype, values)
+    values *= math.exp(question.log_scale)
+    return values.reshape(-1, 1)
+
+
+def node_steps(axes: Sequence[np.ndarray], whiten: np.ndarray) -> np.ndarray:
+    """The distance between nodes on each axis; about a bandwidth where there is only one."""
+    return np.array(
+        [
+            (axis[-1] - axis[0]) / (len(axis) - 1) if len(axis) > 1 else 1 / whiten[k, k]
+            for k, axis in enumerate(axes)
+        ]
+    )

@@ -1,0 +1,167 @@
+"""The two ways to sum a function over a group of pairs: by tiles, or from a power spectrum."""
+
+import math
+from itertools import combinations_with_replacement
+from typing import Protocol
+
+import numpy as np
+
+from gpukde.backends.base import Summand
+from gpukde.engine import tiles as tiling
+from gpukde.engine.patch import Patch, along
+from gpukde.engine.progress import Progress
+from gpukde.engine.question import rounding_error
+from gpukde.engine.radial import Profile, Radial
+from gpukde.engine.sources import Sources
+from gpukde.engine.tiled import WORKSPACE, Walker
+from gpukde.kernels import gaussian
+from gpukde.kernels.gaussian import Monomial
+
+
+class Part(Protocol):
+    def sum(
+        self, g: Radial, A: np.ndarray, scales: np.ndarray, moments: tuple[Monomial, ...]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Weighted sums of g over ordered pairs, i = j included, for each scale of A.
+
+        Also the derivative in A at the first scale, right in the entries that `moments` lists.
+        """
+
+
+class TiledPairs:
+    """The pairs within `sources`, or those between them and `others`, summed one by one."""
+
+    def __init__(
+        self,
+        sources: Sources,
+        others: Sources | None,
+        whiten: np.ndarray,
+        cut: float,
+        dtype: type[np.floating],
+        share: float,
+        tolerance: float,
+    ) -> None:
+        self.is_ordered = cut < math.inf or dtype == np.float32
+        self.sources = sources.ordered(whiten).sources if self.is_ordered else sources
+        self.others = others and others.ordered(whiten).sources
+        self.cut, self.dtype, self.share, self.tolerance = cut, dtype, share, tolerance
+
+    def sum(
+        self, g: Radial, A: np.ndarray, scales: np.ndarray, moments: tuple[Monomial, ...]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        d, whiten = len(A), gaussian.whitener(A)
+        profile = g.in_space(d)
+        summand = Summand(moments, profile.table(), tuple(1 / scales))
+        cut = self.cut**2 * profile.stretch * scales.max()
+        totals = 2 * self._totals(whiten * math.sqrt(profile.stretch), summand, cut)
+        values, second = _unpack(totals, summand, profile, d)
+        if self.others is None:
+            values = values + g.at_zero(d) * self.sources.weight_sum(2)
+        peak = math.exp(gaussian.log_peak(whiten))
+        slope = -peak * whiten.T @ (values[0] / 2 * np.eye(d) + second) @ whiten
+        return peak * values / scales ** (d / 2), slope
+
+    def _totals(self, whiten: np.ndarray, summand: Summand, cut: float) -> np.ndarray:
+        """The summand's columns over unordered pairs of different rows."""
+        sources, targets = self.sources, self.others or self.sources
+        backend, xp = sources.backend, sources.backend.xp
+        tree = sources.tree(whiten, sources.weights, self.cut < math.inf)
+        totals = np.zeros(summand.columns)
+        step = max(1, WORKSPACE // summand.columns // backend.tile) * backend.tile
+        with Progress("pair sums", targets.n) as progress:
+            walker = Walker(backend, tree, summand, self.share, progress)
+
+            def add(index: np.ndarray, size: int) -> np.ndarray:
+                """Add the targets at `index`. Returns those whose tiles are too wide."""
+                group = targets.take(backend.to_device(index))
+                tiles = tiling.make_tiles(backend, group.rows, size, tree.frame, cut)
+                positions = None if self.others else backend.to_device(index[::size].copy())
+                job = walker.job(tiles, positions=positions)
+                radii = tiling.tile_radii(backend, tiles) * math.sqrt(max(summand.rates))
+                narrow = (radii <= 8 * math.sqrt(sources.d)) & (self.dtype == np.float32)
+                fine = rounding_error(np.float64, radii, np.array(4.0)) <= 0.5 * self.tolerance
+                fine |= size == 1
+                walker.run(job, narrow, np.float32)
+                walker.run(job, fine & ~narrow, np.float64)
+                weighted = xp.ascontiguousarray(job.sums.sum(axis=0).T) * group.weights
+                totals[:] += backend.to_host(weighted.sum(axis=1))
+                return index[np.repeat(~fine, size)[: len(index)]]
+
+            for start in range(0, targets.n, step):
+                wide = add(np.arange(start, min(start + step, targets.n)), backend.tile)
+                if len(wide):
+                    add(wide, 1)
+        return totals
+
+
+class Spectrum:
+    """The pairs within `sources`, which lie in the patch's box.
+
+    By Parseval's theorem their sum is that of g's transform times the power spectrum. That
+    is itself a kernel sum, at the origin, with the frequencies as its sources.
+    """
+
+    def __init__(self, sources: Sources, patch: Patch, highest: float) -> None:
+        backend, xp, d = sources.backend, sources.backend.xp, sources.d
+        self.highest = highest
+        kept = [np.flatnonzero(np.abs(w) <= highest) for w in patch.frequencies]
+        axes = [w[index] for w, index in zip(patch.frequencies, kept, strict=True)]
+        squared = sum(backend.to_device(along(k, d, w * w)) for k, w in enumerate(axes))
+        where = xp.nonzero(squared <= highest**2)
+
+        def each(values: np.ndarray, k: int) -> np.ndarray:
+            return backend.to_device(values).take(where[k])
+
+        strides = np.cumprod([1, *(len(w) for w in patch.frequencies[:0:-1])])[::-1]
+        amplitude = (
+            patch.transform(sources)
+            .ravel()
+            .take(
+                sum(
+                    each(index * stride, k)
+                    for k, (index, stride) in enumerate(zip(kept, strides, strict=True))
+                )
+            )
+        )
+        power = amplitude.real**2 + amplitude.imag**2
+        rows = xp.empty((len(power), d))
+        for k, w in enumerate(axes):
+            factor = 1 / (patch.window_power(w) * patch.shape[k] * patch.spacing)
+            if k == d - 1:  # The real FFT holds one of each pair of opposite frequencies.
+                factor[(kept[k] > 0) & (2 * kept[k] < patch.shape[k])] *= 2
+            power *= each(factor, k)
+            rows[:, k] = each(w, k)
+        self.frequencies, self.matrix = Sources(backend, rows, power), patch.frame.matrix
+
+    def sum(
+        self, g: Radial, A: np.ndarray, scales: np.ndarray, moments: tuple[Monomial, ...]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        backend, d, profile = self.frequencies.backend, len(A), g.in_frequency()
+        # Lower-triangular, with root' root = A in the patch's coordinates.
+        root = np.linalg.cholesky((self.matrix @ A @ self.matrix.T)[::-1, ::-1])[::-1, ::-1].T
+        whiten = np.ascontiguousarray(root) * math.sqrt(profile.stretch)
+        tree = self.frequencies.tree(whiten, self.frequencies.weights, is_ordered=False)
+        # The patch's axes may be turned, so any entry of the gradient needs every moment.
+        every = tuple(combinations_with_replacement(range(d), 2)) if moments else ()
+        summand = Summand(every, profile.table(), tuple(scales))
+        cut = self.highest**2 / (2 * math.log(2) * scales.min())
+        origin = tiling.make_tiles(backend, backend.xp.zeros((1, d)), 1, tree.frame, cut)
+        with Progress("spectrum", 1) as progress:
+            walker = Walker(backend, tree, summand, 1.0, progress)
+            job = walker.job(origin)
+            walker.run(job, np.ones(1, bool), np.float64)
+        totals = backend.to_host(job.sums).sum(axis=(0, 1)) * abs(np.linalg.det(self.matrix))
+        values, second = _unpack(totals, summand, profile, d)
+        back = self.matrix.T @ np.linalg.inv(root)
+        return values, back @ second @ back.T
+
+
+def _unpack(
+    totals: np.ndarray, summand: Summand, profile: Profile, d: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sums of f for each rate, and for the first rate the sum of f'(q) y y', (d, d)."""
+    columns = totals.reshape(len(summand.rates), -1)
+    moments = np.zeros((d, d))
+    for (j, k), total in zip(summand.monomials, columns[0, 1:], strict=True):
+        moments[j, k] = moments[k, j] = total / profile.stretch
+    return columns[:, 0], moments

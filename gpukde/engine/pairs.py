@@ -1,0 +1,146 @@
+"""Sums over all pairs of rows, for one bandwidth after another.
+
+The rows are split once into parts: patches, whose pairs come from one power spectrum, and
+groups that are summed by tiles. The parts serve a range of bandwidths, and are made anew
+only when a search leaves it.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from gpukde.engine.density import MAX_PATCHES
+from gpukde.engine.pair_parts import Part, Spectrum, TiledPairs
+from gpukde.engine.planner import plan_pairs
+from gpukde.engine.radial import Radial
+from gpukde.engine.sample import Sample
+from gpukde.engine.settings import FINEST
+from gpukde.engine.sources import box_depths
+from gpukde.kernels import gaussian
+
+#: During a search, parts serve bandwidths this many times narrower, by dimension, or wider.
+_NARROWER = {1: 2.0, 2: 1.4, 3: 1.3}
+_WIDER = 1.3
+#: About how many sums a search takes from one set of parts.
+_USES = 12
+
+
+class PairSums:
+    """Sums of v_i v_j g(X_i - X_j) over ordered pairs i != j, where the weights v add to 1.
+
+    Counts behave as repeated rows. The error is at most `tolerance` times g's size at 0
+    over the sample's size, plus that share of the sum of smooth parts. With `diagonal`,
+    every matrix is diagonal and only the diagonals of gradients are wanted.
+    """
+
+    def __init__(
+        self, sample: Sample, tolerance: float, searching: bool, diagonal: bool = False
+    ) -> None:
+        self.sample, self.searching, self.diagonal = sample, searching, diagonal
+        self.tolerance = max(tolerance, FINEST)
+        pairs = len(sample.rows) ** 2 / 2
+        self.sources = sample.sources(sample.settings.backend_for(pairs * (4 if searching else 1)))
+        self._parts: list[Part] = []
+        self._range: tuple[np.ndarray, np.ndarray, int] | None = None
+
+    def twin(self) -> "PairSums":
+        """Sums like these with parts of their own, for kernels of another width."""
+        return PairSums(self.sample, self.tolerance, self.searching, self.diagonal)
+
+    def values(self, g: Radial, A: np.ndarray, scales: Sequence[float]) -> np.ndarray:
+        """The sum for each of the matrices scale * A, (len(scales),)."""
+        return self._sum(g, A, np.asarray(scales, float), gradient=False)[0]
+
+    def with_gradient(self, g: Radial, A: np.ndarray) -> tuple[float, np.ndarray]:
+        """The sum, and the symmetric (d, d) matrix G with d(sum) = trace(G dA)."""
+        values, gradient = self._sum(g, A, np.ones(1), gradient=True)
+        return float(values[0]), gradient
+
+    def _sum(
+        self, g: Radial, A: np.ndarray, scales: np.ndarray, gradient: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        d, order = len(A), 2 * g.laplacians + 2 * gradient
+        narrowest = A * scales.min() / (2 if g.half else 1)
+        entries = combinations_with_replacement(range(d), 2) if gradient else ()
+        moments = tuple((j, k) for j, k in entries if j == k or not self.diagonal)
+        with np.errstate(all="ignore"):
+            self._cover(narrowest, A * scales.max(), order, 1 + len(moments), len(scales))
+            results = [part.sum(g, A, scales, moments) for part in self._parts]
+        values, slopes = (sum(each) / self.sources.total**2 for each in zip(*results, strict=True))
+
+        # Each part includes its rows' pairs with themselves; these are the ones to leave out.
+        whiten = gaussian.whitener(A)
+        own = g.at_zero(d) * math.exp(gaussian.log_peak(whiten)) / self.sample.size
+        return values - own / scales ** (d / 2), slopes + own / 2 * whiten.T @ whiten
+
+    def _cover(
+        self, narrowest: np.ndarray, widest: np.ndarray, order: int, columns: int, uses: int
+    ) -> None:
+        """Make sure that the parts serve kernels in this range, with derivatives of this order."""
+        if self._range is not None:
+            low, high, served = self._range
+            room = min(gaussian.ratios(narrowest, low)[0], gaussian.ratios(high, widest)[0])
+            if order <= served and room > 1 - 1e-9:
+                return
+        if self.searching:
+            narrowest = narrowest / _NARROWER.get(self.sample.d, 1.5) ** 2
+            widest, uses = widest * _WIDER**2, _USES
+        self._parts, self._range = [], None
+        self._parts, finer = self._split(narrowest, widest, order, columns, uses)
+        self._range = narrowest / finer**2, widest, order
+
+    def _split(
+        self, narrowest: np.ndarray, widest: np.ndarray, order: int, columns: int, uses: int
+    ) -> tuple[list[Part], float]:
+        """The parts, and how many times narrower than asked their kernels may be."""
+        sources, xp, d = self.sources, self.sources.backend.xp, self.sample.d
+        whiten = gaussian.whitener(narrowest)
+        # In its own bandwidths, a kernel is cut where all the pairs beyond are negligible.
+        cut = gaussian.reach(0.2 * self.tolerance / self.sample.size, order)
+        reach = cut * math.sqrt(gaussian.ratios(widest, narrowest)[-1])
+
+        def dtype_for(neighbours: float) -> type[np.floating]:
+            # Rounding is relative to the sum of the terms' sizes, not to one row's own term.
+            crowd = neighbours * math.gamma(d / 2 + 1) * (2 / (cut * _WIDER) ** 2) ** (d / 2)
+            return np.float32 if 2e-7 * (10 + crowd) * (1 + order) < self.tolerance else np.float64
+
+        # A lattice's bound is for the worst sample at the narrow end of its range. It scales
+        # the criterion's curvature as much as its slope, so a minimiser moves far less.
+        aliasing = self.tolerance * (10 if self.searching else 0.5)
+        parts: list[Part] = []
+        route, finer = self.sample.settings.route, 1.0
+        while True:
+            plan = plan_pairs(
+                sources, whiten, reach, aliasing, order, columns, uses, route, dtype_for
+            )
+            dtype = plan.dtype
+            if plan.route != "grid" or plan.patch is None:
+                within = cut if plan.route == "pruned" else math.inf
+                last = TiledPairs(sources, None, whiten, within, dtype, plan.share, self.tolerance)
+                return [*parts, last], finer
+            if self.searching:
+                # While nodes are few beside rows, a finer lattice is cheaper than another pass.
+                nodes = math.prod(plan.patch.shape)
+                most = np.clip((self.sources.n / 2 / nodes) ** (1 / d), 1, 3)
+                finer = float(min(finer, most) if parts else most)
+            patch = replace(plan.patch, spacing=plan.patch.spacing / finer)
+            frequency = finer * gaussian.reach(0.1 * self.tolerance, order + d)
+            if plan.holds_all or plan.territory is None:
+                return [*parts, Spectrum(sources, patch, frequency)], finer
+            depths = box_depths(sources.backend, sources.rows, patch.frame, plan.territory)
+            inside, rim, near, rest = (
+                xp.flatnonzero((low <= depths) & (depths < high))
+                for low, high in [(0, math.inf), (0, reach), (-reach, 0), (-math.inf, 0)]
+            )
+            if len(inside):
+                parts.append(Spectrum(sources.take(inside), patch, frequency))
+            if len(rim) and len(near):
+                across = sources.take(rim), sources.take(near)
+                parts.append(TiledPairs(*across, whiten, cut, dtype, plan.share, self.tolerance))
+            if not len(rest):
+                return parts, finer
+            sources = sources.take(rest)
+            route = "auto" if len(inside) and len(parts) < MAX_PATCHES else "pruned"

@@ -1,0 +1,79 @@
+"""A box of space with a lattice over it: what the grid route shares for points and pairs."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpukde.backends.base import Array, Frame, Lattice
+from gpukde.engine.progress import row_blocks
+from gpukde.engine.sources import Sources
+from gpukde.kernels import splines
+
+
+@dataclass(frozen=True)
+class Patch:
+    """A periodic lattice over `box`, with room around it."""
+
+    frame: Frame  # whitens, and may rotate
+    box: np.ndarray  # (2, d): the lowest and highest coordinates that are served
+    margin: float  # bandwidths of lattice on each side of the box
+    order: int  # of the B-spline
+    spacing: float  # in bandwidths
+
+    @cached_property
+    def border(self) -> int:
+        """Whole nodes before the box starts."""
+        return math.ceil(self.margin / self.spacing)
+
+    @cached_property
+    def served(self) -> tuple[int, ...]:
+        """How many nodes on each axis the stencils of points in the box touch."""
+        widths = (self.box[1] - self.box[0]) / self.spacing
+        return tuple(int(width + 0.02) + self.order for width in widths)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(_fast_length(size + 2 * self.border) for size in self.served)
+
+    @cached_property
+    def lattice(self) -> Lattice:
+        """Centred on the box, so that no digits are lost however far away that lies."""
+        origin, matrix = self.frame
+        centre = origin + np.linalg.solve(matrix, self.box.mean(axis=0))
+        start = (matrix @ (centre - origin) - self.box[0]) / self.spacing
+        return Lattice(centre, matrix / self.spacing, start + self.border + 0.01)
+
+    @cached_property
+    def frequencies(self) -> list[np.ndarray]:
+        """For each axis of the real FFT, its frequencies in radians per bandwidth."""
+        cycles = [*map(np.fft.fftfreq, self.shape[:-1]), np.fft.rfftfreq(self.shape[-1])]
+        return [2 * math.pi / self.spacing * axis for axis in cycles]
+
+    def window_power(self, frequencies: np.ndarray) -> np.ndarray:
+        """What spreading and gathering together multiply each frequency by."""
+        return splines.transform(self.order, frequencies * self.spacing / (2 * math.pi)) ** 2
+
+    def row_cost(self, sources: Sources) -> float:
+        fixed, per_node = sources.backend.costs.spline
+        return fixed + per_node * self.order**sources.d
+
+    def transform(self, sources: Sources) -> Array:
+        """The FFT of the sources that fall on the lattice."""
+        backend = sources.backend
+        values = backend.xp.zeros(self.shape)
+        for part in row_blocks("spreading", sources.n, self.row_cost(sources)):
+            backend.spread(*sources.part(part), self.lattice, self.order, values)
+        return backend.rfftn(values)
+
+
+def along(axis: int, d: int, values: np.ndarray) -> np.ndarray:
+    """A vector shaped to broadcast along one of d axes."""
+    return values.reshape([-1 if k == axis else 1 for k in range(d)])
+
+
+def _fast_length(size: int) -> int:
+    """The least length from `size` up that has only the factors 2, 3 and 5, and is even."""
+    odd = (3**a * 5**b for a in range(5) for b in range(3))
+    return min(factor << max(1, (-(-size // factor) - 1).bit_length()) for factor in odd)

@@ -1,0 +1,145 @@
+"""The prepared sample: a private copy of the rows, with their weights and summaries."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpukde.backends import Backend
+from gpukde.backends.threads import run_all, slices
+from gpukde.engine import inputs
+from gpukde.engine.settings import Settings
+from gpukde.engine.sources import Sources
+
+#: Passes over the sample take this many numbers at a time, which fit the cache.
+_CHUNK = 1 << 18
+
+
+@dataclass(eq=False)
+class Sample:
+    rows: np.ndarray  # (n, d), finite, never written to
+    limits: np.ndarray  # (2, d): the lowest and the highest value in each column
+    weights: np.ndarray | None  # (n,), positive; None if all are equal
+    are_counts: bool
+    settings: Settings
+    names: tuple[str, ...] | None
+    precision: float  # of the type that the rows came in
+    _uploaded: dict[str, Sources] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def prepare(cls, X: Any, sample_weight: Any, counts: Any, settings: Settings) -> "Sample":
+        """Check and copy what a user passed. Rows of weight zero are dropped."""
+        given, names = inputs.as_rows(X), inputs.column_names(X)
+        if sample_weight is not None and counts is not None:
+            raise ValueError("both sample_weight and counts were given; pass only one of them")
+        rows: np.ndarray = np.empty(given.shape)
+
+        def copy(part: slice) -> np.ndarray:
+            rows[part] = given[part]
+            return _extremes(rows[part])
+
+        limits = _limits(_by_chunk(copy, rows, settings), rows.shape[1])
+        clean = np.isfinite(limits).all()
+        keep = None if clean else inputs.finite_rows(rows, "X", settings.nan_policy, names)
+        weights = None
+        for argument, values in ("sample_weight", sample_weight), ("counts", counts):
+            if values is not None:
+                weights = inputs.as_weights(values, argument, len(rows), settings.nan_policy)
+                if argument == "sample_weight":
+                    weights /= weights[slice(None) if keep is None else keep].max(initial=0) or 1
+                keep = weights > 0 if keep is None else keep & (weights > 0)
+        precision = np.finfo(given.dtype if given.dtype.kind == "f" else np.float64).eps
+        precision = max(float(precision), float(np.finfo(np.float64).eps))
+        sample = cls(rows, limits, weights, counts is not None, settings, names, precision)
+        if keep is not None and not keep.any():
+            raise ValueError("X has no row that is finite and has weight; check its values")
+        return sample if keep is None or keep.all() else sample.subset(keep)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_uploaded": {}}
+
+    def subset(self, index: np.ndarray) -> "Sample":
+        rows, weights = self.rows[index], None if self.weights is None else self.weights[index]
+        limits = _limits(_by_chunk(lambda part: _extremes(rows[part]), rows, self.settings), self.d)
+        return replace(self, rows=rows, limits=limits, weights=weights)
+
+    @property
+    def d(self) -> int:
+        return self.rows.shape[1]
+
+    @cached_property
+    def size(self) -> float:
+        """n in the formulas: the number of observations, or the effective number."""
+        if self.weights is None:
+            return float(len(self.rows))
+        total = float(self.weights.sum())
+        return total if self.are_counts else total**2 / float((self.weights**2).sum())
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """The unbiased covariance, (d, d)."""
+
+        def moments(part: slice) -> tuple[float, np.ndarray, np.ndarray]:
+            # einsum, as the bits of a BLAS product depend on its number of threads.
+            x = np.subtract(self.rows[part].T, self.rows[0, :, None], order="C")
+            w = None if self.weights is None else self.weights[part]
+            total = x.shape[1] if w is None else w.sum()
+            mean = np.einsum("in->i", x if w is None else x * w) / total
+            x -= mean[:, None]
+            return total, mean, np.einsum("in,jn->ij", x, x if w is None else x * w)
+
+        with np.errstate(all="ignore"):
+            chunks = _by_chunk(moments, self.rows, self.settings)
+            totals, means, within = map(np.array, zip(*chunks, strict=True))
+            means -= np.average(means, axis=0, weights=totals)
+            scatter = within.sum(axis=0) + np.einsum("c,ci,cj->ij", totals, means, means)
+            return (scatter + scatter.T) / (2 * totals.sum() * (1 - 1 / self.size))
+
+    def quantiles(self, shares: Any) -> np.ndarray:
+        """Quantiles of each column, (len(shares), d)."""
+        return np.stack([self.quantiles_of(column, shares) for column in self.rows.T], axis=1)
+
+    def quantiles_of(self, values: np.ndarray, shares: Any) -> np.ndarray:
+        """Quantiles, by linear interpolation, of one value for each row."""
+        if self.weights is None:
+            return np.quantile(values, shares)
+        # The mean of the inverse cdf over a stretch of 1 / size: linear interpolation when
+        # weights are equal, and the expanded sample's quantile when they are counts.
+        order = np.argsort(values)
+        edges = np.concatenate([[0], np.cumsum(self.weights[order])])
+        edges *= self.size / edges[-1]
+        result = []
+        for start in np.asarray(shares) * (self.size - 1):
+            overlap = np.diff(np.clip(edges - start, 0, 1))
+            within = np.flatnonzero(overlap)
+            result.append(np.average(values[order[within]], weights=overlap[within]))
+        return np.array(result)
+
+    def sources(self, backend: Backend) -> Sources:
+        """The sample on the backend's device, uploaded once."""
+        if backend.key not in self._uploaded:
+            weights = np.ones(1) if self.weights is None else self.weights / self.weights.max()
+            rows, weights = backend.to_device(self.rows), backend.to_device(weights)
+            self._uploaded[backend.key] = Sources(backend, rows, weights)
+        return self._uploaded[backend.key]
+
+
+def _by_chunk(task: Callable[[slice], Any], rows: np.ndarray, settings: Settings) -> list[Any]:
+    return run_all(task, slices(len(rows), rows.size // _CHUNK), settings.threads)
+
+
+def _extremes(rows: np.ndarray) -> np.ndarray:
+    """A few rows' worth of numbers, flat, among which are each column's lowest and highest."""
+    if len(rows) < 2048:
+        return rows.ravel()
+    # NumPy reduces a few long rows far faster than many short ones.
+    whole = len(rows) // 512 * 512
+    wide = rows[:whole].reshape(whole // 512, -1)
+    return np.concatenate([wide.min(axis=0), wide.max(axis=0), rows[whole:].ravel()])
+
+
+def _limits(extremes: list[np.ndarray], d: int) -> np.ndarray:
+    columns = np.concatenate(extremes).reshape(-1, d).T.copy()
+    return np.array([columns.min(axis=1), columns.max(axis=1)])

@@ -1,0 +1,133 @@
+"""Weighted rows on a backend's device: the whole sample, or what a route has left over."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from gpukde.backends import Backend
+from gpukde.backends.base import Array, Frame, Tree, coordinates
+from gpukde.engine import tiles
+
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+def spread_indices(n: int, count: int, start: float = 0.0) -> np.ndarray:
+    """Up to `count` distinct indices below n, spread evenly but with no period."""
+    if n <= count:
+        return np.arange(n)
+    edges = np.arange(count + 1) * n // count
+    return edges[:-1] + ((start + _GOLDEN * np.arange(count)) % 1 * np.diff(edges)).astype(int)
+
+
+def probe(backend: Backend, rows: Array, count: int, start: float = 0.0) -> np.ndarray:
+    """Up to `count` of the rows, on the host, from which to judge the rest."""
+    return backend.to_host(rows[backend.to_device(spread_indices(len(rows), count, start))])
+
+
+class Sources:
+    """Rows, (n, d), and weights, (n,) or (1,) if shared. The sample's largest weight is 1."""
+
+    def __init__(self, backend: Backend, rows: Array, weights: Array) -> None:
+        self.backend, self.rows, self.weights = backend, rows, weights
+        self.n, self.d = rows.shape
+        self._ordered: tuple[bytes, Ordered] | None = None
+
+    def weight_sum(self, power: int) -> float:
+        return float((self.weights**power).sum()) * (self.n if len(self.weights) == 1 else 1)
+
+    @cached_property
+    def total(self) -> float:
+        return self.weight_sum(1)
+
+    def take(self, index: Array) -> "Sources":
+        weights = self.weights if len(self.weights) == 1 else self.weights[index]
+        return Sources(self.backend, self.rows.take(index, axis=0), weights)
+
+    def part(self, part: slice) -> tuple[Array, Array]:
+        return self.rows[part], self.weights if len(self.weights) == 1 else self.weights[part]
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        """A point among the rows that outliers do not move, (d,)."""
+        sample = np.sort(probe(self.backend, self.rows, 63), axis=0)
+        return sample[len(sample) // 2]
+
+    @cached_property
+    def distinct_share(self) -> float:
+        """Roughly the share of the rows that is left once identical ones are merged."""
+        sample = probe(self.backend, self.rows, 8 * math.isqrt(self.n))
+        if len(sample) < 256:
+            return 1.0
+        copies = np.unique(_fingerprints(np, sample), return_counts=True)[1]
+        twins = float((copies * (copies - 1)).sum()) / len(sample)
+        alone = float((copies == 1).sum()) / len(sample)
+        return min(
+            1.0, alone + len(copies) / self.n, 1 / (1 + twins * self.n / len(sample)) + alone
+        )
+
+    def merged(self) -> "Sources":
+        """The same distribution, with identical rows made into one of greater weight."""
+        xp = self.backend.xp
+        ordered = self.take(xp.argsort(_fingerprints(xp, self.rows)))
+        # Rows are compared themselves, so a clash of fingerprints only merges less.
+        differs = xp.ones(self.n, bool)
+        differs[1:] = ordered.rows[1:, 0] != ordered.rows[:-1, 0]
+        for k in range(1, self.d):
+            differs[1:] |= ordered.rows[1:, k] != ordered.rows[:-1, k]
+        weights = ordered.weights + xp.zeros(self.n)
+        totals = xp.bincount(xp.cumsum(differs) - 1, weights=weights)
+        return Sources(self.backend, ordered.rows.take(xp.flatnonzero(differs), axis=0), totals)
+
+    def ordered(self, whiten: np.ndarray) -> "Ordered":
+        """The rows in a spatial order that suits this whitener. The last one is kept."""
+        kept = self._ordered
+        if kept is None or kept[0] != whiten.tobytes():
+            kept = self._ordered = whiten.tobytes(), Ordered(self, whiten)
+        return kept[1]
+
+    def tree(self, whiten: np.ndarray, weights: Array, is_ordered: bool) -> Tree:
+        """A tree over the rows as they lie. Unordered rows get one leaf that holds all space."""
+        frame = Frame(self.centre, whiten)
+        if is_ordered:
+            boxes = tiles.tree_boxes(self.backend, self.rows, frame)
+            return Tree(self.rows, weights, boxes, self.backend.leaf, frame)
+        boxes = np.zeros((2, 2, self.d))
+        boxes[:, 1] = np.inf
+        return Tree(self.rows, weights, self.backend.to_device(boxes), self.n, frame)
+
+
+class Ordered:
+    """`sources` are the given ones in spatial order, with heavy ties merged."""
+
+    def __init__(self, given: Sources, whiten: np.ndarray) -> None:
+        distinct = given.merged() if given.distinct_share < 0.5 else given
+        index = tiles.spatial_order(given.backend, distinct.rows, Frame(given.centre, whiten))
+        self.sources = distinct.take(index)
+        #: Where each row came from, unless rows were merged.
+        self.index = index if distinct is given else None
+
+
+def _fingerprints(xp: Array, rows: Array) -> Array:
+    """One integer for each row, the same for identical rows."""
+    bits = rows.view(np.uint64)
+    result = xp.zeros(len(rows), np.uint64)
+    for k in range(rows.shape[1]):
+        result = (result ^ (result >> np.uint64(29)) ^ bits[:, k]) * np.uint64(0x9E3779B97F4A7C15)
+    return result
+
+
+def box_depths(backend: Backend, rows: Array, frame: Frame, box: np.ndarray) -> Array:
+    """How far inside the box, (2, d), each row lies, by its nearest face. Outside is negative."""
+    xp, result = backend.xp, backend.xp.full(len(rows), np.inf)
+
+    def measure(part: slice) -> None:
+        y, depth = coordinates(xp, rows[part], frame), result[part]
+        for k, (low, high) in enumerate(box.T.tolist()):
+            if low > -np.inf:
+                xp.minimum(depth, y[k] - low, out=depth)
+            if high < np.inf:
+                xp.minimum(depth, high - y[k], out=depth)
+
+    backend.by_chunk(measure, len(rows))
+    return result

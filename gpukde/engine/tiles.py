@@ -1,0 +1,90 @@
+"""Spatial order, and the boxes around runs of rows that let whole runs be skipped."""
+
+import numpy as np
+
+from gpukde.backends import Backend
+from gpukde.backends.base import Array, Frame, Tiles, coordinates
+
+#: Boxes grow by this share of their coordinates, which covers the rounding of whitening.
+_SLACK = 1e-10
+
+
+def spatial_order(backend: Backend, rows: Array, frame: Frame) -> Array:
+    """An order, (n,), in which each leaf's run of rows is compact.
+
+    The rows are sorted along their widest axis and cut into slabs, each slab is sorted
+    along its own widest axis, and so on. Only ranks matter, so outliers do no harm.
+    """
+    xp, (n, d) = backend.xp, rows.shape
+    index = xp.arange(n)
+    levels = _levels(n, backend.leaf)
+    if levels == 0:
+        return index
+    y = xp.empty((d, n))
+    backend.by_chunk(
+        lambda part: xp.clip(coordinates(xp, rows[part], frame), -1e300, 1e300, out=y[:, part]), n
+    )
+    # In low dimensions sorting is much of the cost, so each axis gets a single pass.
+    step = -(-levels // (d if d <= 3 else 2 * d))
+    low_bits = (1 << n.bit_length()) - 1
+    for level in range(levels, 0, -step):
+        size = backend.leaf << level
+        whole = n // size * size
+        for slabs in index[:whole].reshape(-1, size), index[whole:].reshape(1, -1):
+            if slabs.size > backend.leaf:
+                few = y[:, slabs[:, :: slabs.shape[1] // 32 + 1]]
+                widest = (few.max(axis=2) - few.min(axis=2)).argmax(axis=0)
+                # The index rides in the key's lowest bits: sort is far faster than argsort.
+                keys = y.ravel().take(slabs + n * widest[:, None]).view(np.int64)
+                keys &= ~low_bits
+                keys |= slabs
+                backend.sort(keys.view(np.float64))
+                slabs[:] = keys & low_bits
+    return index
+
+
+def tree_boxes(backend: Backend, rows: Array, frame: Frame) -> Array:
+    """The boxes of a `Tree` over the rows."""
+    xp, leaves = backend.xp, 1 << _levels(len(rows), backend.leaf)
+    bounds = backend.bounds(rows, frame, backend.leaf)
+    ends = xp.zeros((2 * leaves, *bounds.shape[1:]))
+    ends[leaves : leaves + len(bounds)] = bounds
+    ends[leaves + len(bounds) :] = bounds[-1]  # Empty leaves widen no parent that has rows.
+    while leaves > 1:
+        left, right = ends[leaves : 2 * leaves : 2], ends[leaves + 1 : 2 * leaves : 2]
+        ends[leaves // 2 : leaves, 0] = xp.minimum(left[:, 0], right[:, 0])
+        ends[leaves // 2 : leaves, 1] = xp.maximum(left[:, 1], right[:, 1])
+        leaves //= 2
+    return _boxes(backend, ends)
+
+
+def make_tiles(backend: Backend, rows: Array, size: int, frame: Frame, cuts: Array) -> Tiles:
+    """Tiles of `size` consecutive rows. `cuts` has one entry for each row, or one for all."""
+    xp = backend.xp
+    boxes = _boxes(backend, backend.bounds(rows, frame, size))
+    if size == 1:
+        centres = rows.copy()
+    else:
+        back = Frame(np.zeros(len(frame.origin)), np.linalg.inv(frame.matrix))
+        centres = coordinates(xp, boxes[:, 0], back).T + backend.to_device(frame.origin)
+    each = xp.zeros(len(boxes) * size)
+    each[: len(rows)] = cuts
+    widest = each.reshape(-1, size).max(axis=1) * (1 + _SLACK)
+    return Tiles(rows, size, xp.ascontiguousarray(centres), boxes, widest)
+
+
+def tile_radii(backend: Backend, tiles: Tiles) -> np.ndarray:
+    """Half of each box's diagonal, on the host."""
+    return np.sqrt(backend.to_host((tiles.boxes[:, 1] ** 2).sum(axis=1)))
+
+
+def _levels(n: int, leaf: int) -> int:
+    return ((n - 1) // leaf).bit_length()
+
+
+def _boxes(backend: Backend, ends: Array) -> Array:
+    """From lowest and highest coordinates to middles and half-widths."""
+    xp = backend.xp
+    slack = _SLACK * xp.abs(ends).reshape(len(ends), -1).max(axis=1)[:, None]
+    low, high = ends[:, 0] / 2, ends[:, 1] / 2
+    return xp.ascontiguousarray(xp.stack([high + low, high - low + slack], axis=1))

@@ -1,0 +1,1 @@
+"""Constants and coefficients of the kernels. Nothing here touches a sample."""

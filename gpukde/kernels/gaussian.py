@@ -1,0 +1,95 @@
+"""The Gaussian kernel: its normalisation, derivatives and tail bounds.
+
+phi_A is the N(0, A) density. Distances are in bandwidths: y = W u, with W' W = A^-1.
+"""
+
+import math
+from collections import defaultdict
+from functools import cache
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+#: A product of coordinates, as their sorted axes: (0, 0, 2) is y_0^2 y_2 and () is 1.
+Monomial = tuple[int, ...]
+
+#: Backends work in base 2: exp(-|y|^2 / 2) = exp2(-|BASE2 y|^2).
+BASE2 = math.sqrt(0.5 / math.log(2))
+
+
+def whitener(covariance: np.ndarray) -> np.ndarray:
+    """The lower-triangular W, shape (d, d), with W' W = covariance^-1."""
+    # Inverting the correlation's factor keeps axes with very different units accurate.
+    scale = np.sqrt(covariance.diagonal())
+    factor = np.linalg.cholesky(covariance / scale / scale[:, None])
+    return np.tril(np.linalg.inv(factor)) / scale
+
+
+def ratios(A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    """The variances of A over those of B in their principal directions, ascending."""
+    whiten = whitener(B)
+    return np.linalg.eigvalsh(whiten @ A @ whiten.T)
+
+
+def log_peak(whiten: np.ndarray) -> float:
+    """log phi_A(0), from the whitener of A."""
+    return float(np.log(whiten.diagonal()).sum()) - 0.5 * len(whiten) * math.log(2 * math.pi)
+
+
+def derivative_polynomial(directions: np.ndarray) -> dict[Monomial, float]:
+    """The polynomial p for which differentiating exp(-|y|^2 / 2) gives p(y) exp(-|y|^2 / 2).
+
+    One derivative is taken along each row of `directions`, shape (order, d).
+    """
+    polynomial: dict[Monomial, float] = {(): 1.0}
+    for direction in directions:
+        # d/dy_k turns p into dp/dy_k - y_k p.
+        result: dict[Monomial, float] = defaultdict(float)
+        for k in np.flatnonzero(direction).tolist():
+            for monomial, coefficient in polynomial.items():
+                result[tuple(sorted((*monomial, k)))] -= direction[k] * coefficient
+                if k in monomial:
+                    at = monomial.index(k)
+                    lowered = monomial[:at] + monomial[at + 1 :]
+                    result[lowered] += direction[k] * coefficient * monomial.count(k)
+        polynomial = dict(result)
+    return polynomial
+
+
+@cache
+def laplacian_polynomial(d: int, power: int) -> Polynomial:
+    """The polynomial p with Laplacian^power exp(-q / 2) = p(q) exp(-q / 2), q = |y|^2."""
+    q, p = Polynomial([0.0, 1.0]), Polynomial([1.0])
+    for _ in range(power):
+        first = p.deriv() - p / 2
+        p = 4 * q * (first.deriv() - first / 2) + 2 * d * first
+    return p
+
+
+def reach(tolerance: float, order: int = 0) -> float:
+    """The distance beyond which a derivative of exp(-|y|^2 / 2) is below `tolerance`."""
+    squared = base = -2 * math.log(min(tolerance, 0.1))
+    for _ in range(3):
+        squared = base + order * math.log(squared + order)
+    return math.sqrt(squared)
+
+
+def reach_for_peak(tolerance: float, d: int, order: int = 0) -> float:
+    """The distance beyond which all sources together add under `tolerance` of the peak sum.
+
+    Beyond r, exp(-q / 2) <= exp(-r^2 (1 - 1/s^2) / 2) exp(-q / (2 s^2)). The sum of the
+    last factor is a smoothing of the estimate, so it is at most s^d times the peak.
+    """
+    s = reach(tolerance, order) / math.sqrt(d) + 0.5
+    s = max(s, 1.5)
+    return reach(tolerance / s**d, order) / math.sqrt(1 - 1 / s**2)
+
+
+@cache
+def exp2_coefficients(bits: int) -> tuple[float, ...]:
+    """A polynomial for 2^t on [-1/2, 1/2], constant first, for floats of 32 or 64 bits.
+
+    The relative errors are 1e-7 and 2e-14.
+    """
+    fit = Chebyshev.interpolate(np.exp2, {32: 5, 64: 9}[bits], domain=[-0.5, 0.5])
+    return tuple(fit.convert(kind=Polynomial).coef.tolist())

@@ -1,0 +1,96 @@
+// Rows to a lattice and back, a thread for each row. gpukde/backends/base.py defines what
+// they compute. `lattice` holds the origin (D), the matrix (D D) and the offset (D).
+
+template <int D> INLINE void locate(const double* row, const double* lattice, double* y) {
+  transform<D, false>(row, lattice, lattice + D, y);
+  FOR_AXES(k, D) y[k] += lattice[D + D * D + k];
+}
+
+// Calls visit(node, weight) for each node of a row's B-spline. False if it leaves the lattice.
+template <int D, int ORDER, class Visit>
+INLINE bool for_stencil(const double* row, const double* lattice, const Index* shape,
+                        const double* table, Visit visit) {
+  double y[D], window[D][ORDER];
+  locate<D>(row, lattice, y);
+  Index corner = 0;
+  FOR_AXES(k, D) {
+    if (!(y[k] >= 0 && y[k] < shape[k] - ORDER + 1)) return false;
+    const double first = floor(y[k]), t = y[k] - first;
+    corner = corner * shape[k] + (Index)first;
+#pragma unroll
+    for (int j = 0; j < ORDER; ++j) {
+      window[k][j] = 0;
+#pragma unroll
+      for (int power = ORDER - 1; power >= 0; --power)
+        window[k][j] = window[k][j] * t + table[power * ORDER + j];
+    }
+  }
+  // The last three axes, of which those before the first real one have a single node.
+  const Index line = shape[D - 1], plane = D > 2 ? line * shape[D > 2 ? 1 : 0] : 0;
+  for (int a = 0; a < (D > 2 ? ORDER : 1); ++a)
+#pragma unroll
+    for (int b = 0; b < (D > 1 ? ORDER : 1); ++b) {
+      const double outer = (D > 2 ? window[0][a] : 1.0) * (D > 1 ? window[D > 2][b] : 1.0);
+#pragma unroll
+      for (int c = 0; c < ORDER; ++c)
+        visit(corner + a * plane + b * line + c, outer * window[D - 1][c]);
+    }
+  return true;
+}
+
+template <int D, int ORDER>
+__global__ void spread(const double* rows, Index n, const double* weights, Index weight_step,
+                       const double* lattice, const Index* shape, const double* table,
+                       double* out) {
+  const Index row = thread_index();
+  if (row >= n) return;
+  const double weight = weight_of(weights, weight_step, row);
+  for_stencil<D, ORDER>(rows + row * D, lattice, shape, table,
+                        [&](Index node, double share) { atomicAdd(out + node, weight * share); });
+}
+
+template <int D, int ORDER>
+__global__ void gather(const double* rows, Index n, const double* values, const double* lattice,
+                       const Index* shape, const double* table, double* out) {
+  const Index row = thread_index();
+  if (row >= n) return;
+  double sum = 0;
+  const bool inside = for_stencil<D, ORDER>(
+      rows + row * D, lattice, shape, table,
+      [&](Index node, double share) { sum += share * values[node]; });
+  out[row] = inside ? sum : __hiloint2double(0x7ff80000, 0);  // not a number
+}
+
+// As `whiten` is triangular, fixing the axes before K leaves an interval of nodes on axis K.
+// u holds the node minus the row on those axes, and q their part of the squared distance.
+template <class T, int D, int K>
+INLINE void scatter_axis(const double* y, double* u, double q, Index node, double weight,
+                         const Index* shape, const double* whiten, double cut, double* out) {
+  if constexpr (K == D) {
+    atomicAdd(out + node, weight * power_of_two(T(-q)));
+  } else {
+    double shear = 0;
+    FOR_AXES(j, K) shear += whiten[K * D + j] * u[j];
+    const double scale = whiten[K * D + K], centre = y[K] - shear / scale;
+    const double half = sqrt(larger(cut - q, 0.0)) / scale;
+    const double last = smaller(floor(centre + half), shape[K] - 1.0);
+    for (double i = larger(ceil(centre - half), 0.0); i <= last; ++i) {
+      u[K] = i - y[K];
+      const double z = shear + scale * u[K];
+      scatter_axis<T, D, K + 1>(y, u, q + z * z, node * shape[K] + (Index)i, weight, shape,
+                                whiten, cut, out);
+    }
+  }
+}
+
+template <class T, int D>
+__global__ void scatter(const double* rows, Index n, const double* weights, Index weight_step,
+                        const double* lattice, const Index* shape, const double* whiten,
+                        double cut, double* out) {
+  const Index row = thread_index();
+  if (row >= n) return;
+  double y[D], u[D];
+  locate<D>(rows + row * D, lattice, y);
+  FOR_AXES(k, D) if (!(fabs(y[k]) < 1e300)) return;
+  scatter_axis<T, D, 0>(y, u, 0.0, 0, weight_of(weights, weight_step, row), shape, whiten, cut, out);
+}

@@ -1,0 +1,249 @@
+// Point sums and pair sums. gpukde/backends/base.py defines what they compute.
+// A box is its middle, then its half-widths: 2 D numbers.
+
+template <int... AXES> struct Monomial {
+  template <class T> static INLINE T times(T factor, const T* y) { return (factor * ... * y[AXES]); }
+};
+
+// The running totals of one target. TERMS is the width of the radial table: 0 for point sums.
+template <class T, int D, int TERMS, int RATES, class... MONOMIALS> struct Totals {
+  typedef T Real;
+  static const int DIMENSIONS = D, COLUMNS = 1 + sizeof...(MONOMIALS);
+
+  T radial[2][TERMS + 1], rates[RATES];
+  T recent[RATES][COLUMNS];
+  double total[RATES][COLUMNS];
+
+  INLINE Totals(const double* table, const double* given_rates) {
+#pragma unroll
+    for (int i = 0; i < TERMS; ++i) radial[0][i] = table[i], radial[1][i] = table[TERMS + i];
+#pragma unroll
+    for (int r = 0; r < RATES; ++r) {
+      rates[r] = given_rates[r];
+#pragma unroll
+      for (int c = 0; c < COLUMNS; ++c) recent[r][c] = total[r][c] = 0;
+    }
+  }
+
+  INLINE T polynomial(int row, T t, T e) const {
+    T sum = radial[row][TERMS > 0 ? TERMS - 1 : 0];
+#pragma unroll
+    for (int i = TERMS - 2; i >= 1; --i) sum = sum * t + radial[row][i];
+    return sum + radial[row][0] * e;
+  }
+
+  // y is the target minus the source.
+  INLINE void add(const T* y, T weight) {
+    T exponent = TERMS ? T(0) : weight;
+    FOR_AXES(k, D) exponent -= y[k] * y[k];
+#pragma unroll
+    for (int r = 0; r < RATES; ++r) {
+      T value, factor;
+      if (TERMS) {
+        const T scaled = exponent * rates[r], e = power_of_two(scaled);
+        const T t = smaller(-scaled, T(2000));  // Keeps the polynomial finite where e is 0.
+        value = weight * e * polynomial(0, t, e);
+        factor = weight * e * polynomial(1, t, e);
+      } else {
+        value = factor = power_of_two(exponent);
+      }
+      int c = 0;
+      recent[r][c] += value;
+      ((recent[r][++c] += MONOMIALS::times(factor, y)), ...);
+    }
+  }
+
+  // float32 loses accuracy if it adds more than about 128 terms.
+  INLINE void flush() {
+#pragma unroll
+    for (int r = 0; r < RATES; ++r)
+#pragma unroll
+      for (int c = 0; c < COLUMNS; ++c) total[r][c] += recent[r][c], recent[r][c] = 0;
+  }
+
+  // Each rate has `stride` columns. Monomials come in batches, and this one begins at `offset`.
+  INLINE void write(double* out, Index stride, Index offset) const {
+#pragma unroll
+    for (int r = 0; r < RATES; ++r)
+#pragma unroll
+      for (int c = 0; c < COLUMNS; ++c)
+        if (total[r][c] != 0 && (c || !offset))
+          atomicAdd(out + r * stride + (c ? offset + c : 0), total[r][c]);
+  }
+};
+
+// The squared distance from a box to another that has this middle and, unless null, this size.
+template <int D> INLINE double gap(const double* box, const double* middle, const double* half) {
+  double squared = 0;
+  FOR_AXES(k, D) {
+    const double along = fabs(box[k] - middle[k]) - box[D + k] - (half ? half[k] : 0.0);
+    if (along > 0) squared += along * along;
+  }
+  return squared;
+}
+
+// Visits, in order, the leaves within the cut of a box. All threads of a block walk in step.
+template <int D> struct Walk {
+  const double *boxes, *box;
+  Index leaves, leaf, low, high;
+  double cut;
+  Index node, level;  // The next node to try, and how many leaves it holds.
+  Index found, begin, end;
+
+  INLINE bool next() {
+    while (node) {
+      const Index first = (node * level - leaves) * leaf;
+      found = node, begin = larger(first, low), end = smaller(first + level * leaf, high);
+      const bool near = begin < end && !(gap<D>(boxes + 2 * D * node, box, box + D) > cut);
+      if (near && level > 1) {
+        node *= 2, level /= 2;
+        continue;
+      }
+      while (node % 2) node /= 2, level *= 2;  // Up past every right child, and the root.
+      if (node) ++node;
+      if (near) return true;
+    }
+    return false;
+  }
+};
+
+// How many threads before this one keep their source; `kept` receives the block's total.
+INLINE int rank_among_kept(bool keep, int* counts, int& kept) {
+  int sum = keep;
+  for (int step = 1, side = 0; step < THREADS; step *= 2, side ^= 1) {
+    counts[side * THREADS + threadIdx.x] = sum;
+    __syncthreads();
+    if (threadIdx.x >= step) sum += counts[side * THREADS + threadIdx.x - step];
+  }
+  if (threadIdx.x == THREADS - 1) counts[2 * THREADS] = sum;
+  __syncthreads();
+  kept = counts[2 * THREADS];
+  return sum - keep;
+}
+
+#define SUM_PARAMETERS                                                                         \
+  const double *rows, const double *weights, Index weight_step, const double *boxes,           \
+      Index leaves, Index leaf, const double *matrix, const double *targets, Index m,          \
+      const double *centres, const double *tile_boxes, const double *cuts,                     \
+      const double *shifts, const Index *positions, const Index *chosen, const Index *edges,   \
+      const double *radial, const double *rates, Index stride, Index offset, Index columns,    \
+      double *sums, double *radii
+
+// A block for each tile and piece, and a thread for each target. Sources are centred on the
+// tile in float64, rounded, and staged in shared memory. A position of -1 means no triangle.
+template <class S, bool PRUNE> __global__ void __launch_bounds__(THREADS) tile_sums(SUM_PARAMETERS) {
+  typedef typename S::Real T;
+  const int D = S::DIMENSIONS;
+  struct alignas(16) Source { T y[D], weight; };
+  const int ROOM = 40000 / sizeof(Source), STAGE = ROOM < THREADS ? ROOM : THREADS;
+  __shared__ Source staged[STAGE];
+  __shared__ int counts[2 * THREADS + 1];
+
+  const Index tile = chosen[blockIdx.x], target = tile * THREADS + threadIdx.x;
+  const Index position = positions[tile];
+  const double *centre = centres + tile * D, *box = tile_boxes + tile * 2 * D, cut = cuts[tile];
+  const bool active = target < m;
+  double y[D], radius = 0;
+  T x[D];
+  transform<D, true>(targets + smaller(target, m - 1) * D, centre, matrix, y);
+  FOR_AXES(k, D) x[k] = y[k], radius += y[k] * y[k];
+  if (active && blockIdx.y == 0) radii[target] = radius;
+
+  S totals(radial, rates);
+  Walk<D> walk = {boxes, box, leaves, leaf, larger(edges[blockIdx.y], position),
+                  edges[blockIdx.y + 1], cut, 1, leaves};
+  while (walk.next()) {
+    bool near = active;
+    if (PRUNE) {  // Sparse targets fill little of their box, so each tests the leaf itself.
+      FOR_AXES(k, D) y[k] = box[k] + x[k];
+      near = active && gap<D>(boxes + 2 * D * walk.found, y, nullptr) <= cut;
+      if (!__syncthreads_or(near)) continue;
+    }
+    for (Index start = walk.begin; start < walk.end; start += STAGE) {
+      int kept = smaller(walk.end - start, (Index)STAGE), slot = threadIdx.x;
+      bool keep = slot < kept;
+      if (keep) transform<D, true>(rows + (start + slot) * D, centre, matrix, y);
+      __syncthreads();  // Everyone has finished with the sources staged before.
+      if (PRUNE) {
+        double squared = 0;
+        if (keep) FOR_AXES(k, D) {
+          const double along = larger(fabs(y[k]) - box[D + k], 0.0);
+          squared += along * along;
+        }
+        keep = keep && squared <= cut;
+        slot = rank_among_kept(keep, counts, kept);
+      }
+      if (keep) {
+        FOR_AXES(k, D) staged[slot].y[k] = y[k];
+        staged[slot].weight = weight_of(weights, weight_step, start + threadIdx.x) + shifts[tile];
+      }
+      __syncthreads();
+
+      // The tile's own rows lie in its box, so they are all kept, and staged first.
+      const Index after = position < 0 ? 0 : position + threadIdx.x + 1 - start;
+      for (int from = larger(after, 0LL); near && from < kept; from += 128) {
+        const int to = smaller(from + 128, kept);
+#pragma unroll (S::COLUMNS * D <= 8 ? 8 : 2)
+        for (int j = from; j < to; ++j) {
+          const Source source = staged[j];
+          T difference[D];
+          FOR_AXES(k, D) difference[k] = x[k] - source.y[k];
+          totals.add(difference, source.weight);
+        }
+        totals.flush();
+      }
+    }
+  }
+  if (active) totals.write(sums + (blockIdx.y * m + target) * columns, stride, offset);
+}
+
+// For tiles of one target, which is their centre. The block's threads share out the sources.
+template <class S> __global__ void __launch_bounds__(THREADS) lone_sums(SUM_PARAMETERS) {
+  const int D = S::DIMENSIONS;
+  const Index target = chosen[blockIdx.x];
+  if (threadIdx.x == 0 && blockIdx.y == 0) radii[target] = 0;
+  S totals(radial, rates);
+  Walk<D> walk = {boxes, tile_boxes + target * 2 * D, leaves, leaf,
+                  larger(edges[blockIdx.y], positions[target] + 1), edges[blockIdx.y + 1],
+                  cuts[target], 1, leaves};
+  while (walk.next())
+    for (Index row = walk.begin + threadIdx.x; row < walk.end; row += THREADS) {
+      double y[D];
+      transform<D, true>(targets + target * D, rows + row * D, matrix, y);
+      totals.add(y, weight_of(weights, weight_step, row) + shifts[target]);
+    }
+  totals.flush();
+  totals.write(sums + (blockIdx.y * m + target) * columns, stride, offset);
+}
+
+// A thread for each target: branch and bound, nearer child first.
+template <int D>
+__global__ void largest_terms(const double* rows, Index n, const double* weights,
+                              Index weight_step, const double* boxes, Index leaves, Index leaf,
+                              const double* origin, const double* matrix, const double* targets,
+                              Index m, double* out) {
+  const Index target = thread_index();
+  if (target >= m) return;
+  double x[D], y[D], best = __hiloint2double(0xfff00000, 0);  // minus infinity
+  transform<D, true>(targets + target * D, origin, matrix, x);
+  Index stack[48] = {1};
+  for (int depth = 1; depth;) {
+    const Index node = stack[--depth];
+    if (-gap<D>(boxes + 2 * D * node, x, nullptr) < best) continue;
+    if (node < leaves) {
+      const double* left = boxes + 4 * D * node;
+      const Index nearer = 2 * node + (gap<D>(left + 2 * D, x, nullptr) < gap<D>(left, x, nullptr));
+      stack[depth++] = nearer ^ 1;
+      stack[depth++] = nearer;
+      continue;
+    }
+    const Index first = (node - leaves) * leaf;
+    for (Index row = first; row < smaller(first + leaf, n); ++row) {
+      transform<D, true>(targets + target * D, rows + row * D, matrix, y);
+      double exponent = weight_of(weights, weight_step, row);
+      FOR_AXES(k, D) exponent -= y[k] * y[k];
+      best = larger(exponent, best);
+    }
+  }
+  out[target] = best;
+}

@@ -1,0 +1,28 @@
+"""A short run through every CUDA kernel, for the compiler check and for compute-sanitizer."""
+
+import numpy as np
+
+import gpukde
+from tests.samples import case
+
+
+def workout():
+    for d, kind in (1, "ties"), (3, "cauchy"), (20, "weights"):
+        X, H, weights = case(kind, 700, d)
+        P = np.r_[X[:400], X[:2] + 1e4]
+        for route in ["pruned", "grid"] if d <= 3 else ["direct"]:
+            settings = {"backend": "cuda", "algorithm": route}
+            kde = gpukde.KDE(H, **settings).fit(X, sample_weight=weights)
+            assert np.isfinite(kde.logpdf(P)).all()
+            if d == 3:
+                assert np.isfinite(kde.hessian(P)).all()
+                assert np.isfinite(gpukde.criterion(X, "bcv", [H, 2 * H], **settings)).all()
+        if d <= 3:
+            assert (
+                gpukde.KDE(H, backend="cuda", algorithm="scatter").fit(X).grid(9).values.max() >= 0
+            )
+    gpukde.select_bandwidth(case("mixture", 300, 2).X, "ucv", backend="cuda", algorithm="pruned")
+
+
+if __name__ == "__main__":
+    workout()

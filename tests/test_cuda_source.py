@@ -1,0 +1,106 @@
+"""Checks of the CUDA source and of the host harness that need no GPU.
+
+These run last, so that the check against CuPy covers every call that the other tests made.
+"""
+
+import inspect
+import operator
+import re
+from functools import cache
+
+import numpy as np
+import pytest
+
+from tests.conftest import STAND_IN
+from tests.cuda_host import arrays, kernels
+from tests.cuda_workout import workout
+
+ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)
+
+
+@pytest.fixture
+def launched(harness):
+    """The source and arguments of one instance of every kernel template, and its variants."""
+    return workout_launches()
+
+
+@cache
+def workout_launches():
+    kernels.launches.clear()
+    workout()
+    return dict(kernels.launches)
+
+
+def compile_with_nvrtc(code, names, architecture):
+    """The PTX, and the mangled name of each kernel. Machine code is built too."""
+    from cupy_backends.cuda.libs import nvrtc
+
+    program = nvrtc.createProgram(code, "gpukde.cu", [], [])
+    for name in names:
+        nvrtc.addNameExpression(program, name)
+    try:
+        nvrtc.compileProgram(program, ["--std=c++17", "-ftz=true", f"-arch=sm_{architecture}"])
+    except nvrtc.NVRTCError:
+        pytest.fail(nvrtc.getProgramLog(program))
+    assert nvrtc.getCUBIN(program) and not nvrtc.getProgramLog(program).strip("\0")
+    return nvrtc.getPTX(program).decode(), [nvrtc.getLoweredName(program, name) for name in names]
+
+
+def test_the_workout_reaches_every_kernel(launched):
+    templates = {
+        name
+        for code, _ in launched.values()
+        for name in re.findall(r"__global__ void (?:__\S+ )?(\w+)", code)
+    }
+    assert len(templates) == 6 and {name.split("<")[0] for name in launched} == templates
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_nvrtc_compiles_it_and_launches_match_the_ptx(launched, architecture):
+    for code in {code for code, _ in launched.values()}:
+        names = [name for name in launched if launched[name][0] == code]
+        ptx, mangled = compile_with_nvrtc(code, names, architecture)
+        for name, entry in zip(names, mangled, strict=True):
+            parameters = re.findall(rf"\.param \.(\w+) [^\n]*{entry}_param_\d+[,\n]", ptx)
+            assert parameters == ["f64" if letter == "d" else "u64" for letter in launched[name][1]]
+
+
+def test_the_stand_in_offers_only_what_cupy_has(launched):
+    import cupy
+
+    for name in arrays.ATTRIBUTES:
+        assert hasattr(cupy.ndarray, name)
+    for name in "cuda.runtime.getDevice", "cuda.runtime.getDeviceCount", "cuda.Stream.synchronize":
+        assert callable(operator.attrgetter(name)(cupy))
+    for name, count, keywords in arrays.calls:
+        real = operator.attrgetter(name)(cupy)
+        if name in arrays.UFUNCS:
+            assert count == real.nin and set(keywords) <= {"out"}
+        elif name.startswith("ndarray."):  # Compiled methods state their signatures in words.
+            assert all(keyword in real.__doc__.splitlines()[0] for keyword in keywords)
+        else:
+            inspect.signature(real).bind(*range(count), **dict.fromkeys(keywords))
+
+
+def test_stand_in_arrays_do_not_mix_with_host_arrays():
+    device, host = STAND_IN.zeros(3), np.zeros(3)
+    for mixed in (lambda: device + host, lambda: host * device, lambda: np.asarray(device)):
+        with pytest.raises(TypeError):
+            mixed()
+
+
+@pytest.mark.parametrize(
+    ("body", "arguments", "message"),
+    [
+        ("out[n + threadIdx.x] = 1;", np.int64(4), "out of bounds"),
+        ("if (threadIdx.x) __syncthreads();", np.int64(4), "skipped a barrier"),
+        ("", np.float64(4), "wrong arguments"),
+    ],
+)
+def test_the_harness_catches_faults(body, arguments, message):
+    code = f"__global__ void faulty(double* out, long long n) {{ {body} }}"
+    kernel = kernels.RawModule(code=code, options=(), name_expressions=["faulty"]).get_function(
+        "faulty"
+    )
+    with pytest.raises(AssertionError, match=message):
+        kernel((1,), (4,), (STAND_IN.zeros(4), arguments))
