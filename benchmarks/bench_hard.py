@@ -30,6 +30,6 @@ def test_no_cliff(timed, d, job, kind):
         f"{job}, n = {n:.0e}, d = {d}",
         kind,
         lambda: JOBS[job](kde, X, weights),
-        rounds=2,
+        rounds=2 if d < 3 or kind == "mixture" else 1,
         target=None if kind == "mixture" else f"<= {5 if d <= 2 else 10}",
     )

@@ -6,7 +6,7 @@ import gpukde
 from tests.samples import mixture, normal_reference
 
 #: Routes predicted to take longer than this many seconds, or times the best, are not run.
-SECONDS, TIMES = 15, 30
+SECONDS, TIMES = 3, 8
 JOBS = {
     "pdf": lambda X, H, settings: gpukde.KDE(H, **settings).fit(X).pdf(X),
     "grid": lambda X, H, settings: gpukde.KDE(H, **settings).fit(X).grid(),

@@ -95,7 +95,8 @@ def test_peak_memory(timed, tmp_path, n, d, route):
     ],
 )
 def test_ctrl_c(timed, name, call):
-    code = f"X = r.normal(size=(2000, 8)); {call}; X = r.normal(size=(10**6, 8)); print(flush=True); {call}"
+    code = f"X = r.normal(size=(2000, 8)); {call};"
+    code += f"X = r.normal(size=(10**6, 8)); print(flush=True); {call}"
     with start(code) as process:
         process.stdout.readline()
         time.sleep(5)

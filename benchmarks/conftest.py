@@ -18,7 +18,7 @@ _groups = defaultdict(list)
 
 @pytest.fixture
 def timed(benchmark):
-    """timed(group, name, call): the best of a few rounds, after one to warm up if there are several.
+    """timed(group, name, call): the best of several warm rounds, or one cold one.
 
     `error` is given the result and returns a number or a remark. `scale` multiplies the time
     of a call that does a known part of the job.

@@ -105,6 +105,7 @@ class Costs(NamedTuple):
     load: tuple[float, float]  # bring one source to one tile
     order: tuple[float, float]  # sort one row into a tree
     spline: tuple[float, float]  # spread or gather one row: a + b (nodes in its stencil)
+    line: float  # fetch one line of a stencil from memory
     scatter: tuple[float, float]  # scatter one row: a + b (nodes within its reach)
     node: float  # one lattice node through one FFT
     call: float  # start one step
@@ -117,6 +118,7 @@ class Backend(ABC):
     xp: ModuleType  # NumPy or CuPy
     costs: Costs
     tile: int  # targets in a tile; a multiple of `leaf`
+    direct_tile: int  # the same when nothing is skipped, so that compactness matters less
     leaf: int  # sources in a leaf
     width: int  # how many tiles keep the device busy. Sums depend on it, so n_jobs must not.
     chunk = 1 << 15  # rows in one step of plain array arithmetic
@@ -197,14 +199,6 @@ class Backend(ABC):
         Nodes with q above `cut` may be skipped. `whiten` is lower-triangular, the lattice's
         matrix is diagonal, and d is at most 3.
         """
-
-
-def monomial_table(monomials: tuple[Monomial, ...]) -> np.ndarray:
-    """The monomials' axes, one row each, padded with -1."""
-    table = np.full((len(monomials), max(map(len, monomials), default=0)), -1, np.int64)
-    for row, monomial in zip(table, monomials, strict=True):
-        row[: len(monomial)] = monomial
-    return table
 
 
 def coordinates(xp: ModuleType, rows: Array, frame: Frame) -> Array:

@@ -28,8 +28,8 @@ def why_unavailable() -> str | None:
     try:
         cupy = load_cupy()
     except ImportError as error:
-        cause = "is not installed" if error.name == "cupy" else "does not import"
-        return f"CuPy {cause}; install gpukde with the extra cuda12 or cuda13, to suit the driver"
+        state = "is not installed" if error.name == "cupy" else "does not import"
+        return f"CuPy {state}; install gpukde with the extra cuda12 or cuda13, to suit the driver"
     cause, process = _first_contact(cupy)
     if cause is None and process != os.getpid():
         return "CUDA does not survive a fork; start child processes with 'spawn'"
@@ -69,7 +69,8 @@ def _kernel(cupy: ModuleType, device: int, file: str, name: str) -> Any:
 
 class CudaBackend(Backend):
     name = "cuda"
-    tile, leaf, width, chunk = THREADS, THREADS, 2048, 1 << 22
+    tile = direct_tile = leaf = THREADS
+    width, chunk = 2048, 1 << 22
     # Estimates from a data-centre GPU's published rates. They have not been measured.
     costs = Costs(
         pair32=(2e-4, 6e-5),
@@ -77,6 +78,7 @@ class CudaBackend(Backend):
         load=(5e-3, 3e-3),
         order=(0.3, 0.5),
         spline=(0.05, 4e-3),
+        line=0.02,
         scatter=(0.1, 0.01),
         node=0.05,
         call=300e3,

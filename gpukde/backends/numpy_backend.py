@@ -13,13 +13,14 @@ _WORKSPACE = 1 << 15
 class NumpyBackend(Backend):
     name = "numpy"
     xp = np
-    tile, leaf, width = 64, 64, 1
+    tile, direct_tile, leaf, width = 64, 64, 64, 1
     costs = Costs(
         pair32=(5.0, 1.2),
         pair64=(5.0, 1.2),
         load=(20, 10),
         order=(20, 30),
         spline=(100, 7),
+        line=3,
         scatter=(50, 40),
         node=8,
         call=150e3,

@@ -40,7 +40,7 @@ def as_points(P: Any, d: int) -> np.ndarray:
     if points.ndim != 2 or points.shape[1] != d:
         hint = "; rows are points, so try P.T" if points.shape[::-1][1:] == (d,) else ""
         raise ValueError(f"P has shape {points.shape}; it must be (m, {d}) like the sample{hint}")
-    return np.require(points, np.float64, "CA")
+    return np.require(points, np.float64, ["C", "A"])
 
 
 def finite_rows(

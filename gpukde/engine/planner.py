@@ -83,8 +83,8 @@ class _Prices:
 
     def spline(self, order: int, d: int, nodes: np.ndarray) -> np.ndarray:
         fixed, per_node = self.costs.spline
-        # A lattice that outgrows the cache makes every stencil wait for memory.
-        return fixed + per_node * order**d * np.clip((nodes / 2**15) ** 0.2, 1, 2.3)
+        missing = np.clip(np.log2(nodes / 2**16) / 6, 0, 1.2)  # As a lattice outgrows the caches.
+        return fixed + per_node * order**d + self.costs.line * order ** (d - 1) * missing
 
     def fft(self, d: int, nodes: np.ndarray) -> np.ndarray:
         # One long transform neither shares threads nor stays in the cache.

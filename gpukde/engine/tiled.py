@@ -77,7 +77,8 @@ def sums_at(question: Question, plan: Plan, given: Sources, targets: Array) -> A
     if ordered and ordered.index is not None and _same_rows(backend, given.rows, targets):
         # Each row's sum includes its own weight.
         index, targets, least = ordered.index, sources.rows, 0.9 * question.total / question.count
-    elif m > backend.tile and (prune or plan.dtype == np.float32):
+    elif m > backend.tile and (prune or plan.dtype == np.float32 or sources.n > 8192):
+        # Narrow tiles skip more sources, lose fewer digits and allow cheaper arithmetic.
         index = tiling.spatial_order(backend, targets, Frame(sources.centre, whiten))
         targets = targets.take(index, axis=0)
 
@@ -115,6 +116,7 @@ def _climb(
     """
     backend, xp, m = walker.backend, walker.backend.xp, len(targets)
     total, prune = question.total / unit, plan.route == "pruned"
+    size = backend.tile if prune else backend.direct_tile
     sums, exponent = xp.zeros((m, walker.summand.columns)), xp.zeros(m)
 
     def cuts(least_log2: Array) -> Array:
@@ -127,9 +129,7 @@ def _climb(
     def by_tile(index: Array, least: Array, first: type[np.floating]) -> Array:
         """Fill in sums, assuming that they are at least `least`. Returns those to redo."""
         rows = targets if len(index) == m else targets.take(index, axis=0)
-        tiles = tiling.make_tiles(
-            backend, rows, backend.tile, walker.tree.frame, cuts(xp.log2(least))
-        )
+        tiles = tiling.make_tiles(backend, rows, size, walker.tree.frame, cuts(xp.log2(least)))
         radii = tiling.tile_radii(backend, tiles) / BASE2
         # A typical target is well inside the corners of its box.
         narrow = question.allows(first, radii / math.sqrt(question.d), _TYPICAL_DEPTH)

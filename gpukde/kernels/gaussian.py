@@ -92,4 +92,4 @@ def exp2_coefficients(bits: int) -> tuple[float, ...]:
     The relative errors are 1e-7 and 2e-14.
     """
     fit = Chebyshev.interpolate(np.exp2, {32: 5, 64: 9}[bits], domain=[-0.5, 0.5])
-    return tuple(fit.convert(kind=Polynomial).coef.tolist())
+    return tuple(float(c.real) for c in fit.convert(kind=Polynomial).coef)

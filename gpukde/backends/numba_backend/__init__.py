@@ -18,12 +18,12 @@ from gpukde.backends.base import (
     TileJob,
     Tree,
     coordinates,
-    monomial_table,
 )
 from gpukde.backends.numba_backend import lattices, sums
 from gpukde.backends.numba_backend.simd import Fixed, fixed
 from gpukde.backends.threads import run_all, slices
 from gpukde.kernels import splines
+from gpukde.kernels.gaussian import Monomial
 
 #: Rows below which a cheap pass is not worth another thread.
 _GRAIN = 1 << 15
@@ -32,13 +32,14 @@ _GRAIN = 1 << 15
 class NumbaBackend(Backend):
     name = "numba"
     xp = np
-    tile, leaf, width = 128, 64, 32
+    tile, direct_tile, leaf, width = 128, 256, 64, 32
     costs = Costs(
         pair32=(0.11, 0.025),
         pair64=(0.35, 0.04),
         load=(0.6, 0.45),
         order=(10, 25),
         spline=(3.5, 0.1),
+        line=1.4,
         scatter=(10, 0.55),
         node=8,
         call=150e3,
@@ -89,8 +90,10 @@ class NumbaBackend(Backend):
         items[..., 2], items[..., 3] = edges[:-1], edges[1:]
         items[..., 4] = -1 if job.positions is None else job.positions[chosen, None]
         items = items.reshape(-1, 5)
+        table = _monomial_table(monomials) if monomials else None
+        coefficients = None if radial is None else tuple(map(tuple, radial.astype(job.dtype)))
         # Rows an odd number of cache lines long do not compete for the same cache sets.
-        room = int(np.clip(22_000 // ((d + 3) * itemsize), 256, 1024)) // 32 * 32 + 16
+        room = int(np.clip(26_000 // ((d + 3) * itemsize), 256, 1024)) // 32 * 32 + 16
 
         def task(part: slice) -> None:
             sums.tile_sums(
@@ -106,8 +109,8 @@ class NumbaBackend(Backend):
                 tiles.boxes,
                 tiles.cuts,
                 job.shifts,
-                monomial_table(monomials) if monomials else None,
-                None if radial is None else radial.astype(job.dtype),
+                table,
+                coefficients,
                 np.array(rates, job.dtype),
                 job.sums,
                 job.radii,
@@ -119,7 +122,7 @@ class NumbaBackend(Backend):
             )
 
         work = len(chosen) * (tiles.size + 8) * int(edges[-1] - edges[0]) * job.summand.columns
-        run_all(task, slices(len(items), min(8 * self.n_jobs, work >> 20)), self.n_jobs)
+        run_all(task, slices(len(items), min(32 * self.n_jobs, work >> 22)), self.n_jobs)
 
     def largest_terms(self, tree: Tree, targets: np.ndarray) -> np.ndarray:
         d = targets.shape[1]
@@ -250,6 +253,14 @@ class NumbaBackend(Backend):
         run_all(task, jobs, self.n_jobs)
         for copy in copies[1:]:
             out += copy
+
+
+def _monomial_table(monomials: tuple[Monomial, ...]) -> np.ndarray:
+    """The monomials' axes, one row each, followed by at least two of -1."""
+    table = np.full((len(monomials), max(map(len, monomials)) + 2), -1, np.int64)
+    for row, monomial in zip(table, monomials, strict=True):
+        row[: len(monomial)] = monomial
+    return table
 
 
 def _axes(d: int) -> Fixed:

@@ -25,6 +25,7 @@ Floats = Any
 Ints = Any
 # Callers leave out an intrinsic's first parameter, which a type checker cannot know.
 intrinsic: Any = numba.extending.intrinsic
+_njit: Any = numba.njit
 _I32 = ir.IntType(32)
 # Permits fused multiply-adds, and nothing that reorders a sum.
 _FUSE = ("contract",)
@@ -37,7 +38,7 @@ def fixed(size: int) -> Fixed:
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and keep the result on disk where possible."""
     # Kernels allocate nothing, so reference counts (atomic, and shared by threads) can go.
-    compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False)(function)
+    compiled = _njit(nogil=True, error_model="numpy", _nrt=False)(function)
     try:
         compiled.enable_caching()
     except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
@@ -46,7 +47,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 #: For the helpers of a kernel, which become part of it.
-inline: Any = numba.njit(
+inline: Any = _njit(
     error_model="numpy",
     _nrt=False,
     forceinline=True,
@@ -191,38 +192,54 @@ total = _reduction(lambda builder, a, b: builder.fadd(a, b))
 smallest = _reduction(_smaller)
 
 
+def _constant(context: Any, vector: Vector, number: float) -> Any:
+    return ir.Constant(context.get_value_type(vector), [number] * vector.lanes)
+
+
 @intrinsic
-def exp2(typing: Any, value: Any) -> Any:
-    """2^t for t below the overflow limit. Results too small to be normal are exactly 0."""
+def split(typing: Any, value: Any) -> Any:
+    """(f, p) with 2^t = 2^f p and |f| <= 1/2. p is 0 if it is too small to be normal."""
     bits = value.dtype.bitwidth
     mantissa, bias = {32: (23, 127), 64: (52, 1023)}[bits]
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        floats = context.get_value_type(value)
-        integers = ir.VectorType(ir.IntType(bits), value.lanes)
-
-        def constant(number: float, kind: Any = floats) -> Any:
-            return ir.Constant(kind, [number] * value.lanes)
-
-        t = _larger(builder, args[0], constant(-float(bias)))
+        t = _larger(builder, args[0], _constant(context, value, -float(bias)))
         # Adding this rounds t to a whole number n and leaves n + bias in the lowest bits.
-        magic = constant(1.5 * 2.0**mantissa + bias)
+        magic = _constant(context, value, 1.5 * 2.0**mantissa + bias)
         rounded = builder.fadd(t, magic)
         fraction = builder.fsub(t, builder.fsub(rounded, magic))
-        power = builder.shl(builder.bitcast(rounded, integers), constant(mantissa, integers))
-        # Horner's chain is too long to keep the processor busy in float64, so two rounds of
-        # Estrin's scheme shorten it first.
-        terms = [constant(c) for c in exp2_coefficients(bits)]
-        for _ in range(2 if bits == 64 else 0):
-            pairs = [
-                builder.fadd(low, builder.fmul(high, fraction, flags=_FUSE), flags=_FUSE)
-                for low, high in zip(terms[::2], terms[1::2], strict=False)
-            ]
-            terms = pairs + terms[2 * len(pairs) :]
-            fraction = builder.fmul(fraction, fraction)
-        result = terms[-1]
-        for c in terms[-2::-1]:
-            result = builder.fadd(builder.fmul(result, fraction, flags=_FUSE), c, flags=_FUSE)
-        return builder.fmul(result, builder.bitcast(power, floats), flags=_FUSE)
+        integers = ir.VectorType(ir.IntType(bits), value.lanes)
+        places = ir.Constant(integers, [mantissa] * value.lanes)
+        power = builder.bitcast(builder.shl(builder.bitcast(rounded, integers), places), t.type)
+        return context.make_tuple(builder, signature.return_type, [fraction, power])
+
+    return types.UniTuple(value, 2)(value), emit
+
+
+@intrinsic
+def exp2_monic(typing: Any, value: Any) -> Any:
+    """2^f / leading(f) for |f| <= 1/2, which starts with a sum where 2^f needs a product."""
+    coefficients = exp2_coefficients(value.dtype.bitwidth)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        *rest, result = (_constant(context, value, c / coefficients[-1]) for c in coefficients)
+        for coefficient in reversed(rest):
+            product = builder.fmul(result, args[0], flags=_FUSE)
+            result = builder.fadd(product, coefficient, flags=_FUSE)
+        return result
 
     return value(value), emit
+
+
+@intrinsic
+def leading(typing: Any, value: Any) -> Any:
+    """The factor that `exp2_monic` leaves out for vectors of this precision."""
+    factor = exp2_coefficients(value.dtype.bitwidth)[-1]
+    return types.float64(value), lambda context, *_: context.get_constant(types.float64, factor)
+
+
+@inline
+def exp2(t: Floats) -> Floats:
+    """2^t, for t below the overflow limit."""
+    fraction, power = split(t)
+    return exp2_monic(fraction) * (power * leading(t))

@@ -18,13 +18,16 @@ from gpukde.backends.numba_backend.simd import (
     Floats,
     Ints,
     exp2,
+    exp2_monic,
     fixed,
     inline,
     kernel,
+    leading,
     load,
     maximum,
     minimum,
     smallest,
+    split,
     store,
     total,
     zeros,
@@ -140,13 +143,134 @@ def _pack(
 
 
 @inline
-def _radial(c: Floats, row: int, t: Floats, e: Floats) -> Floats:
-    polynomial = e * c[row, 0] + c[row, 1]
-    power = t
-    for i in range(2, c.shape[1]):
-        polynomial += power * c[row, i]
+def _radial(c: Floats, t: Floats, e: Floats) -> Floats:
+    polynomial = e * c[0] + c[1]
+    power = minimum(t, 2000.0)  # Keeps the polynomial finite where e is 0.
+    t = power
+    for i in range(2, len(c)):
+        polynomial += power * c[i]
         power *= t
     return polynomial
+
+
+@inline
+def _close(
+    packed: Floats, length: int, nothing: float, expand: bool, d: int, lanes: Fixed, box: Floats
+) -> None:
+    """Pad the buffer to whole vectors, and write its lowest and highest coordinates to `box`.
+
+    With `expand`, each source s becomes 2 s, and |s|^2 comes off its weight.
+    """
+    stride = packed.shape[1]
+    store(packed, d * stride + length, zeros(packed, lanes) + nothing)
+    for k in range(d):
+        low = high = zeros(packed, lanes) + packed[k, 0]
+        store(packed, k * stride + length, low)
+        for j in range(0, length, len(lanes)):
+            s = load(packed, k * stride + j, lanes)
+            low, high = minimum(low, s), maximum(high, s)
+            if expand:
+                store(packed, d * stride + j, load(packed, d * stride + j, lanes) - s * s)
+                store(packed, k * stride + j, s + s)
+        box[0, k], box[1, k] = smallest(low), -smallest(0.0 - high)
+
+
+@inline
+def _store_split(packed: Floats, at: int, exponent: Floats) -> None:
+    fraction, power = split(exponent)
+    store(packed, at, fraction)
+    store(packed, at + packed.shape[1], power)
+
+
+@inline
+def _point_total(
+    x: Floats,
+    t: int,
+    expand: bool,
+    packed: Floats,
+    length: int,
+    d: int,
+    lanes: Fixed,
+    monomials: Ints | None,
+) -> float:
+    """One target's sum. Two short loops overlap in the processor better than one long one."""
+    stride = packed.shape[1]
+    if expand:
+        squared = 0.0
+        for k in range(d):
+            squared += x[k, t] * x[k, t]
+        for j in range(0, length, len(lanes)):
+            exponent = load(packed, d * stride + j, lanes) - squared
+            for k in range(d):
+                exponent += load(packed, k * stride + j, lanes) * x[k, t]
+            _store_split(packed, (d + 1) * stride + j, exponent)
+    else:
+        for j in range(0, length, len(lanes)):
+            exponent = load(packed, d * stride + j, lanes)
+            for k in range(d):
+                y = load(packed, k * stride + j, lanes) - x[k, t]
+                exponent -= y * y
+            _store_split(packed, (d + 1) * stride + j, exponent)
+    half = lanes[::2]
+    value = zeros(packed, half)
+    for j in range(0, length, len(half)):
+        term = exp2_monic(load(packed, (d + 1) * stride + j, half))
+        term *= load(packed, (d + 2) * stride + j, half)
+        value += term
+        if monomials is not None:
+            store(packed, (d + 2) * stride + j, term * leading(term))
+    return total(value) * leading(value)
+
+
+@inline
+def _pair_total(
+    rate: float,
+    packed: Floats,
+    length: int,
+    d: int,
+    lanes: Fixed,
+    monomials: Ints | None,
+    radial: Floats,
+) -> float:
+    """One target's sum, from the squared distances in the buffer."""
+    stride, half = packed.shape[1], lanes[::2]
+    value = zeros(packed, half)
+    for j in range(0, length, len(half)):
+        q = load(packed, (d + 1) * stride + j, half)
+        t, e = q * rate, exp2(q * -rate)
+        weighted = e * load(packed, d * stride + j, half)
+        value += weighted * _radial(radial[0], t, e)
+        if monomials is not None:
+            store(packed, (d + 2) * stride + j, weighted * _radial(radial[1], t, e))
+    return total(value)
+
+
+@inline
+def _monomial_total(
+    x: Floats, t: int, axes: Ints, packed: Floats, length: int, d: int, lanes: Fixed
+) -> float:
+    """One target's sum of the factors in the buffer times a monomial of the differences."""
+    stride, value = packed.shape[1], zeros(packed, lanes)
+    a, b = axes[0], max(axes[1], 0)
+    xa, xb = x[a, t], x[b, t]
+    if axes[1] >= 0 and axes[2] < 0:  # The degree of most monomials gets a loop of its own.
+        for j in range(0, length, len(lanes)):
+            term = load(packed, (d + 2) * stride + j, lanes) * (
+                xa - load(packed, a * stride + j, lanes)
+            )
+            value += term * (xb - load(packed, b * stride + j, lanes))
+        return total(value)
+    for j in range(0, length, len(lanes)):
+        term = load(packed, (d + 2) * stride + j, lanes) * (
+            xa - load(packed, a * stride + j, lanes)
+        )
+        place = 1
+        while axes[place] >= 0:
+            k = np.uintp(axes[place])
+            term *= x[k, t] - load(packed, axes[place] * stride + j, lanes)
+            place += 1
+        value += term
+    return total(value)
 
 
 @inline
@@ -155,6 +279,7 @@ def _flush(
     count: int,
     own: int,
     cut: float,
+    expand: bool,
     packed: Floats,
     length: int,
     d: int,
@@ -165,68 +290,36 @@ def _flush(
     box: Floats,
     sums: Floats,
 ) -> None:
-    """Add the buffer to each target's sums. Target t leaves out entries up to own + t.
-
-    Distances, exponentials and monomials each have a loop of their own: short loops
-    overlap in the processor better than one long one.
-    """
-    stride, width = packed.shape[1], len(lanes)
-    weights, exponents, factors = d * stride, (d + 1) * stride, (d + 2) * stride
-    nothing = -np.inf if radial is None else 0.0
-    for k in range(d):
-        low = high = zeros(packed, lanes) + packed[k, 0]
-        store(packed, k * stride + length, low)
-        for j in range(0, length, width):
-            low = minimum(low, load(packed, k * stride + j, lanes))
-            high = maximum(high, load(packed, k * stride + j, lanes))
-        box[0, k], box[1, k] = smallest(low), -smallest(0.0 - high)
-    store(packed, weights + length, zeros(packed, lanes) + nothing)
+    """Add the buffer to each target's sums. Target t leaves out the entries up to own + t."""
+    stride, nothing = packed.shape[1], -np.inf if radial is None else 0.0
+    _close(packed, length, nothing, expand, d, lanes, box)
     for j in range(min(own, length)):
         packed[d, j] = nothing
     for t in range(min(count, length - own)):
         if own + t >= 0:
             packed[d, own + t] = nothing
-        squared = 0.0
-        for k in range(d):
-            squared += max(box[0, k] - x[k, t], x[k, t] - box[1, k], 0.0) ** 2
-        if squared > cut:
+        gap = 0.0
+        for k in range(d if cut < np.inf else 0):
+            gap += max(box[0, k] - x[k, t], x[k, t] - box[1, k], 0.0) ** 2
+        if gap > cut:
             continue
-        for j in range(0, length, width):
-            exponent = load(packed, weights + j, lanes) if radial is None else zeros(packed, lanes)
-            for k in range(d):
-                y = load(packed, k * stride + j, lanes) - x[k, t]
-                exponent -= y * y
-            store(packed, exponents + j, exponent)
+        if radial is not None:
+            for j in range(0, length, len(lanes)):
+                q = zeros(packed, lanes)
+                for k in range(d):
+                    y = load(packed, k * stride + j, lanes) - x[k, t]
+                    q += y * y
+                store(packed, (d + 1) * stride + j, q)
         column = 0
         for rate in rates:
-            value = zeros(packed, lanes)
-            for j in range(0, length, width):
-                if radial is None:
-                    factor = exp2(load(packed, exponents + j, lanes))
-                    value += factor
-                else:
-                    # The limit keeps the polynomial finite where e is 0.
-                    scaled = minimum(load(packed, exponents + j, lanes) * -rate, 2000.0)
-                    e = exp2(0.0 - scaled)
-                    factor = e * load(packed, weights + j, lanes)
-                    value += factor * _radial(radial, 0, scaled, e)
-                    if monomials is not None:
-                        factor *= _radial(radial, 1, scaled, e)
-                if monomials is not None:
-                    store(packed, factors + j, factor)
-            sums[t, column] += total(value)
+            if radial is None:
+                sums[t, column] += _point_total(x, t, expand, packed, length, d, lanes, monomials)
+            else:
+                sums[t, column] += _pair_total(rate, packed, length, d, lanes, monomials, radial)
             column += 1
             if monomials is not None:
                 for i in range(len(monomials)):
-                    value = zeros(packed, lanes)
-                    for j in range(0, length, width):
-                        term = load(packed, factors + j, lanes)
-                        for place in range(monomials.shape[1]):
-                            k = monomials[i, place]
-                            if k >= 0:
-                                term *= x[np.uintp(k), t] - load(packed, k * stride + j, lanes)
-                        value += term
-                    sums[t, column] += total(value)
+                    sums[t, column] += _monomial_total(x, t, monomials[i], packed, length, d, lanes)
                     column += 1
 
 
@@ -269,11 +362,16 @@ def tile_sums(
         for t in range(0, count, BLOCK):
             block = min(BLOCK, count - t)
             _whiten(targets, first + t, block, centre, matrix, half, d, raw, x, t)
+        widest = 0.0
         for t in range(count):
             squared = 0.0
             for k in range(d):
                 squared += np.float64(x[k, t]) ** 2
-            radii[first + t] = squared
+            radii[first + t], widest = squared, max(widest, squared)
+        # |x|^2 - 2 x s + |s|^2 is half the work, and in a narrow float64 tile as accurate.
+        expand = (
+            radial is None and monomials is None and len(lanes) == 16 and d > 1 and widest < 200
+        )
 
         # The tile's own rows are inside its box, so they are the first in the buffer.
         own = position - low if position >= 0 else -count
@@ -287,7 +385,20 @@ def tile_sums(
                 start += block
             elif start < stop or not node:
                 _flush(
-                    x, count, own, cut, packed, length, d, lanes, monomials, radial, rates, raw, out
+                    x,
+                    count,
+                    own,
+                    cut,
+                    expand,
+                    packed,
+                    length,
+                    d,
+                    lanes,
+                    monomials,
+                    radial,
+                    rates,
+                    raw,
+                    out,
                 )
                 own, length = own - length, 0
             else:
