@@ -41,6 +41,6 @@ def test_choice(timed, job, d, n, route):
         f"{job}, n = {n:.0e}, d = {d}",
         route if route != "auto" else f"auto: {step.route}",
         lambda: JOBS[job](X, H, {"algorithm": route}),
-        rounds=7 if best < 0.05 else 2,
+        rounds=int(min(100, 2 + 0.2 / (best + 1e-3))),
         target=None if route == "auto" else ">= 0.667",
     )

@@ -1,8 +1,9 @@
 """Kernel density estimation and bandwidth selection on a GPU or a CPU, with a stated error."""
 
-from gpukde import plot
+from gpukde import plot, theory
+from gpukde.bandwidth.curves import criterion
 from gpukde.bandwidth.result import Bandwidth
-from gpukde.bandwidth.select import criterion, select_bandwidth
+from gpukde.bandwidth.select import select_bandwidth
 from gpukde.engine.report import Step, explain
 from gpukde.estimators.grid import Grid
 from gpukde.estimators.kde import KDE
@@ -19,4 +20,5 @@ __all__ = [
     "explain",
     "plot",
     "select_bandwidth",
+    "theory",
 ]

@@ -125,7 +125,8 @@ INLINE int rank_among_kept(bool keep, int* counts, int& kept) {
   const double *rows, const double *weights, Index weight_step, const double *boxes,           \
       Index leaves, Index leaf, const double *matrix, const double *targets, Index m,          \
       const double *centres, const double *tile_boxes, const double *cuts,                     \
-      const double *shifts, const Index *positions, const Index *chosen, const Index *edges,   \
+      const double *shifts, const Index *positions, const Index *skips,                        \
+      const Index *chosen, const Index *edges,                                                 \
       const double *radial, const double *rates, Index stride, Index offset, Index columns,    \
       double *sums, double *radii
 
@@ -208,6 +209,7 @@ template <class S> __global__ void __launch_bounds__(THREADS) lone_sums(SUM_PARA
                   cuts[target], 1, leaves};
   while (walk.next())
     for (Index row = walk.begin + threadIdx.x; row < walk.end; row += THREADS) {
+      if (row == skips[target]) continue;
       double y[D];
       transform<D, true>(targets + target * D, rows + row * D, matrix, y);
       totals.add(y, weight_of(weights, weight_step, row) + shifts[target]);
@@ -221,7 +223,7 @@ template <int D>
 __global__ void largest_terms(const double* rows, Index n, const double* weights,
                               Index weight_step, const double* boxes, Index leaves, Index leaf,
                               const double* origin, const double* matrix, const double* targets,
-                              Index m, double* out) {
+                              const Index* skips, Index m, double* out) {
   const Index target = thread_index();
   if (target >= m) return;
   double x[D], y[D], best = __hiloint2double(0xfff00000, 0);  // minus infinity
@@ -242,7 +244,7 @@ __global__ void largest_terms(const double* rows, Index n, const double* weights
       transform<D, true>(targets + target * D, rows + row * D, matrix, y);
       double exponent = weight_of(weights, weight_step, row);
       FOR_AXES(k, D) exponent -= y[k] * y[k];
-      best = larger(exponent, best);
+      if (row != skips[target]) best = larger(exponent, best);
     }
   }
   out[target] = best;

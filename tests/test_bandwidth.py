@@ -42,9 +42,13 @@ def test_gradients_match_differences_of_the_definition(backend, method, d, route
         Sample.prepare(X, weights, None, Settings(backend, algorithm=route)), 1e-9, False
     )
     if method == "rounded":
-        criterion, method, added = criteria.rounded_ucv(sums, units), "ucv", np.diag(units**2 / 6)
+        criterion, method, added = (
+            criteria.ucv(sums, 0, np.diag(units**2 / 6)),
+            "ucv",
+            np.diag(units**2 / 6),
+        )
     else:
-        criterion, added = criteria.make(method, sums), 0.0
+        criterion, added = getattr(criteria, method)(sums), 0.0
     value, gradient = criterion.with_gradient(H)
     assert value == pytest.approx(exact(X, method, H, weights, added), rel=1e-7)
     for direction in directions(d, "full"):

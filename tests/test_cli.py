@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gpukde
+from gpukde.bandwidth.select import METHODS
 from gpukde.cli import main
 from tests import oracle
 from tests.known import REFERENCE, needs_reference
@@ -131,3 +132,12 @@ def test_cytometry_events_from_file_to_picture(run, folder):
     file = REFERENCE / "data" / "hsct12.csv"
     summary = run(f"density {file} -c cd45_1 -c cd45_2 --bandwidth ucv --plot out.png")
     assert all(8 < h < 20 for h in summary["h"]) and (folder / "out.png").exists()
+
+
+def test_every_selector_in_one_table(run, capsys):
+    table = run("bandwidth in.csv --method all")["selectors"]
+    assert list(table) == list(METHODS) and "one column" in table["sj"]["error"]
+    np.testing.assert_allclose(table["scv"]["H"], gpukde.select_bandwidth(X, "scv").H)
+    main(["bandwidth", "in.csv", "-c", "a", "--method", "all"])
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[2:]]
+    assert [row[0] for row in rows] == list(METHODS) and all(float(row[1]) > 0 for row in rows)

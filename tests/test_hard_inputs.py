@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from gpukde import KDE, select_bandwidth
-from gpukde.bandwidth.select import METHODS
+from gpukde.bandwidth.select import METHODS, ONE_COLUMN
 from tests import oracle
 
 
@@ -37,9 +37,10 @@ class TestUnitsAndOrigin:
 class TestSamplesWithoutSpread:
     @pytest.mark.parametrize("dtype", ["f8", "f4"])
     def test_dependent_columns(self, method, dtype):
+        cause = "one column" if method in ONE_COLUMN else r"columns 0 and 1 .* linearly dependent"
         for seed in range(20):
             x = np.random.RandomState(seed).randn(200)
-            with pytest.raises(ValueError, match=r"columns 0 and 1 .* linearly dependent"):
+            with pytest.raises(ValueError, match=cause):
                 select_bandwidth(np.c_[x, 3 * x + 1].astype(dtype), method)
 
     def test_constant_column(self, method):
@@ -171,9 +172,9 @@ def test_a_million_rows_in_linear_memory(r):
     import tracemalloc
 
     X = r.randn(1_000_000, 2)
-    KDE().fit(X).pdf(X)  # Compilation's memory is not the sum's.
+    KDE("normal").fit(X).pdf(X)  # Compilation's memory is not the sum's.
     tracemalloc.start()
-    kde = KDE().fit(X)
+    kde = KDE("normal").fit(X)
     density = kde.pdf(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

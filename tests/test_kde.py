@@ -87,7 +87,7 @@ def test_a_used_estimator_can_go_to_another_process(backend):
 def test_explain_says_what_was_picked_and_why():
     big = mixture(100_000, 2)
     with gpukde.explain() as steps:
-        KDE(backend="numba").fit(big).pdf(big)
+        KDE(0.2, backend="numba").fit(big).pdf(big)
     assert (steps[0].route, steps[0].sources, steps[0].targets) == ("grid", 100_000, 100_000)
     assert min(steps[0].estimates, key=steps[0].estimates.get) == "grid"
     assert str(steps).startswith("grid on numba in float64, 100,000 rows")
@@ -99,8 +99,8 @@ def test_explain_says_what_was_picked_and_why():
 def test_the_environment_names_the_default_backend(monkeypatch):
     monkeypatch.setenv("GPUKDE_BACKEND", "numba")
     with gpukde.explain() as steps:
-        KDE().fit(X).pdf(X)
-        KDE(backend="numpy").fit(X).pdf(X)
+        KDE(1).fit(X).pdf(X)
+        KDE(1, backend="numpy").fit(X).pdf(X)
     assert [step.backend for step in steps] == ["numba", "numpy"]
     monkeypatch.setenv("GPUKDE_BACKEND", "gpu")
     with pytest.raises(ValueError, match="GPUKDE_BACKEND is 'gpu'"):

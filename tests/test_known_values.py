@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 import gpukde
+from gpukde.engine.pairs import PairSums
+from gpukde.engine.sample import Sample
+from gpukde.engine.settings import Settings
+from gpukde.kernels.tensors import entries
 from tests.known import assert_matrix_close, cases, columns, data, lehmer_sample, needs_reference
 
 
@@ -28,8 +32,51 @@ def test_one_column(backend, method, h):
     assert (chosen.h[0], chosen.method, chosen.notes) == (pytest.approx(h, rel=2e-5), method, ())
 
 
-def test_bcv_without_a_minimum_gives_the_oversmoothed_bound_and_says_so(backend):
-    chosen = gpukde.select_bandwidth(lehmer_sample()[:, 0], "bcv", backend=backend)
+@pytest.mark.parametrize(
+    ("method", "options", "h"),
+    [
+        ("sj", {}, 0.43387),
+        ("sj", {"direct": True}, 0.49025),
+        ("plugin", {}, 0.491052),
+        ("plugin", {"derivative_order": 1}, 0.582588),
+        ("plugin", {"derivative_order": 2}, 0.671393),
+        ("hsjm", {}, 0.777591),
+        ("isj", {}, 0.505923),
+        ("scv", {}, 0.48958),
+        ("likelihood", {}, 0.495870),
+    ],
+)
+def test_pilot_and_likelihood_selectors_on_one_column(backend, method, options, h):
+    chosen = gpukde.select_bandwidth(lehmer_sample()[:, 0], method, backend=backend, **options)
+    assert (chosen.h[0], chosen.notes) == (pytest.approx(h, rel=1e-3), ())
+
+
+@pytest.mark.parametrize(
+    ("method", "form", "pilot", "entries"),
+    [
+        ("plugin", "full", "amse", (0.2259, 0.0544, 0.1145)),
+        ("plugin", "diagonal", "amse", (0.1932, 0, 0.0996)),
+        ("plugin", "full", "samse", (0.2822, 0.0958, 0.1138)),
+        ("plugin", "diagonal", "samse", (0.2185, 0, 0.0880)),
+        ("plugin", "full", "scalar", (0.2812, 0.0953, 0.1133)),
+        ("plugin", "full", "unconstrained", (0.2875, 0.1287, 0.1437)),
+        ("scv", "full", "samse", (0.4126, 0.1598, 0.1790)),
+        ("scv", "full", "unconstrained", (0.3086, 0.1441, 0.1590)),
+        ("plugin", "full", "unconstrained", (0.3759, 0.1547, -0.0074, 0.1732, -0.0084, 0.2255)),
+        ("plugin", "full", "scalar", (0.4026, 0.1226, 0.0218, 0.1503, -0.0095, 0.1875)),
+    ],
+)
+def test_pilots_on_two_and_three_columns(backend, method, form, pilot, entries):
+    d = {3: 2, 6: 3}[len(entries)]
+    H = gpukde.select_bandwidth(
+        lehmer_sample()[:, :d], method, form=form, pilot=pilot, backend=backend
+    ).H
+    np.testing.assert_allclose(H[np.triu_indices(d)], entries, rtol=1e-3, atol=5e-5)
+
+
+@pytest.mark.parametrize("method", ["bcv", "bootstrap"])
+def test_no_minimum_gives_the_oversmoothed_bound_and_says_so(backend, method):
+    chosen = gpukde.select_bandwidth(lehmer_sample()[:, 0], method, backend=backend)
     assert chosen.h[0] == pytest.approx(0.728908, rel=1e-6)
     assert "no minimum" in chosen.notes[0]
 
@@ -57,7 +104,13 @@ def test_two_columns(backend, method, form, entries):
 
 
 @pytest.mark.parametrize(
-    ("method", "value"), [("ucv", -0.0603503539), ("bcv", 0.0040065886), ("bcv2", 0.0072707284)]
+    ("method", "value"),
+    [
+        ("ucv", -0.0603503539),
+        ("bcv", 0.0040065886),
+        ("bcv2", 0.0072707284),
+        ("bootstrap", 0.0030453145),
+    ],
 )
 def test_criteria(backend, method, value):
     H = [[0.3, 0.1], [0.1, 0.2]]
@@ -115,21 +168,84 @@ def test_ks_contour_levels(case):
     np.testing.assert_allclose(levels, case["expected"]["levels"], rtol=1e-5)
 
 
-@pytest.mark.parametrize("case", cases("bandwidth_1d", "bw.nrd0", "hns-r0", "hlscv", "bw.bcv"))
-def test_r_selectors_in_one_dimension(case):
-    label, expected = case["id"].split("/")[1], case["expected"]
-    method = {"bw.nrd0": "silverman", "hns-r0": "normal", "hlscv": "ucv", "bw.bcv": "bcv"}[label]
+R_METHODS = {
+    "bw.nrd0": "silverman",
+    "hns": "normal",
+    "hlscv": "ucv",
+    "bw.bcv": "bcv",
+    "bw.SJ": "sj",
+    "dpik": "plugin",
+    "hpi": "plugin",
+    "hscv": "scv",
+}
+
+
+@pytest.mark.parametrize("case", cases("bandwidth_1d", *R_METHODS))
+def test_r_selectors_in_one_dimension(backend, case):
+    args, expected = case["args"], case["expected"]
     minima = [minimum["h"] for minimum in expected.get("local_minima", [])]
-    h = expected.get("h") or max(minima, default=case["args"]["upper"])
-    assert gpukde.select_bandwidth(data(case), method).h[0] == pytest.approx(h, rel=1e-3)
+    h = expected.get("h") or max(minima, default=args["upper"])
+    chosen = gpukde.select_bandwidth(
+        data(case),
+        R_METHODS[case["id"].split("/")[1].split("-")[0]],
+        backend=backend,
+        derivative_order=args.get("deriv_order", 0),
+        stages=args.get("level", 2),
+        direct=args.get("method") == "dpi",
+    )
+    assert chosen.h[0] == pytest.approx(h, rel=1e-3)
 
 
-@pytest.mark.parametrize("case", cases("bandwidth_nd", "Hns-r0", "Hlscv"))
+@pytest.mark.parametrize("case", cases("bandwidth_nd", "Hns", "Hlscv", "Hpi", "Hscv"))
 def test_ks_matrices(backend, case):
-    method = "normal" if case["args"]["selector"] == "Hns" else "ucv"
-    form = "diagonal" if case["args"].get("diagonal") else "full"
-    chosen = gpukde.select_bandwidth(data(case), method, form=form, backend=backend)
-    assert_matrix_close(chosen.H, case["expected"]["H"], 2e-3)
+    args = case["args"]
+    method = {"Hns": "normal", "Hlscv": "ucv", "Hpi": "plugin", "Hscv": "scv"}[
+        args["selector"].split(".")[0]
+    ]
+    pilot = {"unconstr": "unconstrained"}.get(args.get("pilot"), args.get("pilot"))
+    chosen = gpukde.select_bandwidth(
+        data(case),
+        method,
+        form="diagonal" if args.get("diagonal") else "full",
+        pilot=pilot,
+        derivative_order=args["deriv_order"],
+        backend=backend,
+    )
+    assert_matrix_close(chosen.H, case["expected"]["H"], 3e-3 if pilot == "unconstrained" else 2e-3)
+
+
+@pytest.mark.parametrize("case", cases("density", "kfe"))
+def test_ks_density_functionals(backend, case):
+    args, expected, X = case["args"], case["expected"], data(case)
+    wanted = [tuple(np.repeat(range(X.shape[1]), counts)) for counts in expected["multi_index"]]
+    for route in ["direct", "pruned", "grid"][: 3 if X.shape[1] <= 3 else 2]:
+        sums = PairSums(
+            Sample.prepare(X, None, None, Settings(backend, algorithm=route)), 1e-6, False
+        )
+        (tensor,) = sums.tensors(
+            np.array(args["G"]), [args["deriv_order"]], args["include_diagonal"]
+        )
+        psi = dict(zip(entries(tensor.d, tensor.order), tensor.values, strict=True))
+        # Without the pairs i = j, ks divides by n (n - 1).
+        actual = np.array([psi[axes] for axes in wanted]) / (
+            1 - (not args["include_diagonal"]) / len(X)
+        )
+        np.testing.assert_allclose(
+            actual, expected["psi"], rtol=0, atol=1e-5 * np.abs(expected["psi"]).max()
+        )
+
+
+@pytest.mark.parametrize("case", cases("mise", "mise", "optimum"))
+def test_ks_exact_errors(case):
+    args, expected = case["args"], case["expected"]
+    mixture = gpukde.theory.NormalMixture(args["props"], args["means"], args["covs"])
+    order = {"derivative_order": args["deriv_order"]}
+    if "mise" in expected:
+        assert mixture.mise(args["H"], args["n"], **order) == pytest.approx(
+            expected["mise"], rel=1e-8
+        )
+    else:
+        assert_matrix_close(mixture.optimal_bandwidth(args["n"], **order).H, expected["H"], 2e-3)
 
 
 @pytest.mark.parametrize("case", cases("bandwidth_nd", "Hbcv"))

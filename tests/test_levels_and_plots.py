@@ -69,3 +69,15 @@ def test_a_curve_on_given_axes():
 def test_contours_need_two_columns():
     with pytest.raises(ValueError, match="needs 2 column"):
         gpukde.plot.contour(gpukde.KDE().fit(mixture(50, 3)))
+
+
+@pytest.mark.parametrize("d", [1, 2])
+def test_criteria_mark_each_choice_and_the_bound(d):
+    X = mixture(200, d)
+    left, right = gpukde.plot.criteria(X, ["ucv", "likelihood"])
+    marks = [line.get_xydata()[0, :d] for line in left.lines if line.get_marker() == "o"]
+    for mark, method in zip(marks, ["ucv", "likelihood"], strict=True):
+        np.testing.assert_allclose(mark, gpukde.select_bandwidth(X, method, form="diagonal").h)
+    bound = next(line for line in left.lines if line.get_label() == "oversmoothed bound")
+    assert bound.get_xdata()[0] == pytest.approx(gpukde.select_bandwidth(X, "oversmoothed").h[0])
+    assert len(right.lines if d == 1 else right.collections) == 2

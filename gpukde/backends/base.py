@@ -93,6 +93,7 @@ class TileJob(NamedTuple):
     #: If not None, (tiles,): each tile's position among the sources, which hold its rows.
     #: Only the sources after a target then count, so that each pair is visited once.
     positions: Array | None
+    skips: Array  # (tiles,): a source for a tile of one target to leave out, or -1
     sums: Array  # (pieces, m, columns), added to
     radii: Array  # (m,): receives each target's squared distance from its tile's centre
 
@@ -169,7 +170,7 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def largest_terms(self, tree: Tree, targets: Array) -> Array:
+    def largest_terms(self, tree: Tree, targets: Array, skips: Array) -> Array:
         """For each target the largest exponent, weight - q, of its point sum: (m,)."""
 
     @abstractmethod

@@ -125,6 +125,7 @@ class CudaBackend(Backend):
                 tiles.cuts,
                 job.shifts,
                 positions,
+                job.skips,
                 chosen,
                 edges,
                 np.zeros(1) if radial is None else radial,
@@ -136,7 +137,7 @@ class CudaBackend(Backend):
                 job.radii,
             )
 
-    def largest_terms(self, tree: Tree, targets: Array) -> Array:
+    def largest_terms(self, tree: Tree, targets: Array, skips: Array) -> Array:
         (m, d), out = targets.shape, self.xp.empty(len(targets))
         self._launch(
             "sums.cu",
@@ -150,6 +151,7 @@ class CudaBackend(Backend):
             tree.leaf,
             *tree.frame,
             targets,
+            skips,
             m,
             out,
         )

@@ -36,6 +36,8 @@ class NumpyBackend(Backend):
             job.radii[own] = (x * x).sum(axis=0)
             x = x.astype(job.dtype)
             near = _near_sources(tree, tiles.boxes[tile], tiles.cuts[tile])
+            if job.skips[tile] >= 0:
+                near = near[near != job.skips[tile]]
             for piece in range(len(edges) - 1):
                 low = edges[piece]
                 if job.positions is not None:
@@ -51,12 +53,13 @@ class NumpyBackend(Backend):
                     y = x[:, :, None] - s[:, None, :]
                     job.sums[piece, own] += _columns(job, y, w)
 
-    def largest_terms(self, tree: Tree, targets: np.ndarray) -> np.ndarray:
+    def largest_terms(self, tree: Tree, targets: np.ndarray, skips: np.ndarray) -> np.ndarray:
         weights = _each(tree.weights, len(tree.rows))
         result = np.empty(len(targets))
         for i, target in enumerate(targets):
             y = coordinates(np, tree.rows, Frame(target, tree.frame.matrix))
-            result[i] = (weights - (y * y).sum(axis=0)).max()
+            exponents = weights - (y * y).sum(axis=0)
+            result[i] = exponents.max(where=np.arange(y.shape[1]) != skips[i], initial=-np.inf)
         return result
 
     def spread(

@@ -7,6 +7,9 @@ import numpy as np
 
 from gpukde.engine.inputs import as_numbers
 
+#: What a selector returns: H, and notes for the user.
+Choice = tuple[np.ndarray, tuple[str, ...]]
+
 
 @dataclass(frozen=True, eq=False)
 class Bandwidth:

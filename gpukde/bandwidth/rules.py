@@ -8,10 +8,15 @@ from gpukde.bandwidth.spread import in_form
 from gpukde.engine.sample import Sample
 
 
-def normal(sample: Sample, form: str) -> np.ndarray:
-    """H = (4 / ((d + 2) n))^(2 / (d + 4)) S, which is best for normal data."""
-    d = sample.d
-    return (4 / ((d + 2) * sample.size)) ** (2 / (d + 4)) * in_form(sample.covariance, form)
+def normal_factor(sample: Sample, r: int) -> float:
+    """(4 / ((p + 2) n))^(2 / (p + 4)), with p = d + 2 r for derivatives of order r."""
+    p = sample.d + 2 * r
+    return float((4 / ((p + 2) * sample.size)) ** (2 / (p + 4)))
+
+
+def normal(sample: Sample, form: str, r: int = 0) -> np.ndarray:
+    """The multiple of S that is best for normal data."""
+    return normal_factor(sample, r) * in_form(sample.covariance, form)
 
 
 def scott(sample: Sample, form: str) -> np.ndarray:
@@ -21,11 +26,7 @@ def scott(sample: Sample, form: str) -> np.ndarray:
 
 def silverman(sample: Sample, form: str) -> np.ndarray:
     """h = 0.9 min(s, IQR / 1.34) n^(-1 / (d + 4)) on each axis, with the sample's correlations."""
-    low, high = sample.quantiles([0.25, 0.75])
-    ratio = (high - low) / 1.34 / np.sqrt(sample.covariance.diagonal())
-    # Quartiles that differ only by rounding say nothing of the spread.
-    measured = high - low > 4 * sample.precision * np.maximum(np.abs(low), np.abs(high))
-    shrink = 0.9 * np.where(measured, np.minimum(ratio, 1), 1)
+    shrink = 0.9 * robust_scales(sample, 1.34) / np.sqrt(sample.covariance.diagonal())
     return in_form(scott(sample, "full") * shrink * shrink[:, None], form)
 
 
@@ -41,4 +42,18 @@ def oversmoothed(sample: Sample, form: str) -> np.ndarray:
     return math.exp(2 / (d + 4) * log_constant) * in_form(sample.covariance, form)
 
 
-RULES = {"normal": normal, "scott": scott, "silverman": silverman, "oversmoothed": oversmoothed}
+def interquartile_ranges(sample: Sample) -> np.ndarray:
+    """(d,). Quartiles that differ only by rounding give 0."""
+    low, high = sample.quantiles([0.25, 0.75])
+    return (high - low) * (
+        high - low > 4 * sample.precision * np.maximum(np.abs(low), np.abs(high))
+    )
+
+
+def robust_scales(sample: Sample, divisor: float) -> np.ndarray:
+    """min(s, IQR / divisor) for each column, or s where the IQR is 0."""
+    s, ranges = np.sqrt(sample.covariance.diagonal()), interquartile_ranges(sample)
+    return np.where(ranges > 0, np.minimum(s, ranges / divisor), s)
+
+
+RULES = {"scott": scott, "silverman": silverman, "oversmoothed": oversmoothed}

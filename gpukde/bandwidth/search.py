@@ -29,6 +29,10 @@ class Objective(Protocol):
     def with_gradient(self, H: np.ndarray) -> tuple[float, np.ndarray]: ...
 
 
+class Curve(Objective, Protocol):
+    def values(self, H: np.ndarray, scales: np.ndarray) -> np.ndarray: ...
+
+
 def scan(
     criterion: Objective,
     start: np.ndarray,
@@ -41,23 +45,40 @@ def scan(
     If `capped`, multiples above 1 are not tried. `safe_step` may say, from the slope in
     log h over V, how far down in log h there can be no minimum.
     """
+
+    def slope(log_h: float) -> float:
+        H = start * math.exp(2 * log_h)
+        return 2 * float((criterion.with_gradient(H)[1] * H).sum()) / criterion.variance(H)
+
+    log_h = largest_root(
+        slope, 0.0, lambda x: collapsed(start * math.exp(2 * x)), capped, safe_step
+    )
+    return None if log_h is None else start * math.exp(2 * log_h)
+
+
+def largest_root(
+    function: Callable[[float], float],
+    upper: float,
+    too_low: Callable[[float], bool],
+    capped: bool,
+    safe_step: Callable[[float], float],
+) -> float | None:
+    """The largest log h at which the function rises through 0; if `capped`, below `upper`."""
     from scipy.optimize import brentq
 
     with Progress("choosing a bandwidth") as progress:
 
         @cache
-        def slope(log_h: float) -> float:
+        def value(log_h: float) -> float:
             progress.advance()
-            H = start * math.exp(2 * log_h)
-            return 2 * float((criterion.with_gradient(H)[1] * H).sum()) / criterion.variance(H)
+            return function(log_h)
 
-        upper = 0.0
-        while not capped and slope(upper) <= 0:
+        while not capped and value(upper) <= 0:
             upper += 0.5
-        while not collapsed(start * math.exp(2 * upper)):
-            lower = upper - max(_STEP, safe_step(slope(upper)))
-            if slope(lower) <= 0 < slope(upper):
-                return start * math.exp(2 * brentq(slope, lower, upper, xtol=1e-6))
+        while not too_low(upper):
+            lower = upper - max(_STEP, safe_step(value(upper)))
+            if value(lower) <= 0 < value(upper):
+                return float(brentq(value, lower, upper, xtol=1e-6))
             upper = lower
     return None
 

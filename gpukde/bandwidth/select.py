@@ -1,19 +1,103 @@
-"""The public ways to choose a bandwidth and to see the criteria behind the choice."""
+"""The public way to choose a bandwidth, and the table of what each method accepts."""
 
-from typing import Any
+from dataclasses import dataclass, replace
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from gpukde.bandwidth import criteria, cross_validation
-from gpukde.bandwidth.result import Bandwidth, as_matrix
-from gpukde.bandwidth.rules import RULES
+from gpukde.bandwidth import criteria, one_dimension, plugin, rules
+from gpukde.bandwidth.auto import auto
+from gpukde.bandwidth.cross_validation import Uncapped, capped
+from gpukde.bandwidth.result import Bandwidth, Choice
 from gpukde.bandwidth.spread import FORMS, check_size, check_spread, default_form, in_form
-from gpukde.engine.pairs import PairSums
+from gpukde.bandwidth.working import Working
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import DEFAULT_RTOL, Settings, check_choice
 
-METHODS = ("auto", *RULES, *criteria.METHODS)
+ONE_COLUMN = ("sj", "hsjm", "isj")
+METHODS = (
+    "auto",
+    "normal",
+    *rules.RULES,
+    "ucv",
+    *criteria.CAPPED,
+    "scv",
+    "likelihood",
+    "plugin",
+    *ONE_COLUMN,
+)
+_FOR_DERIVATIVES = ("auto", "normal", "plugin", "ucv", "scv")
+_PILOTS = {"plugin": plugin.PLUGIN_PILOTS, "scv": plugin.SCV_PILOTS}
+
+
+@dataclass(frozen=True)
+class Selector:
+    """A method and its options. Empty strings stand for defaults until `checked` fills them."""
+
+    method: str
+    form: str
+    r: int = 0
+    stages: int = 2
+    pilot: str = ""
+    direct: bool = False
+
+    def checked(self, d: int) -> "Selector":
+        method = self.method
+        check_choice("the bandwidth method", method, METHODS)
+        form = self.form or default_form(d)
+        check_choice("form", form, FORMS)
+        check_choice("derivative_order", self.r, (0, 1, 2))
+        check_choice("stages", self.stages, (1, 2))
+        for given, option, methods in [
+            (self.r, "derivative_order", _FOR_DERIVATIVES),
+            (self.stages != 2, "stages", ["plugin"]),
+            (self.pilot, "pilot", list(_PILOTS)),
+            (self.direct, "direct", ["sj"]),
+        ]:
+            if given and method not in methods:
+                raise ValueError(
+                    f"{method!r} does not take {option}; it is for {', '.join(map(repr, methods))}"
+                )
+        pilots = _PILOTS.get(method, ("",))
+        check_choice("pilot", self.pilot or pilots[0], pilots)
+        if method == "scv" and self.pilot == "samse" and self.r:
+            raise ValueError(
+                "scv's samse pilot is for the density alone; use pilot='unconstrained'"
+            )
+        if method in ONE_COLUMN and d > 1:
+            raise ValueError(
+                f"{method!r} is defined for one column, and X has {d}; use 'plugin' or 'auto'"
+            )
+        return replace(self, form="scalar" if d == 1 else form, pilot=self.pilot or pilots[0])
+
+    def select(self, sample: Sample) -> Bandwidth:
+        check_size(sample)
+        checked = self.checked(sample.d)
+        H, notes = checked._choose(sample)
+        return Bandwidth(in_form((H + H.T) / 2, checked.form), self.method, notes)
+
+    def _choose(self, sample: Sample) -> Choice:
+        method, form, r = self.method, self.form, self.r
+        if method == "auto":
+            return auto(sample, form, r)
+        check_spread(sample, form)
+        if method == "normal":
+            return rules.normal(sample, form, r), ()
+        if method in rules.RULES:
+            return rules.RULES[method](sample, form), ()
+        if method in ("ucv", "likelihood"):
+            return Uncapped(sample, form, method, r).choose()
+        if method in criteria.CAPPED:
+            return capped(sample, form, method)
+        if method == "scv":
+            return plugin.smoothed(Working.of(sample, form), r, self.pilot)
+        working = plugin.plugin_working(sample, form)
+        if method == "plugin":
+            return plugin.plugin(working, r, self.stages, self.pilot)
+        if method == "sj":
+            return one_dimension.sheather_jones(working, self.direct)
+        if method == "isj":
+            return one_dimension.improved_sheather_jones(working)
+        return one_dimension.hall_sheather_jones_marron(working)
 
 
 def select_bandwidth(
@@ -21,6 +105,10 @@ def select_bandwidth(
     method: str = "auto",
     *,
     form: str | None = None,
+    derivative_order: int = 0,
+    stages: int = 2,
+    pilot: str | None = None,
+    direct: bool = False,
     sample_weight: ArrayLike | None = None,
     counts: ArrayLike | None = None,
     backend: str = "auto",
@@ -35,9 +123,21 @@ def select_bandwidth(
     ----------
     X : array_like of shape (n, d) or (n,)
     method : str
-        "auto", "normal", "scott", "silverman", "oversmoothed", "ucv", "bcv" or "bcv2".
+        "auto"; a rule: "normal", "scott", "silverman" or "oversmoothed"; cross-validation:
+        "ucv", "bcv", "bcv2", "bootstrap", "scv" or "likelihood"; "plugin"; or for one
+        column "sj", "hsjm" or "isj".
     form : {"scalar", "diagonal", "full"}, optional
         The kind of matrix. The default is full up to d = 5 and diagonal above.
+    derivative_order : {0, 1, 2}
+        Choose for the density, its gradient or its Hessian. For "auto", "normal", "plugin",
+        "ucv" and "scv".
+    stages : {1, 2}
+        How many functionals "plugin" estimates before it assumes a normal density.
+    pilot : str, optional
+        When d > 1: for "plugin", "scalar" (the default), "amse", "samse" or "unconstrained";
+        for "scv", "unconstrained" (the default) or "samse".
+    direct : bool
+        For "sj": use the direct plug-in instead of solving the equation.
     sample_weight, counts : array_like of shape (n,), optional
         Sampling weights, or how often each row occurred.
     backend, rtol, algorithm, n_jobs, nan_policy
@@ -48,79 +148,5 @@ def select_bandwidth(
     Bandwidth
     """
     settings = Settings(backend, rtol, algorithm, n_jobs, nan_policy)
-    return select(Sample.prepare(X, sample_weight, counts, settings), method, form)
-
-
-def select(sample: Sample, method: str, form: str | None) -> Bandwidth:
-    check_choice("the bandwidth method", method, METHODS)
-    check_choice("form", form, (None, *FORMS))
-    form = "scalar" if sample.d == 1 else form or default_form(sample.d)
-    check_spread(sample, form)
-    notes: tuple[str, ...] = ()
-    if method == "ucv":
-        H, notes = cross_validation.unbiased(sample, form)
-    elif method in criteria.METHODS:
-        H, notes = cross_validation.biased(sample, form, method)
-    else:
-        H = RULES["normal" if method == "auto" else method](sample, form)
-    return Bandwidth(in_form((H + H.T) / 2, form), method, notes)
-
-
-def criterion(
-    X: ArrayLike,
-    method: str,
-    bandwidths: Any,
-    *,
-    sample_weight: ArrayLike | None = None,
-    counts: ArrayLike | None = None,
-    backend: str = "auto",
-    rtol: float = DEFAULT_RTOL,
-    algorithm: str = "auto",
-    n_jobs: int | None = None,
-    nan_policy: str = "raise",
-) -> np.ndarray:
-    """Evaluate the criterion that a selector minimises.
-
-    Parameters
-    ----------
-    X : array_like of shape (n, d) or (n,)
-    method : {"ucv", "bcv", "bcv2"}
-    bandwidths : array_like of shape (k,), (k, d) or (k, d, d), or k `Bandwidth`
-        The candidates: standard deviations, or covariance matrices.
-    sample_weight, counts, backend, rtol, algorithm, n_jobs, nan_policy
-        As for `select_bandwidth`.
-
-    Returns
-    -------
-    ndarray of shape (k,)
-    """
-    check_choice("method", method, criteria.METHODS)
-    settings = Settings(backend, rtol, algorithm, n_jobs, nan_policy)
-    sample = Sample.prepare(X, sample_weight, counts, settings)
-    check_size(sample)
-    if isinstance(bandwidths, str) or not np.iterable(bandwidths):
-        raise TypeError(
-            "bandwidths must hold one entry for each candidate; put a single one in a list"
-        )
-    matrices = [as_matrix(each, sample.d, f"bandwidths[{k}]") for k, each in enumerate(bandwidths)]
-    result = np.empty(len(matrices))
-    for members, scales in _multiples(matrices):
-        objective = criteria.make(method, PairSums(sample, rtol, searching=False))
-        result[members] = objective.values(matrices[members[0]], scales)
-    return result
-
-
-def _multiples(matrices: list[np.ndarray]) -> list[tuple[list[int], np.ndarray]]:
-    """Groups of indices of near multiples of one matrix, which share a pass, and their scales."""
-    groups: list[list[int]] = []
-    for k in sorted(range(len(matrices)), key=lambda k: matrices[k][0, 0]):
-        H = matrices[k]
-        for group in groups:
-            first = matrices[group[0]]
-            scale = H[0, 0] / first[0, 0]
-            if len(group) < 32 and scale <= 64 and np.allclose(H, scale * first, 1e-14, 0):
-                group.append(k)
-                break
-        else:
-            groups.append([k])
-    return [(g, np.array([matrices[k][0, 0] for k in g]) / matrices[g[0]][0, 0]) for g in groups]
+    selector = Selector(method, form or "", derivative_order, stages, pilot or "", direct)
+    return selector.select(Sample.prepare(X, sample_weight, counts, settings))

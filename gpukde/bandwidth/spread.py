@@ -28,6 +28,14 @@ def check_size(sample: Sample) -> None:
         raise ValueError(f"{cause}, so there is no spread to measure; {_INSTEAD}")
 
 
+def has_spread(sample: Sample, form: str) -> bool:
+    try:
+        check_spread(sample, form)
+    except ValueError:
+        return False
+    return True
+
+
 def check_spread(sample: Sample, form: str) -> None:
     """Raise unless the sample has more than rounding noise in every direction that counts."""
     check_size(sample)

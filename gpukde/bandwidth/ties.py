@@ -1,66 +1,114 @@
 """How finely a sample was recorded: rounding units, piles on one value, and repeated rows."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from gpukde.engine.sample import Sample
 from gpukde.engine.sources import spread_indices
+from gpukde.kernels.gaussian import ratios
 
 #: Ties that matter to a selector show in this many rows.
 _ROWS = 1 << 16
+#: At this many rounding units, the ripple that rounding leaves in an estimate is 0.16%.
+_LEAST_UNITS = 0.6
+
+REPEATS_NOTE = "Identical rows were taken as repeats of one observation."
+
+
+class _Column(NamedTuple):
+    unit: float  # of rounding, or 0
+    finest: float  # a distance below which few rows have a neighbour that differs from them
+    piles: dict[float, float]  # values far more common than those beside them: the due share
+    repeats: bool  # Are there ties that neither rounding nor piles explain?
 
 
 class Recording:
-    """What the distinct values of each column reveal.
-
-    Attributes
-    ----------
-    units : (d,), the rounding unit of each column, or 0 where it is not rounded
-    finest : (d,), a distance below which few rows have a neighbour that differs from them
-    piles : for each column, the values that are far more common than those beside them
-    """
+    """What the distinct values of each column reveal."""
 
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
-        index = spread_indices(len(sample.rows), _ROWS)
-        counts = sample.weights[index] if sample.are_counts and sample.weights is not None else None
-        self.units, self.finest, self.piles = np.zeros(sample.d), np.zeros(sample.d), []
-        for k in range(sample.d):
-            values, group = np.unique(sample.rows[index, k], return_inverse=True)
-            copies = np.bincount(group, counts)
-            piled = _piled(copies)
-            self.piles.append(values[piled])
-            gaps = np.diff(values if len(values) > 1 else sample.limits[:, k])
-            unit = np.quantile(gaps, 0.25, method="lower")
-            # Rounding makes most small gaps equal. Copies of unrounded rows do not.
-            regular = (np.abs(gaps / unit - 1) < 0.3).mean() > 0.35
-            if regular and copies[~piled].sum() > 1.05 * (~piled).sum():
-                self.units[k] = unit
-                self.finest[k] = unit / 4
-            else:
-                self.finest[k] = unit / 16 * len(index) / len(sample.rows)
+        self._columns = [_examine(sample, k) for k in range(sample.d)]
+        self.units = np.array([column.unit for column in self._columns])
+        self.finest = np.array([column.finest for column in self._columns])
+        self.repeats = any(column.repeats for column in self._columns)
+
+    def least_bandwidth(self, form: str) -> np.ndarray:
+        """The H that just hides the rounding."""
+        units = self.units.max() if form == "scalar" else self.units
+        return np.eye(self.sample.d) * (_LEAST_UNITS * units) ** 2
+
+    def rounding_notes(self, H: np.ndarray, form: str) -> tuple[str, ...]:
+        shown = ", ".join(f"{unit:.3g}" for unit in self.units)
+        allowed = f"Ties were allowed for, taking the columns as rounded to {shown}."
+        if ratios(self.least_bandwidth(form), H)[-1] < 0.99:
+            return (allowed,)
+        return allowed, f"h is held at {_LEAST_UNITS} of the rounding unit, to hide the rounding."
+
+    def piles_note(self, rest: Sample) -> str:
+        count = self.sample.observations - rest.observations
+        return f"{count:,} rows piled on single values were left out of the choice of bandwidth."
 
     def without_piles(self) -> Sample | None:
-        """The rows that are on no pile, or None if that is all of them or too few."""
-        rows = self.sample.rows
-        piled = np.any([np.isin(rows[:, k], pile) for k, pile in enumerate(self.piles)], axis=0)
-        enough = (~piled).sum() >= 10 * self.sample.d
-        return self.sample.subset(~piled) if piled.any() and enough else None
+        """The sample with its piles levelled, or None if it has none or too little else."""
+        sample = self.sample
+        if not any(column.piles for column in self._columns):
+            return None
+        # Removing all the rows on a rounded value would leave a notch, so their count is cut.
+        can_cut = sample.weights is None or sample.are_counts
+        kept = np.ones(len(sample.rows))
+        for x, column in zip(sample.rows.T, self._columns, strict=True):
+            for value, due in column.piles.items():
+                kept[x == value] *= due if column.unit and can_cut else 0
+        if (kept == 1).sum() < 10 * sample.d:
+            return None
+        if ((kept > 0) & (kept < 1)).any():
+            counts = kept if sample.weights is None else kept * sample.weights
+            sample = replace(sample, weights=counts, are_counts=True)
+        return sample.subset(kept > 0)
 
     def without_repeats(self) -> Sample | None:
         """Identical rows as one row with a sampling weight, or None if there are none."""
-        rows, group = np.unique(self.sample.rows, axis=0, return_inverse=True)
-        if len(rows) == len(self.sample.rows) and not self.sample.are_counts:
-            return None
-        weights = np.bincount(group.ravel(), self.sample.weights).astype(float)
-        return replace(self.sample, rows=rows, weights=weights / weights.max(), are_counts=False)
+        merged = self.sample.merged()
+        return merged if len(merged.rows) < self.sample.observations else None
 
 
-def _piled(copies: np.ndarray) -> np.ndarray:
-    """Which of the sorted distinct values have far more copies than their neighbours."""
-    if len(copies) < 8:
-        return np.zeros(len(copies), bool)
-    around = np.lib.stride_tricks.sliding_window_view(np.pad(copies, 2, mode="reflect"), 5)
+def _examine(sample: Sample, k: int) -> _Column:
+    index = spread_indices(len(sample.rows), _ROWS)
+    if sample.are_counts and sample.weights is not None:
+        values, group = np.unique(sample.rows[index, k], return_inverse=True)
+        copies = np.bincount(group, sample.weights[index])
+    else:
+        values, copies = np.unique(sample.rows[index, k], return_counts=True)
+    piled, due = _piles(copies)
+    gaps = np.diff(values if len(values) > 1 else sample.limits[:, k])
+    small = float(np.quantile(gaps, 0.25, method="lower"))
+    tied = copies[~piled].sum() / (~piled).sum() - 1
+    unit = _unit(gaps, small, (copies * ~piled)[: len(gaps)]) if tied > 0.01 else 0.0
+    rounded = tied > 0.05 and unit > 0
+    finest = unit / 4 if rounded else small / 16 * len(index) / len(sample.rows)
+    piles = dict(zip(values[piled].tolist(), due.tolist(), strict=True))
+    return _Column(unit if rounded else 0.0, finest, piles, tied > 0.01 and not unit)
+
+
+def _unit(gaps: np.ndarray, small: float, copies: np.ndarray) -> float:
+    """The step of the lattice on which the values lie, or 0 if the gaps are as if random."""
+    if (np.abs(gaps / small - 1) < 0.3).mean() > 0.35:
+        return small
+    # Transforming a rounded column leaves gaps that change slowly. A wide one must be hidden.
+    steady = np.abs(gaps[1:] / gaps[:-1] - 1) < 0.3
+    if len(gaps) > 8 and steady.mean() > 0.3 and copies[1:] @ steady > 0.7 * copies[1:].sum():
+        return float(np.quantile(gaps, 0.75, weights=copies, method="inverted_cdf"))
+    return 0.0
+
+
+def _piles(copies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which values have far more copies than their neighbours, and each one's due share."""
+    piled = np.zeros(len(copies), bool)
+    suspects = np.flatnonzero(copies > 10) if len(copies) >= 8 else np.zeros(0, int)
+    around = np.pad(copies, 2, mode="reflect")[suspects[:, None] + np.arange(5)]
     beside = np.sort(around, axis=1)[:, 3]
-    return copies > 3 * beside + 5 * np.sqrt(beside) + 2
+    far_more = copies[suspects] > 3 * beside + 5 * np.sqrt(beside) + 2
+    piled[suspects[far_more]] = True
+    return piled, (beside / copies[suspects])[far_more]

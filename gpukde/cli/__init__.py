@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import gpukde
+from gpukde.bandwidth.plugin import PLUGIN_PILOTS
 from gpukde.bandwidth.select import METHODS
 from gpukde.bandwidth.spread import FORMS
 from gpukde.cli import commands
@@ -74,7 +75,13 @@ def _parser() -> argparse.ArgumentParser:
     demo = command(commands.demo, engine)
     demo.add_argument("--plot", type=Path, default=Path("gpukde-demo.png"), metavar="PICTURE")
 
-    command(commands.bandwidth, sample).add_argument("--method", default="auto", choices=METHODS)
+    bandwidth = command(commands.bandwidth, sample)
+    bandwidth.add_argument(
+        "--method", default="auto", choices=[*METHODS, "all"], help="'all' lists every answer"
+    )
+    bandwidth.add_argument("--derivative-order", type=int, default=0, choices=[0, 1, 2])
+    bandwidth.add_argument("--pilot", choices=PLUGIN_PILOTS, help="for plugin and scv")
+    bandwidth.add_argument("--stages", type=int, default=2, choices=[1, 2], help="for plugin")
 
     density = command(commands.density, sample)
     density.add_argument(

@@ -10,10 +10,11 @@ import numpy as np
 
 import gpukde
 from gpukde import backends
-from gpukde.cli import outputs, tables
+from gpukde.bandwidth.select import METHODS
+from gpukde.cli import outputs, summaries, tables
+from gpukde.cli.summaries import Report
 from gpukde.engine.settings import Settings
 
-Report = tuple[dict[str, Any], list[str]]
 Command = Callable[[Namespace], Report]
 
 
@@ -62,7 +63,9 @@ def demo(arguments: Namespace) -> Report:
             kde.fit(sample).pdf(sample)
             seconds.append(perf_counter() - began)
     outputs.save_picture(arguments.plot, kde, "1,000,000 simulated points, bandwidth by UCV")
-    summary, lines = _describe(len(sample.values), sample.columns, kde.bandwidth_, steps)
+    summary, lines = summaries.of_bandwidth(
+        len(sample.values), sample.columns, kde.bandwidth_, steps
+    )
     timing = f"bandwidth and density at every row: {seconds[1]:.2f} s ({seconds[0]:.1f} s at first)"
     return summary, [*lines, timing, f"wrote {arguments.plot}"]
 
@@ -70,16 +73,27 @@ def demo(arguments: Namespace) -> Report:
 def bandwidth(arguments: Namespace) -> Report:
     """Choose a bandwidth for columns of a file."""
     sample, weights, n = _read(arguments)
+    options = {
+        "form": arguments.form,
+        "derivative_order": arguments.derivative_order,
+        "pilot": arguments.pilot,
+        "stages": arguments.stages,
+        "nan_policy": "omit",
+        **weights,
+        **_settings(arguments),
+    }
+    every = arguments.method == "all"
     with gpukde.explain() as steps:
-        chosen = gpukde.select_bandwidth(
-            sample,
-            arguments.method,
-            form=arguments.form,
-            nan_policy="omit",
-            **weights,
-            **_settings(arguments),
-        )
-    return _describe(n, sample.columns, chosen, steps)
+        # If the default cannot serve, the sample or the options are at fault.
+        chosen = gpukde.select_bandwidth(sample, "auto" if every else arguments.method, **options)
+        answers: dict[str, gpukde.Bandwidth | str] = {"auto": chosen}
+        for method in METHODS[1:] if every else ():
+            try:
+                answers[method] = gpukde.select_bandwidth(sample, method, **options)
+            except ValueError as error:
+                answers[method] = str(error)
+    report = summaries.of_bandwidth(n, sample.columns, chosen, steps)
+    return summaries.of_selectors(report[0], answers) if every else report
 
 
 def density(arguments: Namespace) -> Report:
@@ -110,7 +124,7 @@ def density(arguments: Namespace) -> Report:
                 )
         if arguments.plot:
             outputs.save_picture(arguments.plot, kde, f"{arguments.file.name}, {n:,} rows")
-    summary, lines = _describe(n, sample.columns, kde.bandwidth_, steps)
+    summary, lines = summaries.of_bandwidth(n, sample.columns, kde.bandwidth_, steps)
     written = [f"wrote {path}" for path in paths if path]
     return summary, lines + (written or ["add --out, --grid or --plot to save the density"])
 
@@ -139,31 +153,6 @@ def _parse_bandwidth(text: str) -> Any:
         return np.array(text.split(","), float).squeeze()
     except ValueError:
         return text
-
-
-def _describe(
-    n: int, names: list[str], chosen: gpukde.Bandwidth, steps: list[gpukde.Step]
-) -> Report:
-    backend = max((step.backend for step in steps), key=backends.NAMES[::-1].index, default="numpy")
-    summary = {
-        "n": n,
-        "columns": names,
-        "H": chosen.H.tolist(),
-        "h": chosen.h.tolist(),
-        "method": chosen.method,
-        "notes": list(chosen.notes),
-        "backend": backend,
-    }
-    width = max(map(len, names))
-    lines = [
-        f"{n:,} rows, bandwidth {chosen.method}, backend {backend}",
-        f"  {'':{width}} {'h':>11}   H",
-    ]
-    for name, h, row in zip(names, chosen.h, chosen.H, strict=True):
-        lines.append(
-            f"  {name:{width}} {h:11.5g}   " + " ".join(f"{entry:<11.5g}" for entry in row).rstrip()
-        )
-    return summary, lines + [f"note: {note}" for note in chosen.notes]
 
 
 def _simulate(n: int) -> np.ndarray:

@@ -23,22 +23,22 @@ MAX_PATCHES = 64
 
 def density(sample: Sample, H: np.ndarray, points: np.ndarray, log: bool) -> np.ndarray:
     """The density or its logarithm, (m,), to a relative tolerance at every point."""
-    question, sources = _ask(sample, H, len(points), ((),), local=True, log=log)
-    return _solve(question, sources, points, sample.settings.route)[:, 0]
+    question, sources = ask(sample, H, len(points), ((),), local=True, log=log)
+    return solve(question, sources, points, sample.settings.route)[:, 0]
 
 
 def derivatives(
     sample: Sample, H: np.ndarray, points: np.ndarray, orders: Sequence[Monomial]
 ) -> np.ndarray:
     """Derivatives, (m, len(orders)), each to a tolerance relative to its largest magnitude."""
-    question, sources = _ask(sample, H, len(points), tuple(orders), local=False, log=False)
+    question, sources = ask(sample, H, len(points), tuple(orders), local=False, log=False)
     lengths = np.linalg.norm(question.whiten, axis=0)
     units = np.array([lengths[list(order)].prod() for order in orders])
     route, rtol = sample.settings.route, question.tolerance
     if question.order == 0 or rtol == FINEST:
-        return _solve(question, sources, points, route) * units
+        return solve(question, sources, points, route) * units
     if route == "auto" and sources.n * len(points) <= SMALL:
-        return _solve(replace(question, tolerance=FINEST), sources, points, "direct") * units
+        return solve(replace(question, tolerance=FINEST), sources, points, "direct") * units
 
     # Routes bound errors by the density's peak, and a derivative's peak may be far smaller.
     # So probes near the rows come along to measure both, and a poor first guess is redone.
@@ -48,11 +48,11 @@ def derivatives(
     guess = max(rtol * 0.1**question.order / 2, FINEST)
     question = replace(question, orders=(*orders, ()), tolerance=guess)
     points = np.concatenate([points, probes])
-    values = _solve(question, sources, points, route)
+    values = solve(question, sources, points, route)
     peaks = np.abs(values).max(axis=0)
     needed = max(rtol * (peaks[:-1].min() / peaks[-1] - guess), FINEST) if peaks[-1] else FINEST
     if needed < guess:
-        values = _solve(replace(question, tolerance=needed), sources, points, route)
+        values = solve(replace(question, tolerance=needed), sources, points, route)
     return values[: -len(probes), :-1] * units
 
 
@@ -69,14 +69,15 @@ def on_grid(
         return density(sample, H, nodes, log=True).reshape(shape)
     if order:
         return derivatives(sample, H, nodes, [order]).reshape(shape)
-    question, sources = _ask(sample, H, len(nodes), ((),), local=False, log=False)
-    values = _solve(question, sources, nodes, sample.settings.route, axes)
+    question, sources = ask(sample, H, len(nodes), ((),), local=False, log=False)
+    values = solve(question, sources, nodes, sample.settings.route, axes)
     return np.maximum(values, 0, out=values).reshape(shape)
 
 
-def _ask(
+def ask(
     sample: Sample, H: np.ndarray, m: int, orders: tuple[Monomial, ...], local: bool, log: bool
 ) -> tuple[Question, Sources]:
+    """The question for the estimate at m points, and the sample on the backend that suits it."""
     sources = sample.sources(sample.settings.backend_for(len(sample.rows) * m))
     whiten = gaussian.whitener(H)
     log_scale = gaussian.log_peak(whiten) - math.log(sources.total)
@@ -86,13 +87,14 @@ def _ask(
     ), sources
 
 
-def _solve(
+def solve(
     question: Question,
     sources: Sources,
     points: np.ndarray,
     route: str,
     axes: Sequence[np.ndarray] | None = None,
 ) -> np.ndarray:
+    """The answers at the points, (m, len(question.orders))."""
     backend = sources.backend
     if len(points) == 0:
         return np.empty((0, len(question.orders)))

@@ -51,15 +51,17 @@ def sums_by_fft(
         for axis in order:
             product *= 1j * _frequency_along(backend, patch, axis)
         values = inverse(product)
-        if question.local:
+        if question.local and not order:
             _mask_unsure(question, patch, error, values, inverse(smoothed(ENVELOPE)), sources)
         if not question.log:
             values *= math.exp(question.log_scale)
         for part in row_blocks("gathering", len(targets), patch.row_cost(sources)):
             backend.gather(targets[part], values, lattice, patch.order, out[part])
-        if question.log:
-            xp.log(out, out=out)
-            out += question.log_scale
+    if question.local:
+        result[1:] /= result[0]
+    if question.log:
+        xp.log(result[0], out=result[0])
+        result[0] += question.log_scale
     return result.T
 
 
@@ -83,7 +85,7 @@ def _mask_unsure(
     xp = sources.backend.xp
     # FFTs round relative to everything on the lattice, of which the peak may be off the box.
     peak = min(sources.total, max(float(values.max()), 1e-3 * sources.total))
-    noise = peak * (4e-15 + 4.4 * sources.d * splines.cut_off_error(patch.spacing))
+    noise = peak * (4e-15 + 4.4 * sources.d * splines.cut_off_error(patch.spacing, question.order))
     allowed = 0.8 * question.tolerance
     envelope *= error / allowed
     envelope += noise / allowed + question.floor

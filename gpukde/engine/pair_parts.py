@@ -1,7 +1,7 @@
 """The two ways to sum a function over a group of pairs: by tiles, or from a power spectrum."""
 
 import math
-from itertools import combinations_with_replacement
+from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -13,9 +13,13 @@ from gpukde.engine.progress import Progress
 from gpukde.engine.question import rounding_error
 from gpukde.engine.radial import Profile, Radial
 from gpukde.engine.sources import Sources
-from gpukde.engine.tiled import WORKSPACE, Walker
+from gpukde.engine.walker import WORKSPACE, Walker
 from gpukde.kernels import gaussian
-from gpukde.kernels.gaussian import Monomial
+from gpukde.kernels.gaussian import BASE2, Monomial
+from gpukde.kernels.tensors import Tensor, entries
+
+#: The radial table for exp2(-t) alone.
+_PLAIN = np.array([[0.0, 1.0], [0.0, 1.0]])
 
 
 class Part(Protocol):
@@ -26,6 +30,9 @@ class Part(Protocol):
 
         Also the derivative in A at the first scale, right in the entries that `moments` lists.
         """
+
+    def derivatives(self, A: np.ndarray, wanted: tuple[Monomial, ...]) -> np.ndarray:
+        """The same sums of derivatives of exp(-|y|^2 / 2), of even order, in y = whitener(A) u."""
 
 
 class TiledPairs:
@@ -60,6 +67,16 @@ class TiledPairs:
         peak = math.exp(gaussian.log_peak(whiten))
         slope = -peak * whiten.T @ (values[0] / 2 * np.eye(d) + second) @ whiten
         return peak * values / scales ** (d / 2), slope
+
+    def derivatives(self, A: np.ndarray, wanted: tuple[Monomial, ...]) -> np.ndarray:
+        monomials, hermite = _hermite(len(A), wanted)
+        summand = Summand(monomials, _PLAIN)
+        totals = 2 * self._totals(gaussian.whitener(A) * BASE2, summand, (self.cut * BASE2) ** 2)
+        if self.others is None:
+            totals[0] += self.sources.weight_sum(2)
+        return np.array(
+            [(coefficients * totals[columns]).sum() for columns, coefficients in hermite]
+        )
 
     def _totals(self, whiten: np.ndarray, summand: Summand, cut: float) -> np.ndarray:
         """The summand's columns over unordered pairs of different rows."""
@@ -136,24 +153,59 @@ class Spectrum:
     def sum(
         self, g: Radial, A: np.ndarray, scales: np.ndarray, moments: tuple[Monomial, ...]
     ) -> tuple[np.ndarray, np.ndarray]:
-        backend, d, profile = self.frequencies.backend, len(A), g.in_frequency()
-        # Lower-triangular, with root' root = A in the patch's coordinates.
-        root = np.linalg.cholesky((self.matrix @ A @ self.matrix.T)[::-1, ::-1])[::-1, ::-1].T
-        whiten = np.ascontiguousarray(root) * math.sqrt(profile.stretch)
-        tree = self.frequencies.tree(whiten, self.frequencies.weights, is_ordered=False)
+        d, profile, root = len(A), g.in_frequency(), self._root(A)
         # The patch's axes may be turned, so any entry of the gradient needs every moment.
-        every = tuple(combinations_with_replacement(range(d), 2)) if moments else ()
-        summand = Summand(every, profile.table(), tuple(scales))
-        cut = self.highest**2 / (2 * math.log(2) * scales.min())
+        summand = Summand(entries(d, 2) if moments else (), profile.table(), tuple(scales))
+        totals = self._totals(root * math.sqrt(profile.stretch), summand)
+        values, second = _unpack(totals, summand, profile, d)
+        back = self.matrix.T @ np.linalg.inv(root)
+        return values, back @ second @ back.T
+
+    def derivatives(self, A: np.ndarray, wanted: tuple[Monomial, ...]) -> np.ndarray:
+        d, root, whiten = len(A), self._root(A), gaussian.whitener(A)
+        orders = sorted({len(axes) for axes in wanted})
+        monomials = tuple(entry for order in orders if order for entry in entries(d, order))
+        totals = self._totals(root * BASE2, Summand(monomials, _PLAIN))
+        moments = dict(
+            zip([(), *monomials], totals / math.exp(gaussian.log_peak(whiten)), strict=True)
+        )
+        turn = np.linalg.solve(whiten.T, self.matrix.T) @ np.linalg.inv(root)
+        result: dict[Monomial, float] = {}
+        for order in orders:  # Each derivative multiplies the transform by i times a frequency.
+            tensor = Tensor(np.array([moments[e] for e in entries(d, order)]), d, order)
+            values = tensor.transformed(turn / BASE2).values * (-1) ** (order // 2)
+            result.update(zip(entries(d, order), values, strict=True))
+        return np.array([result[axes] for axes in wanted])
+
+    def _root(self, A: np.ndarray) -> np.ndarray:
+        """Lower-triangular, with root' root = A in the patch's coordinates."""
+        flipped = np.linalg.cholesky((self.matrix @ A @ self.matrix.T)[::-1, ::-1])
+        return np.ascontiguousarray(flipped[::-1, ::-1].T)
+
+    def _totals(self, whiten: np.ndarray, summand: Summand) -> np.ndarray:
+        backend, d = self.frequencies.backend, len(whiten)
+        tree = self.frequencies.tree(whiten, self.frequencies.weights, is_ordered=False)
+        cut = (self.highest * BASE2) ** 2 / min(summand.rates)
         origin = tiling.make_tiles(backend, backend.xp.zeros((1, d)), 1, tree.frame, cut)
         with Progress("spectrum", 1) as progress:
             walker = Walker(backend, tree, summand, 1.0, progress)
             job = walker.job(origin)
             walker.run(job, np.ones(1, bool), np.float64)
-        totals = backend.to_host(job.sums).sum(axis=(0, 1)) * abs(np.linalg.det(self.matrix))
-        values, second = _unpack(totals, summand, profile, d)
-        back = self.matrix.T @ np.linalg.inv(root)
-        return values, back @ second @ back.T
+        return backend.to_host(job.sums).sum(axis=(0, 1)) * abs(np.linalg.det(self.matrix))
+
+
+@cache
+def _hermite(
+    d: int, wanted: tuple[Monomial, ...]
+) -> tuple[tuple[Monomial, ...], list[tuple[list[int], np.ndarray]]]:
+    """The monomials to sum, and for each derivative its columns and their coefficients."""
+    polynomials = [gaussian.derivative_polynomial(np.eye(d)[list(axes)]) for axes in wanted]
+    monomials = sorted({monomial for p in polynomials for monomial in p} | {()})
+    column = {monomial: k for k, monomial in enumerate(monomials)}
+    return tuple(monomials[1:]), [
+        ([column[m] for m in p], np.array([c / BASE2 ** len(m) for m, c in p.items()]))
+        for p in polynomials
+    ]
 
 
 def _unpack(

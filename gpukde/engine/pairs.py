@@ -8,7 +8,6 @@ only when a search leaves it.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -20,6 +19,8 @@ from gpukde.engine.sample import Sample
 from gpukde.engine.settings import FINEST
 from gpukde.engine.sources import box_depths
 from gpukde.kernels import gaussian
+from gpukde.kernels.gaussian import Monomial
+from gpukde.kernels.tensors import Tensor, entries
 
 #: During a search, parts serve bandwidths this many times narrower, by dimension, or wider.
 _NARROWER = {1: 2.0, 2: 1.4, 3: 1.3}
@@ -28,12 +29,18 @@ _WIDER = 1.3
 _USES = 12
 
 
+def second_moments(d: int, diagonal: bool) -> tuple[Monomial, ...]:
+    return tuple(axes for axes in entries(d, 2) if axes[0] == axes[1] or not diagonal)
+
+
 class PairSums:
     """Sums of v_i v_j g(X_i - X_j) over ordered pairs i != j, where the weights v add to 1.
 
-    Counts behave as repeated rows. The error is at most `tolerance` times g's size at 0
+    With `own`, the pairs i = j count too. Counts behave as repeated rows.
+
+    The error is at most `tolerance` times g's size at 0
     over the sample's size, plus that share of the sum of smooth parts. With `diagonal`,
-    every matrix is diagonal and only the diagonals of gradients are wanted.
+    only the diagonals of gradients are wanted.
     """
 
     def __init__(
@@ -46,26 +53,51 @@ class PairSums:
         self._parts: list[Part] = []
         self._range: tuple[np.ndarray, np.ndarray, int] | None = None
 
-    def twin(self) -> "PairSums":
-        """Sums like these with parts of their own, for kernels of another width."""
-        return PairSums(self.sample, self.tolerance, self.searching, self.diagonal)
+    def expect(self, narrowest: np.ndarray, widest: np.ndarray, order: int) -> None:
+        """Prepare once for several sums, with these kernels and derivatives of this order."""
+        with np.errstate(all="ignore"):
+            self._cover(narrowest, widest, order, math.comb(len(widest) + order - 1, order), 3)
+
+    def derivatives(self, A: np.ndarray, wanted: tuple[Monomial, ...], own: bool) -> np.ndarray:
+        """The sums of derivatives of phi_A, of even order, in the coordinates whitener(A) u."""
+        with np.errstate(all="ignore"):
+            self._cover(A, A, max(map(len, wanted)), len(wanted), 1)
+            sums = np.sum([part.derivatives(A, wanted) for part in self._parts], axis=0)
+        sums /= self.sources.total**2
+        if not own:
+            sums -= (
+                np.array([gaussian.derivative_at_zero(axes) for axes in wanted]) / self.sample.size
+            )
+        return sums * math.exp(gaussian.log_peak(gaussian.whitener(A)))
+
+    def tensors(self, A: np.ndarray, orders: Sequence[int], own: bool) -> list[Tensor]:
+        """For each even order, the sums of all such derivatives of phi_A, in the data's axes."""
+        d, whiten = len(A), gaussian.whitener(A)
+        wanted = [entries(d, order) for order in orders]
+        sums = self.derivatives(A, sum(wanted, ()), own)
+        parts = np.split(sums, np.cumsum([len(each) for each in wanted])[:-1])
+        return [
+            Tensor(p, d, order).transformed(whiten.T)
+            for p, order in zip(parts, orders, strict=True)
+        ]
 
     def values(self, g: Radial, A: np.ndarray, scales: Sequence[float]) -> np.ndarray:
         """The sum for each of the matrices scale * A, (len(scales),)."""
-        return self._sum(g, A, np.asarray(scales, float), gradient=False)[0]
+        return self._sum(g, A, np.asarray(scales, float), gradient=False, own=False)[0]
 
-    def with_gradient(self, g: Radial, A: np.ndarray) -> tuple[float, np.ndarray]:
+    def with_gradient(self, g: Radial, A: np.ndarray, own: bool) -> tuple[float, np.ndarray]:
         """The sum, and the symmetric (d, d) matrix G with d(sum) = trace(G dA)."""
-        values, gradient = self._sum(g, A, np.ones(1), gradient=True)
+        values, gradient = self._sum(g, A, np.ones(1), gradient=True, own=own)
         return float(values[0]), gradient
 
     def _sum(
-        self, g: Radial, A: np.ndarray, scales: np.ndarray, gradient: bool
+        self, g: Radial, A: np.ndarray, scales: np.ndarray, gradient: bool, own: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         d, order = len(A), 2 * g.laplacians + 2 * gradient
         narrowest = A * scales.min() / (2 if g.half else 1)
-        entries = combinations_with_replacement(range(d), 2) if gradient else ()
-        moments = tuple((j, k) for j, k in entries if j == k or not self.diagonal)
+        # Unless A is diagonal too, each entry of the gradient needs every moment.
+        diagonal = self.diagonal and np.count_nonzero(A) == d
+        moments = second_moments(d, diagonal) if gradient else ()
         with np.errstate(all="ignore"):
             self._cover(narrowest, A * scales.max(), order, 1 + len(moments), len(scales))
             results = [part.sum(g, A, scales, moments) for part in self._parts]
@@ -73,8 +105,8 @@ class PairSums:
 
         # Each part includes its rows' pairs with themselves; these are the ones to leave out.
         whiten = gaussian.whitener(A)
-        own = g.at_zero(d) * math.exp(gaussian.log_peak(whiten)) / self.sample.size
-        return values - own / scales ** (d / 2), slopes + own / 2 * whiten.T @ whiten
+        less = 0 if own else g.at_zero(d) * math.exp(gaussian.log_peak(whiten)) / self.sample.size
+        return values - less / scales ** (d / 2), slopes + less / 2 * whiten.T @ whiten
 
     def _cover(
         self, narrowest: np.ndarray, widest: np.ndarray, order: int, columns: int, uses: int
@@ -105,11 +137,12 @@ class PairSums:
         def dtype_for(neighbours: float) -> type[np.floating]:
             # Rounding is relative to the sum of the terms' sizes, not to one row's own term.
             crowd = neighbours * math.gamma(d / 2 + 1) * (2 / (cut * _WIDER) ** 2) ** (d / 2)
-            return np.float32 if 2e-7 * (10 + crowd) * (1 + order) < self.tolerance else np.float64
+            return np.float32 if 2e-7 * (10 + crowd) * 1.8**order < self.tolerance else np.float64
 
         # A lattice's bound is for the worst sample at the narrow end of its range. It scales
         # the criterion's curvature as much as its slope, so a minimiser moves far less.
         aliasing = self.tolerance * (10 if self.searching else 0.5)
+        aliasing *= abs(gaussian.derivative_at_zero((0,) * max(order - 2, 0)))
         parts: list[Part] = []
         route, finer = self.sample.settings.route, 1.0
         while True:

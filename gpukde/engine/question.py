@@ -22,7 +22,8 @@ class Question:
     """Sums S(x) = sum of weight exp(-|whiten (x - s)|^2 / 2), or their derivatives.
 
     The answer is S exp(log_scale), or with `log` its logarithm. Derivatives are taken
-    along the columns of `whiten`, scaled to length 1.
+    along the columns of `whiten`, scaled to length 1. A local question's first order is
+    (), and its other answers are the derivatives divided by S.
     """
 
     whiten: np.ndarray
@@ -56,7 +57,7 @@ class Question:
     def reach(self) -> float:
         """Sources more than this many bandwidths from a target use a fifth of the tolerance."""
         if self.local:
-            return gaussian.reach(0.2 * self.tolerance * self.floor / self.total)
+            return gaussian.reach(0.2 * self.tolerance * self.floor / self.total, self.order)
         return gaussian.reach_for_peak(0.2 * self.tolerance, self.d, self.order)
 
     def allows(self, dtype: type[np.floating], radius: np.ndarray, depth: np.ndarray) -> np.ndarray:

@@ -1,17 +1,18 @@
 """The prepared sample: a private copy of the rows, with their weights and summaries."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gpukde.backends import Backend
+from gpukde.backends import Backend, NumpyBackend
+from gpukde.backends.base import Frame, coordinates
 from gpukde.backends.threads import run_all, slices
 from gpukde.engine import inputs
 from gpukde.engine.settings import Settings
-from gpukde.engine.sources import Sources
+from gpukde.engine.sources import Sources, central_point, spread_indices
 
 #: Passes over the sample take this many numbers at a time, which fit the cache.
 _CHUNK = 1 << 18
@@ -58,16 +59,58 @@ class Sample:
         return sample if keep is None or keep.all() else sample.subset(keep)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_uploaded": {}}
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {"_uploaded": {}}
 
     def subset(self, index: np.ndarray) -> "Sample":
-        rows, weights = self.rows[index], None if self.weights is None else self.weights[index]
+        """The rows with these indices, or where this mask is true."""
+        index = np.flatnonzero(index) if index.dtype == bool else index
+        rows = self.rows.take(index, axis=0)
+        weights = None if self.weights is None else self.weights[index]
         limits = _limits(_by_chunk(lambda part: _extremes(rows[part]), rows, self.settings), self.d)
         return replace(self, rows=rows, limits=limits, weights=weights)
 
     @property
+    def bulk(self) -> "Sample":
+        """The sample without the rows more than 2.5 of a column's 10-90% range from its median."""
+        return self._trimmed or self
+
+    @cached_property
+    def _trimmed(self) -> "Sample | None":
+        n = len(self.rows)
+        few = self if n <= 1 << 14 else self.subset(spread_indices(n, 1 << 14))
+        low, middle, high = few.quantiles([0.1, 0.5, 0.9])
+        limit = np.where(high > low, 2.5 * (high - low), np.inf)
+        near = np.ones(n, bool)
+        for k in np.flatnonzero((np.abs(self.limits - middle) > limit).any(axis=0)):
+            near &= np.abs(self.rows[:, k] - middle[k]) <= limit[k]
+        return self.subset(near) if near.any() and not near.all() else None
+
+    def merged(self) -> "Sample":
+        """Identical rows as one, with a sampling weight."""
+        distinct = self.sources(NumpyBackend()).merged()
+        weights = distinct.weights / distinct.weights.max()
+        return replace(self, rows=distinct.rows, weights=weights, are_counts=False)
+
+    def transformed(self, matrix: np.ndarray) -> "Sample":
+        """The sample in the coordinates matrix (x - one of its central points)."""
+        rows, frame = np.empty_like(self.rows), Frame(central_point(self.rows), matrix)
+
+        def move(part: slice) -> np.ndarray:
+            rows[part] = coordinates(np, self.rows[part], frame).T
+            return _extremes(rows[part])
+
+        return replace(
+            self, rows=rows, limits=_limits(_by_chunk(move, rows, self.settings), self.d)
+        )
+
+    @property
     def d(self) -> int:
         return self.rows.shape[1]
+
+    @property
+    def observations(self) -> int:
+        """The number of rows, with counts expanded."""
+        return round(self.size) if self.are_counts else len(self.rows)
 
     @cached_property
     def size(self) -> float:

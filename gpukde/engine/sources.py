@@ -25,6 +25,12 @@ def probe(backend: Backend, rows: Array, count: int, start: float = 0.0) -> np.n
     return backend.to_host(rows[backend.to_device(spread_indices(len(rows), count, start))])
 
 
+def central_point(rows: np.ndarray) -> np.ndarray:
+    """A point among the rows that outliers do not move, (d,)."""
+    few = np.sort(rows[spread_indices(len(rows), 63)], axis=0)
+    return few[len(few) // 2]
+
+
 class Sources:
     """Rows, (n, d), and weights, (n,) or (1,) if shared. The sample's largest weight is 1."""
 
@@ -49,9 +55,7 @@ class Sources:
 
     @cached_property
     def centre(self) -> np.ndarray:
-        """A point among the rows that outliers do not move, (d,)."""
-        sample = np.sort(probe(self.backend, self.rows, 63), axis=0)
-        return sample[len(sample) // 2]
+        return central_point(probe(self.backend, self.rows, 63))
 
     @cached_property
     def distinct_share(self) -> float:

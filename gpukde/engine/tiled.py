@@ -9,59 +9,23 @@ skipped. Targets climb a ladder, and leave it at the first rung that meets the t
 """
 
 import math
-from dataclasses import dataclass
+from types import ModuleType
 
 import numpy as np
 
 from gpukde.backends import Backend
-from gpukde.backends.base import Array, Frame, Summand, TileJob, Tiles, Tree
+from gpukde.backends.base import Array, Frame, Summand
 from gpukde.engine import tiles as tiling
 from gpukde.engine.planner import Plan
 from gpukde.engine.progress import Progress, paced
 from gpukde.engine.question import Question
 from gpukde.engine.sources import Sources, probe
+from gpukde.engine.walker import ITEM, WORKSPACE, Walker
 from gpukde.kernels import gaussian
-from gpukde.kernels.gaussian import BASE2
+from gpukde.kernels.gaussian import BASE2, Monomial
 
-#: Results for this many numbers are held at once.
-WORKSPACE = 1 << 22
-#: One tile against one piece of the sources takes about this many operations at most.
-_ITEM = 1 << 27
 #: ln(total weight / sum) to assume before the sum is known.
 _TYPICAL_DEPTH = np.array(10.0)
-
-
-@dataclass
-class Walker:
-    """Runs tiles against one tree, in batches that keep Ctrl-C and the bar responsive."""
-
-    backend: Backend
-    tree: Tree
-    summand: Summand
-    share: float  # the largest share of the sources that a tile is expected to visit
-    progress: Progress
-
-    def job(self, tiles: Tiles, shifts: Array = None, positions: Array = None) -> TileJob:
-        xp, m = self.backend.xp, len(tiles.rows)
-        pieces = max(1, min(self.backend.width // len(tiles.cuts), len(self.tree.rows) >> 12))
-        shifts = xp.zeros(len(tiles.cuts)) if shifts is None else shifts
-        sums, radii = xp.zeros((pieces, m, self.summand.columns)), xp.full(m, np.inf)
-        return TileJob(self.tree, tiles, self.summand, np.float64, shifts, positions, sums, radii)
-
-    def run(self, job: TileJob, chosen: np.ndarray, dtype: type[np.floating]) -> None:
-        """Add the sums of the tiles where `chosen` is true."""
-        (n, d), pieces = self.tree.rows.shape, len(job.sums)
-        index = np.flatnonzero(chosen)
-        # Scrambled, so that one batch takes as long as another.
-        index = index[np.argsort(index * 0.6180339887 % 1)]
-        each = (job.tiles.size + d * d / 4 + 8) * (6 + d + 2 * self.summand.columns)
-        span = min(n, pieces * int(1 + _ITEM / (each * self.share)))
-        for low in range(0, n, span):
-            high = min(low + span, n)
-            edges = low + np.arange(pieces + 1) * (high - low) // pieces
-            for batch in paced(len(index), int(self.backend.width * _ITEM / (each * span))):
-                self.backend.tile_sums(job._replace(dtype=dtype), np.sort(index[batch]), edges)
-                self.progress.advance(len(index[batch]) * job.tiles.size * (high - low) / n)
 
 
 def sums_at(question: Question, plan: Plan, given: Sources, targets: Array) -> Array:
@@ -82,29 +46,64 @@ def sums_at(question: Question, plan: Plan, given: Sources, targets: Array) -> A
         index = tiling.spatial_order(backend, targets, Frame(sources.centre, whiten))
         targets = targets.take(index, axis=0)
 
-    polynomials = [
-        gaussian.derivative_polynomial(question.directions[list(order)]) if order else {(): 1.0}
-        for order in question.orders
-    ]
-    monomials = sorted({monomial for p in polynomials for monomial in p} - {()})
-    column = {monomial: k for k, monomial in enumerate([(), *monomials])}
-    result = xp.empty((m, len(polynomials)))
-    step = max(1, WORKSPACE // len(column) // backend.tile) * backend.tile
+    columns = _Columns(question, heaviest)
+    result = xp.empty((m, len(question.orders)))
+    step = max(1, WORKSPACE // columns.summand.columns // backend.tile) * backend.tile
     with Progress("kernel sums", m) as progress:
-        walker = Walker(backend, tree, Summand(tuple(monomials)), plan.share, progress)
+        walker = Walker(backend, tree, columns.summand, plan.share, progress)
         for start in range(0, m, step):
             part = slice(start, start + step)
             sums, exponent = _climb(question, plan, walker, targets[part], heaviest, least)
-            log_scale = exponent * math.log(2) + (question.log_scale + math.log(heaviest))
-            to = part if index is None else index[part]
-            if question.local:
-                logs = xp.log(sums[:, 0]) + log_scale
-                result.ravel()[to] = logs if question.log else xp.exp(logs)
-                continue
-            for k, p in enumerate(polynomials):
-                terms = (c / BASE2 ** len(each) * sums[:, column[each]] for each, c in p.items())
-                result[to, k] = sum(terms) * xp.exp(log_scale)
+            for k, answer in enumerate(columns.answers(xp, sums, exponent)):
+                result[:, k][part if index is None else index[part]] = answer
     return result
+
+
+def sums_of_others(question: Question, ordered: Sources, index: Array) -> Array:
+    """The answers at the sources with these indices, each leaving itself out."""
+    xp, columns = ordered.backend.xp, _Columns(question, 1.0)
+    tree = ordered.tree(question.whiten * BASE2, xp.log2(ordered.weights), is_ordered=True)
+    with Progress("kernel sums", len(index)) as progress:
+        walker = Walker(ordered.backend, tree, columns.summand, 1.0, progress)
+        sums, exponent = _one_by_one(
+            question, walker, ordered.rows.take(index, axis=0), True, 1.0, index
+        )
+    return xp.stack(columns.answers(xp, sums, exponent), axis=1)
+
+
+class _Columns:
+    """The monomial sums that a question needs, and the way from them to its answers."""
+
+    def __init__(self, question: Question, unit: float) -> None:
+        self.question, self.log_scale = question, question.log_scale + math.log(unit)
+        self.polynomials: list[dict[Monomial, float]] = [
+            gaussian.derivative_polynomial(question.directions[list(order)]) if order else {(): 1.0}
+            for order in question.orders
+        ]
+        self.summand = Summand(tuple(sorted({m for p in self.polynomials for m in p} - {()})))
+
+    def answers(self, xp: ModuleType, sums: Array, exponent: Array) -> list[Array]:
+        column = dict(zip([(), *self.summand.monomials], sums.T, strict=True))
+        log_scale = exponent * math.log(2) + self.log_scale
+
+        def combined(p: dict[Monomial, float]) -> Array:
+            return sum(c / BASE2 ** len(monomial) * column[monomial] for monomial, c in p.items())
+
+        if not self.question.local:
+            return [combined(p) * xp.exp(log_scale) for p in self.polynomials]
+        logs = xp.log(column[()]) + log_scale
+        ratios = [combined(p) / column[()] for p in self.polynomials[1:]]
+        return [logs if self.question.log else xp.exp(logs), *ratios]
+
+
+def _cuts(question: Question, prune: bool, unit: float, least_log2: Array) -> Array:
+    """The squared distances beyond which sources cannot matter to sums at least this large."""
+    if not prune:
+        return np.inf
+    if not question.local:
+        return (question.reach * BASE2) ** 2
+    cuts = math.log2(question.total / unit / (0.2 * question.tolerance)) - least_log2
+    return cuts + 4 * question.order  # For the monomials, which grow with the distance.
 
 
 def _climb(
@@ -119,17 +118,12 @@ def _climb(
     size = backend.tile if prune else backend.direct_tile
     sums, exponent = xp.zeros((m, walker.summand.columns)), xp.zeros(m)
 
-    def cuts(least_log2: Array) -> Array:
-        if not prune:
-            return np.inf
-        if not question.local:
-            return (question.reach * BASE2) ** 2
-        return math.log2(total / (0.2 * question.tolerance)) - least_log2
-
     def by_tile(index: Array, least: Array, first: type[np.floating]) -> Array:
         """Fill in sums, assuming that they are at least `least`. Returns those to redo."""
         rows = targets if len(index) == m else targets.take(index, axis=0)
-        tiles = tiling.make_tiles(backend, rows, size, walker.tree.frame, cuts(xp.log2(least)))
+        tiles = tiling.make_tiles(
+            backend, rows, size, walker.tree.frame, _cuts(question, prune, unit, xp.log2(least))
+        )
         radii = tiling.tile_radii(backend, tiles) / BASE2
         # A typical target is well inside the corners of its box.
         narrow = question.allows(first, radii / math.sqrt(question.d), _TYPICAL_DEPTH)
@@ -163,21 +157,29 @@ def _climb(
             failed = by_tile(pending[xp.flatnonzero(known)], least, np.float64)
             pending = xp.concatenate([pending[xp.flatnonzero(~known)], failed])
     if len(pending):
-        rows, largest = targets.take(pending, axis=0), xp.zeros(len(pending))
-        if question.local:
-            first = backend.width * _ITEM // (64 * walker.tree.rows.size)
-            for batch in paced(len(rows), first):
-                largest[batch] = backend.largest_terms(walker.tree, rows[batch])
-        tiles = tiling.make_tiles(backend, rows, 1, walker.tree.frame, cuts(largest))
-        job = walker.job(tiles, shifts=-largest)
-        walker.run(job, np.ones(len(rows), bool), np.float64)
-        found = job.sums.sum(axis=0)
-        if question.local:
-            # Past 1e8 bandwidths the exponents' rounding exceeds 1, and so does the log's.
-            count = float(question.count)
-            found = xp.where(found < count, xp.maximum(found, 1.0), count)
-        sums[pending], exponent[pending] = found, largest
+        rows, skips = targets.take(pending, axis=0), xp.full(len(pending), -1, np.int64)
+        sums[pending], exponent[pending] = _one_by_one(question, walker, rows, prune, unit, skips)
     return sums, exponent
+
+
+def _one_by_one(
+    question: Question, walker: Walker, rows: Array, prune: bool, unit: float, skips: Array
+) -> tuple[Array, Array]:
+    """The last rung of `_climb`. Each target leaves out the source that `skips` names."""
+    backend, xp = walker.backend, walker.backend.xp
+    largest = xp.zeros(len(rows))
+    if question.local:
+        for batch in paced(len(rows), backend.width * ITEM // (64 * walker.tree.rows.size)):
+            largest[batch] = backend.largest_terms(walker.tree, rows[batch], skips[batch])
+    cuts = _cuts(question, prune, unit, largest)
+    job = walker.job(tiling.make_tiles(backend, rows, 1, walker.tree.frame, cuts))
+    walker.run(job._replace(shifts=-largest, skips=skips), np.ones(len(rows), bool), np.float64)
+    found = job.sums.sum(axis=0)
+    if question.local:
+        # Past 1e8 bandwidths the exponents' rounding exceeds 1, and so does the log's.
+        count = float(question.count)
+        found[:, 0] = xp.where(found[:, 0] < count, xp.maximum(found[:, 0], 1.0), count)
+    return found, largest
 
 
 def _same_rows(backend: Backend, rows: Array, others: Array) -> bool:

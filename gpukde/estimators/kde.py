@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.bandwidth.result import Bandwidth, as_matrix
-from gpukde.bandwidth.select import select
+from gpukde.bandwidth.select import Selector
 from gpukde.engine import density, inputs
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import DEFAULT_RTOL, Settings, check_choice
@@ -87,9 +87,11 @@ class KDE:
         """
         check_choice("kernel", self.kernel, ("gaussian",))
         settings = Settings(self.backend, self.rtol, self.algorithm, self.n_jobs, self.nan_policy)
-        sample = Sample.prepare(X, sample_weight, counts, settings)
+        return self._fit(Sample.prepare(X, sample_weight, counts, settings))
+
+    def _fit(self, sample: Sample) -> Self:
         if isinstance(self.bandwidth, str):
-            chosen = select(sample, self.bandwidth, self.form)
+            chosen = Selector(self.bandwidth, self.form or "").select(sample)
         else:
             H = as_matrix(self.bandwidth, sample.d)
             chosen = self.bandwidth if isinstance(self.bandwidth, Bandwidth) else Bandwidth(H)

@@ -56,6 +56,12 @@ def derivative_polynomial(directions: np.ndarray) -> dict[Monomial, float]:
     return polynomial
 
 
+def derivative_at_zero(axes: Monomial) -> float:
+    """The derivative of exp(-|y|^2 / 2) along these axes, at 0."""
+    counts = [axes.count(k) for k in set(axes)]
+    return float(math.prod(0 if c % 2 else math.prod(range(-1, -c, -2)) for c in counts))
+
+
 @cache
 def laplacian_polynomial(d: int, power: int) -> Polynomial:
     """The polynomial p with Laplacian^power exp(-q / 2) = p(q) exp(-q / 2), q = |y|^2."""

@@ -109,6 +109,7 @@ class NumbaBackend(Backend):
                 tiles.boxes,
                 tiles.cuts,
                 job.shifts,
+                job.skips,
                 table,
                 coefficients,
                 np.array(rates, job.dtype),
@@ -124,7 +125,7 @@ class NumbaBackend(Backend):
         work = len(chosen) * (tiles.size + 8) * int(edges[-1] - edges[0]) * job.summand.columns
         run_all(task, slices(len(items), min(32 * self.n_jobs, work >> 22)), self.n_jobs)
 
-    def largest_terms(self, tree: Tree, targets: np.ndarray) -> np.ndarray:
+    def largest_terms(self, tree: Tree, targets: np.ndarray, skips: np.ndarray) -> np.ndarray:
         d = targets.shape[1]
         out = np.empty(len(targets))
 
@@ -136,6 +137,7 @@ class NumbaBackend(Backend):
                 tree.leaf,
                 *tree.frame,
                 _frozen(targets[part]),
+                skips[part],
                 out[part],
                 _axes(d),
                 _aligned((d + 1, sums.BLOCK)),

@@ -295,7 +295,9 @@ def _flush(
     _close(packed, length, nothing, expand, d, lanes, box)
     for j in range(min(own, length)):
         packed[d, j] = nothing
-    for t in range(min(count, length - own)):
+    count = min(count, length - own)
+    length += -length % len(lanes)  # So that loops of any width cover the same entries.
+    for t in range(count):
         if own + t >= 0:
             packed[d, own + t] = nothing
         gap = 0.0
@@ -337,6 +339,7 @@ def tile_sums(
     tile_boxes: Floats,
     cuts: Floats,
     shifts: Floats,
+    skips: Ints,
     monomials: Ints | None,
     radial: Floats | None,
     rates: Floats,
@@ -381,6 +384,8 @@ def tile_sums(
             if start < stop and length < room:
                 block = min(BLOCK, stop - start)
                 _whiten(rows, start, block, centre, matrix, half, d, raw, packed, length)
+                if start <= skips[tile] < start + block:
+                    raw[d, skips[tile] - start] = np.nan  # Not within any cut.
                 length = _pack(weights, shifts[tile], start, block, cut, d, raw, packed, length)
                 start += block
             elif start < stop or not node:
@@ -423,6 +428,7 @@ def largest_terms(
     origin: Floats,
     matrix: Floats,
     targets: Floats,
+    skips: Ints,
     out: Floats,
     axes: Fixed,
     raw: Floats,
@@ -458,5 +464,6 @@ def largest_terms(
                 count = min(BLOCK, stop - start)
                 _whiten(rows, start, count, targets[t], matrix, half, d, raw, y, 0)
                 for j in range(count):
-                    best = max(best, weights[(start + j) * step] - raw[d, j])
+                    if start + j != skips[t]:
+                        best = max(best, weights[(start + j) * step] - raw[d, j])
         out[t] = best

@@ -1,4 +1,4 @@
-"""Pictures of a fitted estimate. Each function takes `ax=None` and returns the axes."""
+"""Pictures of a fitted estimate."""
 
 from typing import TYPE_CHECKING
 
@@ -36,8 +36,8 @@ def contour(
 
     _check_dimensions(kde, 2, "contour")
     shares = np.unique(check_shares(probabilities))[::-1]
-    grid, levels = _view(kde, shares, window, most_nodes=1024)
-    ax = _labelled_axes(kde, ax)
+    grid, levels = view(kde, shares, window)
+    ax = labelled_axes(kde, ax)
     colours = colormaps["YlGnBu"](np.linspace(0.18, 0.9, len(shares)))
     values, top = grid.values.T, grid.values.max()
     for level, colour in zip(levels, colours, strict=True):
@@ -67,17 +67,15 @@ def curve(kde: KDE, *, window: ArrayLike | None = None, ax: "Axes | None" = None
     ax : matplotlib.axes.Axes, optional
     """
     _check_dimensions(kde, 1, "curve")
-    grid, _ = _view(kde, np.array([0.995]), window, most_nodes=16384)
-    ax = _labelled_axes(kde, ax)
+    grid, _ = view(kde, np.array([0.995]), window)
+    ax = labelled_axes(kde, ax)
     (line,) = ax.plot(grid.axes[0], grid.values)
     ax.fill_between(grid.axes[0], grid.values, color=line.get_color(), alpha=0.2, linewidth=0)
     ax.set_ylim(0, auto=None)
     return ax
 
 
-def _view(
-    kde: KDE, shares: np.ndarray, window: ArrayLike | None, most_nodes: int
-) -> tuple[Grid, np.ndarray]:
+def view(kde: KDE, shares: np.ndarray, window: ArrayLike | None) -> tuple[Grid, np.ndarray]:
     """A grid that shows the regions of these shares in full detail, and their levels."""
     draws, h = even_draws(kde), kde.bandwidth_.h
     heights = kde.pdf(draws)
@@ -87,6 +85,7 @@ def _view(
     if window is None:
         window = np.stack([shown.min(axis=0) - margin, shown.max(axis=0) + margin], axis=1)
     widths = np.ptp(kde.grid(2, window).axes, axis=1)
+    most_nodes = 16384 if len(h) == 1 else 1024
     size = np.clip(3 * widths / h, most_nodes // 4, most_nodes).astype(int)
     return kde.grid(size.tolist(), window), levels
 
@@ -96,7 +95,7 @@ def _check_dimensions(kde: KDE, d: int, name: str) -> None:
         raise ValueError(f"plot.{name} needs {d} column(s), and the estimate has {kde._sample.d}")
 
 
-def _labelled_axes(kde: KDE, ax: "Axes | None") -> "Axes":
+def labelled_axes(kde: KDE, ax: "Axes | None") -> "Axes":
     if ax is None:
         from matplotlib import pyplot
 

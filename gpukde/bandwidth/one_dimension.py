@@ -1,0 +1,112 @@
+"""Selectors that are defined for one column only. They work where its robust scale is 1."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import Polynomial
+
+from gpukde.bandwidth import plugin, rules, search
+from gpukde.bandwidth.result import Choice
+from gpukde.bandwidth.ties import Recording
+from gpukde.bandwidth.working import Working, search_sums
+from gpukde.engine.compact_pairs import polynomial_pair_sum
+from gpukde.engine.sample import Sample
+
+_ROUGHNESS = 1 / (2 * math.sqrt(math.pi))
+#: The fourth derivative of a kernel of order 6 on [-1, 1].
+_L4 = (
+    135135
+    / 4096
+    * Polynomial([1, 0, -1])
+    * Polynomial([189, 0, -7236, 0, 42814, 0, -80036, 0, 46189])
+)
+
+
+def _functional(sample: Sample, order: int, searching: bool = False) -> Callable[[float], float]:
+    """g -> |psi^_order(g^2)|, the roughness of a derivative."""
+    sums = search_sums(sample, searching=searching)
+    return lambda g: abs(float(sums.tensors(np.array([[g * g]]), [order], own=True)[0].values[0]))
+
+
+def sheather_jones(working: Working, direct: bool) -> Choice:
+    """As R's bw.SJ. Of several roots, the largest is taken."""
+    sample, n = working.sample, working.sample.size
+    fourth = _functional(sample, 4, searching=not direct)
+    T = _functional(sample, 6)(1.23 * n ** (-1 / 9)) * n / (n - 1)
+
+    def bandwidth(g: float) -> float:
+        return (_ROUGHNESS * (n - 1) / (n * n * fourth(g))) ** 0.2
+
+    if direct:
+        return working.back(np.array([[bandwidth((2.394 / (n * T)) ** (1 / 7)) ** 2]])), ()
+    factor = 1.357 * (fourth(1.24 * n ** (-1 / 7)) * n / (n - 1) / T) ** (1 / 7)
+    return _fixed_point(working, lambda h: bandwidth(factor * h ** (5 / 7)), "sj", capped=False)
+
+
+def improved_sheather_jones(working: Working) -> Choice:
+    """Botev, Grotowski and Kroese's chain of functionals, which needs no normal reference."""
+    n = working.sample.size
+    roughness = {j: _functional(working.sample, 2 * j, searching=True) for j in range(2, 8)}
+
+    def bandwidth(h: float) -> float:
+        t = h * h
+        for j in range(6, 1, -1):
+            constant = (1 + 2 ** (-j - 0.5)) / 3 * math.prod(range(1, 2 * j, 2))
+            higher = roughness[j + 1](math.sqrt(2 * t))
+            t = (constant / (n * math.sqrt(math.pi / 2) * higher)) ** (2 / (3 + 2 * j))
+        return (_ROUGHNESS / (n * roughness[2](math.sqrt(2 * t)))) ** 0.2
+
+    return _fixed_point(working, bandwidth, "isj", capped=True)
+
+
+def _fixed_point(
+    working: Working, bandwidth: Callable[[float], float], method: str, capped: bool
+) -> Choice:
+    """The largest h with bandwidth(h) = h. As that grows with h, none lies between the two."""
+    start = 2 * math.sqrt(rules.oversmoothed(working.sample, "scalar")[0, 0])
+    finest = float(Recording(working.sample).finest[0])
+    log_h = search.largest_root(
+        lambda log_h: log_h - math.log(bandwidth(math.exp(log_h))),
+        math.log(start),
+        lambda log_h: math.exp(log_h) < finest,
+        capped,
+        safe_step=lambda gap: gap,
+    )
+    if log_h is None:
+        note = f"The {method} equation has no root, so the two-stage plug-in is used."
+        return plugin.plugin(working)[0], (note,)
+    return working.back(np.array([[math.exp(2 * log_h)]])), ()
+
+
+class SecondOrderAmise(NamedTuple):
+    """R(K) / (n h) + h^4 I2 / 4 - h^6 I3 / 8, where I2 and I3 estimate R(f'') and R(f''')."""
+
+    n: float
+    I2: float
+    I3: float
+
+    @classmethod
+    def of(cls, sample: Sample) -> "SecondOrderAmise":
+        n, iqr = sample.size, float(rules.interquartile_ranges(sample)[0])
+        if not iqr:
+            raise ValueError("hsjm needs an interquartile range above 0; use the method 'auto'")
+        width = 4.29 * iqr * n ** (-1 / 11)
+        I2 = polynomial_pair_sum(sample, _L4, width) / width**5
+        I3 = _functional(sample, 6)(0.91 * iqr * n ** (-1 / 9))
+        return cls(n, I2 * n / (n - 1), I3 * n / (n - 1))
+
+    def values(self, H: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        t = H[0, 0] * scales
+        return _ROUGHNESS / (self.n * np.sqrt(t)) + t**2 * self.I2 / 4 - t**3 * self.I3 / 8
+
+
+def hall_sheather_jones_marron(working: Working) -> Choice:
+    """The second-order AMISE is unbounded below, so its local minimum is taken by a series."""
+    n, I2, I3 = SecondOrderAmise.of(working.sample)
+    if I2 <= 0:
+        H, notes = sheather_jones(working, direct=False)
+        return H, ("hsjm estimated a negative roughness, so sj is used.", *notes)
+    first = (_ROUGHNESS / (n * I2)) ** 0.2
+    return working.back(np.array([[(first + 3 * I3 / (20 * I2) * first**3) ** 2]])), ()

@@ -1,0 +1,73 @@
+"""The coordinates in which selectors work, so that they follow the data's units."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpukde.bandwidth import search
+from gpukde.bandwidth.spread import in_form
+from gpukde.engine.pairs import PairSums
+from gpukde.engine.sample import Sample
+from gpukde.kernels.gaussian import whitener
+
+
+@dataclass(frozen=True)
+class Working:
+    """A sample sphered for a full H, scaled by column for a diagonal one, or scaled as a whole.
+
+    `reference` is the covariance that the normal reference assumes, in the data's units.
+    """
+
+    given: Sample
+    form: str
+    reference: np.ndarray
+
+    @classmethod
+    def of(cls, sample: Sample, form: str) -> "Working":
+        return cls(sample, form, sample.covariance)
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        """The symmetric inverse root, reached by turning the whitener, which is more accurate."""
+        whiten = whitener(in_form(self.reference, self.form))
+        if self.form != "full":
+            return whiten
+        left, _, right = np.linalg.svd(whiten)
+        return right.T @ left.T @ whiten
+
+    @cached_property
+    def sample(self) -> Sample:
+        return self.given.transformed(self.matrix)
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """The reference in these coordinates."""
+        if self.form == "full":
+            return np.eye(self.given.d)
+        S = self.into(self.reference)
+        # Dependent columns are allowed here, and would make the reference infinitely rough.
+        return (
+            S
+            if np.linalg.eigvalsh(S / np.sqrt(np.outer(*[S.diagonal()] * 2)))[0] > 1e-6
+            else in_form(S, "diagonal")
+        )
+
+    def into(self, H: np.ndarray) -> np.ndarray:
+        return self.matrix @ H @ self.matrix.T
+
+    def back(self, H: np.ndarray) -> np.ndarray:
+        inverse = in_form(self.reference, self.form) @ self.matrix.T
+        return inverse @ H @ inverse.T
+
+    def units(self, r: int) -> float:
+        """The factor that takes a squared error of r-th derivatives to the data's units."""
+        return float(np.exp(np.linalg.slogdet(self.matrix)[1] * (1 + 2 * r / self.given.d)))
+
+
+def search_sums(sample: Sample, form: str = "full", searching: bool = True) -> PairSums:
+    """Pair sums that are accurate enough for a selector."""
+    tolerance = search.TOLERANCE if sample.settings.rtol else 0
+    if not searching:  # A pilot's error passes into criteria, which are promised to rtol.
+        tolerance = min(tolerance, sample.settings.rtol)
+    return PairSums(sample, tolerance, searching, diagonal=form != "full")

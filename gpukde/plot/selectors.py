@@ -1,0 +1,153 @@
+"""Pictures of the criteria that selectors minimise."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpukde.bandwidth import curves, rules
+from gpukde.bandwidth.select import Selector
+from gpukde.engine.sample import Sample
+from gpukde.engine.settings import Settings, check_choice
+from gpukde.estimators.kde import KDE
+from gpukde.kernels.tensors import variance_term
+from gpukde.plot.density import labelled_axes, view
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+#: Okabe and Ito's colours, each with a dash of its own.
+_STYLES = list(
+    zip(
+        ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#777777"],
+        ["-", "--", "-.", ":"] * 2,
+        strict=True,
+    )
+)
+
+
+def criteria(
+    X: ArrayLike,
+    methods: str | Sequence[str] = ("ucv", "bcv2", "plugin"),
+    *,
+    sample_weight: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
+    ax: "Sequence[Axes] | None" = None,
+    **settings: Any,
+) -> "Sequence[Axes]":
+    """Draw selectors' criteria and the oversmoothed bound, beside the estimates they give.
+
+    With two columns the criteria are contours over the two bandwidths of a diagonal H.
+
+    Parameters
+    ----------
+    X : array_like of shape (n,), (n, 1) or (n, 2)
+    methods : str or sequence of str
+        Any that `criterion` takes.
+    sample_weight, counts : array_like of shape (n,), optional
+    ax : pair of matplotlib.axes.Axes, optional
+        For the criteria and for the estimates.
+    **settings
+        `backend`, `rtol`, `n_jobs` or `nan_policy`, as for `KDE`.
+    """
+    sample = Sample.prepare(X, sample_weight, counts, Settings(**settings))
+    if sample.d > 2:
+        raise ValueError(f"plot.criteria needs 1 or 2 columns, and X has {sample.d}")
+    names = list(dict.fromkeys([methods] if isinstance(methods, str) else methods))
+    for name in names or [""]:
+        check_choice("method", name, curves.METHODS)
+    selectors = [Selector(name, "diagonal") for name in names]
+    estimates = [KDE(selector.select(sample))._fit(sample) for selector in selectors]
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(1, 2, figsize=(11, 4.6), layout="constrained")[1]
+    bound = np.sqrt(rules.oversmoothed(sample, "diagonal").diagonal())
+    chosen = np.array([kde.bandwidth_.h for kde in estimates])
+    ends = (
+        chosen.min(axis=0) / 2.5,
+        1.3 * np.maximum(chosen.max(axis=0), np.minimum(bound, 8 * chosen.max(axis=0))),
+    )
+    axes = list(np.geomspace(*ends, 60 if sample.d == 1 else 16).T)
+    for selector, kde, (colour, dash) in zip(selectors, estimates, _STYLES, strict=False):
+        style = {"color": colour, "linestyle": dash}
+        _draw_criterion(ax[0], sample, selector, kde.bandwidth_.H, axes, style)
+        _draw_estimate(ax[1], kde, style)
+    _decorate(ax[0], sample, bound, axes)
+    labelled_axes(estimates[0], ax[1])
+    if sample.d == 2:
+        ax[1].set_title("regions that hold 50% and 90% of the mass", fontsize="medium")
+    return ax
+
+
+def _draw_criterion(
+    ax: "Axes",
+    sample: Sample,
+    selector: Selector,
+    H: np.ndarray,
+    axes: list[np.ndarray],
+    style: dict[str, Any],
+) -> None:
+    candidates = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, sample.d)
+    # Rises are a small part of a criterion, so they need more digits than the density does.
+    exact = replace(sample, settings=replace(sample.settings, rtol=min(sample.settings.rtol, 1e-6)))
+    values = curves.evaluate(exact, selector, [H, *(np.diag(h**2) for h in candidates)])
+    rise, h = values[1:] - values[0], np.sqrt(H.diagonal())
+    if selector.method == "likelihood":  # It has no variance term, so its rise at h / 2 serves.
+        unit = abs(rise[np.abs(np.log(2 * candidates / h)).sum(axis=1).argmin()]) / sample.d
+    else:
+        unit = variance_term(H, 0, sample.size)[0]
+    label = f"{selector.method}: h = {', '.join(f'{each:.3g}' for each in h)}"
+    if sample.d == 1:
+        ax.plot(axes[0], rise / unit, label=label, **style)
+        ax.plot(h, [0], "o", color=style["color"])
+        return
+    heights = (rise / unit).reshape(len(axes[0]), -1).T
+    ax.contour(
+        *axes,
+        heights,
+        [0.03, 0.15, 0.5],
+        colors=style["color"],
+        linestyles=style["linestyle"],
+        linewidths=1,
+    )
+    ax.plot(*h, marker="o", label=label, **style)
+
+
+def _draw_estimate(ax: "Axes", kde: KDE, style: dict[str, Any]) -> None:
+    if kde._sample.d == 1:
+        grid, _ = view(kde, np.array([0.995]), None)
+        ax.plot(grid.axes[0], grid.values, **style)
+        return
+    grid, levels = view(kde, np.array([0.95, 0.9, 0.5]), None)
+    ax.contour(
+        *grid.axes,
+        grid.values.T,
+        np.unique(levels[1:]),
+        colors=style["color"],
+        linestyles=style["linestyle"],
+        linewidths=1.2,
+    )
+
+
+def _decorate(ax: "Axes", sample: Sample, bound: np.ndarray, axes: list[np.ndarray]) -> None:
+    from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+    names = sample.names or [f"column {k}" for k in range(sample.d)]
+    ax.axvline(bound[0], color="0.5", linewidth=1, label="oversmoothed bound")
+    ax.set(xscale="log", xlim=axes[0][[0, -1]])
+    ax.set_xlabel(f"h for {names[0]}", parse_math=False)
+    if sample.d == 1:
+        ax.set(ylabel="rise above the choice, in units of its variance term", ylim=(-0.5, 1.5))
+    else:
+        ax.axhline(bound[1], color="0.5", linewidth=1)
+        ax.set(yscale="log", ylim=axes[1][[0, -1]])
+        ax.set_ylabel(f"h for {names[1]}", parse_math=False)
+        ax.set_title("rises of 0.03, 0.15 and 0.5 variance terms", fontsize="medium")
+    for axis in [ax.xaxis, ax.yaxis][: sample.d]:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        axis.set_minor_formatter(NullFormatter())
+    ax.legend(fontsize="small")

@@ -1,0 +1,100 @@
+"""The default selector is not thrown by what real samples contain."""
+
+import numpy as np
+import pytest
+
+import gpukde
+from gpukde import select_bandwidth
+from gpukde.theory import NormalMixture, marron_wand
+from tests.known import assert_matrix_close
+from tests.samples import KINDS, case
+
+
+@pytest.fixture
+def r():
+    return np.random.RandomState(0)
+
+
+def test_follows_each_columns_scale(r, backend):
+    X = r.randn(200, 2)
+    h = select_bandwidth(X * [1e-3, 1e4], backend=backend).h
+    assert h == pytest.approx(select_bandwidth(X).h * [1e-3, 1e4], rel=1e-3)
+
+
+def test_mostly_zeros(r, backend):
+    chosen = select_bandwidth(np.r_[np.zeros(160), r.lognormal(size=40)], backend=backend)
+    assert 0.05 < chosen.h[0] < 0.7 and "160 rows piled" in chosen.notes[0]
+
+
+@pytest.mark.parametrize("far", [30, 1e6, 1e30])
+@pytest.mark.parametrize("d", [1, 2, 5])
+def test_one_far_row(r, d, far):
+    X = r.randn(300, d)
+    h = select_bandwidth(np.r_[X, np.full((1, d), far)]).h
+    assert h == pytest.approx(select_bandwidth(X).h, rel=0.1)
+
+
+@pytest.mark.parametrize("d", [1, 2, 4])
+def test_far_apart_clusters_are_smoothed_like_one(r, d):
+    X = r.randn(2000, d)
+    one = select_bandwidth(X[:1000], "normal").h
+    X[1000:] += 1e5
+    assert select_bandwidth(X).h == pytest.approx(one, rel=0.35)
+
+
+def spoil(kind, X, r):
+    X = X.copy()
+    if kind == "clipped":
+        return np.minimum(X, 1.2)
+    if kind == "zero-inflated":
+        return X * (r.rand(*X.shape) < 0.6)
+    if kind == "resampled":
+        return X[r.randint(len(X), size=len(X))]
+    if kind == "heaped and rounded":
+        return np.round(X, 2) * (r.rand(*X.shape) < 0.85)
+    if kind == "logs of counts":
+        return np.log(np.maximum(np.round(np.exp(X + 3)), 1))
+    return np.round(X * 4) / 4
+
+
+@pytest.mark.parametrize(("n", "d"), [(500, 1), (500, 2), (500, 7), (100_000, 1), (100_000, 2)])
+@pytest.mark.parametrize(
+    "kind",
+    ["clipped", "zero-inflated", "resampled", "heaped and rounded", "logs of counts", "rounded"],
+)
+def test_ties_of_every_kind_leave_the_bandwidth_of_the_right_size(r, kind, n, d):
+    X = r.randn(n, d)
+    ratio = select_bandwidth(spoil(kind, X, r)).h / select_bandwidth(X, "normal").h
+    # A sharp edge really does call for less smoothing, and more so as n grows.
+    assert (ratio > (0.04 if kind == "clipped" else 0.5)).all() and (ratio < 3).all()
+
+
+@pytest.mark.parametrize("d", [1, 2, 3, 6])
+@pytest.mark.parametrize("kind", KINDS[:-2])
+def test_never_fails(kind, d):
+    X, _, weights = case(kind, 400, d)
+    assert np.isfinite(gpukde.KDE().fit(X, sample_weight=weights).logpdf(X[:9] + 0.01)).all()
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [
+        marron_wand(1),
+        marron_wand(10),
+        marron_wand(15),
+        NormalMixture([1, 1], [[-2, 0], [2, 0]], [np.diag([0.01, 1])] * 2),
+        NormalMixture([1, 1], [[0] * 4, [9] * 4], [np.eye(4)] * 2),
+    ],
+)
+def test_nearly_as_good_as_knowing_the_density(truth):
+    best = truth.mise(truth.optimal_bandwidth(2000), 2000)
+    errors = [truth.mise(select_bandwidth(truth.sample(2000, seed)), 2000) for seed in range(3)]
+    assert np.mean(errors) < 1.15 * best
+
+
+def test_a_subsample_is_declared_and_reproducible(r):
+    X = r.randn(40_000, 4)
+    first, second = select_bandwidth(X), select_bandwidth(X, n_jobs=1)
+    assert "12,000 evenly spaced rows" in first.notes[0]
+    assert (first.H == second.H).all()
+    assert_matrix_close(first.H, select_bandwidth(X, "normal").H, 0.15)
