@@ -16,7 +16,7 @@ from gpukde.bandwidth.cross_validation import Uncapped
 from gpukde.bandwidth.result import Choice
 from gpukde.bandwidth.spread import check_spread, has_spread, in_form
 from gpukde.bandwidth.ties import REPEATS_NOTE, Recording
-from gpukde.bandwidth.working import Working, search_sums
+from gpukde.bandwidth.working import Working
 from gpukde.engine.sample import Sample
 from gpukde.engine.sources import spread_indices
 from gpukde.kernels.gaussian import ratios, whitener
@@ -70,10 +70,11 @@ def _choose(recording: Recording, form: str, r: int) -> np.ndarray:
         return plugin.plugin(Working(sample, form, reference), r)[0]
 
     steady = estimate(spread, 0)
-    sharp = Uncapped(sample, form, "ucv", spread=spread).choose(recording)[0]
+    search = Uncapped(sample, form, "ucv", spread=spread)
+    sharp = search.choose(recording)[0]
     rounding = np.diag(recording.units**2 / 6) if recording.units.any() else None
-    ucv = criteria.ucv(search_sums(sample, form, searching=False), 0, rounding)
-    worse, better = (ucv.values(H, np.ones(1))[0] for H in (steady, sharp))
+    ucv = criteria.ucv(search.sums, 0, rounding)
+    better, worse = (ucv.values(H, np.ones(1))[0] for H in (sharp, steady))
 
     # In units of R(f) / n, fitting noise alone gains about as much whatever n and f are.
     gain = (worse - better) / abs(better) * sample.size

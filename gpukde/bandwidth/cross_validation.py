@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from gpukde.bandwidth.result import Choice
 from gpukde.bandwidth.spread import has_spread, in_form
 from gpukde.bandwidth.ties import REPEATS_NOTE, Recording
 from gpukde.bandwidth.working import Working, search_sums
+from gpukde.engine.pairs import PairSums
 from gpukde.engine.sample import Sample
 from gpukde.engine.sources import spread_indices
 from gpukde.kernels.gaussian import ratios
@@ -53,6 +55,10 @@ class Uncapped:
     def reference(self) -> np.ndarray:
         S = self.sample.covariance if self.spread is None else self.spread
         return rules.normal_factor(self.sample, self.r) * in_form(S, self.form)
+
+    @cached_property
+    def sums(self) -> PairSums:
+        return search_sums(self.sample, self.form)
 
     def choose(self, recording: Recording | None = None) -> Choice:
         sample, form = self.sample, self.form
@@ -109,7 +115,8 @@ class Uncapped:
                 sample, 1e-6 * bool(sample.settings.rtol), form != "full", rounding
             )
         else:
-            criterion = criteria.ucv(search_sums(sample, form), self.r, rounding)
+            sums = self.sums if sample is self.sample else search_sums(sample, form)
+            criterion = criteria.ucv(sums, self.r, rounding)
         if self.method == "ucv" and len(sample.rows) > 64 * _SCOUTS:
             # Outliers or clusters put the start far too high. While the slope is many times the
             # noise of a few rows, they show the way down as well as all rows would.

@@ -99,7 +99,7 @@ def _unit(gaps: np.ndarray, small: float, copies: np.ndarray) -> float:
     # Transforming a rounded column leaves gaps that change slowly. A wide one must be hidden.
     steady = np.abs(gaps[1:] / gaps[:-1] - 1) < 0.3
     if len(gaps) > 8 and steady.mean() > 0.3 and copies[1:] @ steady > 0.7 * copies[1:].sum():
-        return float(np.quantile(gaps, 0.75, weights=copies, method="inverted_cdf"))
+        return float(np.quantile(gaps, 0.9, weights=copies, method="inverted_cdf"))
     return 0.0
 
 

@@ -70,7 +70,7 @@ def criteria(
         chosen.min(axis=0) / 2.5,
         1.3 * np.maximum(chosen.max(axis=0), np.minimum(bound, 8 * chosen.max(axis=0))),
     )
-    axes = list(np.geomspace(*ends, 60 if sample.d == 1 else 16).T)
+    axes = list(np.geomspace(*ends, 60 if sample.d == 1 else 12).T)
     for selector, kde, (colour, dash) in zip(selectors, estimates, _STYLES, strict=False):
         style = {"color": colour, "linestyle": dash}
         _draw_criterion(ax[0], sample, selector, kde.bandwidth_.H, axes, style)
@@ -104,9 +104,14 @@ def _draw_criterion(
         ax.plot(axes[0], rise / unit, label=label, **style)
         ax.plot(h, [0], "o", color=style["color"])
         return
-    heights = (rise / unit).reshape(len(axes[0]), -1).T
+    from scipy.interpolate import RectBivariateSpline
+
+    # Criteria are costly and smooth, so a few values are interpolated.
+    spline = RectBivariateSpline(*np.log(axes), (rise / unit).reshape(len(axes[0]), -1))
+    fine = [np.geomspace(axis[0], axis[-1], 100) for axis in axes]
+    heights = spline(*np.log(fine)).T
     ax.contour(
-        *axes,
+        *fine,
         heights,
         [0.03, 0.15, 0.5],
         colors=style["color"],
