@@ -37,7 +37,8 @@ def scores(truth, n, samples, methods):
 
 
 def samples_for(count, method):
-    return count if method in ("auto", "plugin") else -(-count // 4)
+    """Long tables give the methods that no target concerns a quarter of the samples."""
+    return count if method in ("auto", "plugin", "normal", "ucv") else -(-count // 4)
 
 
 def table(title, truths, sizes, methods):
@@ -66,7 +67,7 @@ def two():
 def unseen():
     for d in 1, 2, 3, 5, 8:
         methods = ["auto", "normal", "ucv"] + ["plugin"] * (d <= 3)
-        sizes = {300: 8, 3000: 4}
+        sizes = {300: 24, 3000: 12} if d == 1 else {300: 8, 3000: 3}
         table(
             f"Ten random mixtures, d = {d}", [random_mixture(d, s) for s in UNSEEN], sizes, methods
         )

@@ -88,7 +88,7 @@ class NormalMixture:
             raise ValueError(f"the estimate has {sample.d} column(s), and the mixture {self.d}")
         # The three terms nearly cancel, so each is taken to many digits.
         sample = replace(sample, settings=replace(sample.settings, rtol=1e-11, algorithm="auto"))
-        square = PairSums(sample, 1e-9, searching=False).with_gradient(Radial(), 2 * H, own=True)[0]
+        square = PairSums(sample, 1e-7, searching=False).with_gradient(Radial(), 2 * H, own=True)[0]
         cross = [
             density.density(sample, H + S, mean[None], log=False)[0]
             for mean, S in zip(self.means, self.covariances, strict=True)

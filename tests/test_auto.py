@@ -98,3 +98,20 @@ def test_a_subsample_is_declared_and_reproducible(r):
     assert "12,000 evenly spaced rows" in first.notes[0]
     assert (first.H == second.H).all()
     assert_matrix_close(first.H, select_bandwidth(X, "normal").H, 0.15)
+
+
+@pytest.mark.parametrize(
+    ("d", "method"),
+    [(12, "auto"), (12, "bcv2"), (64, "auto"), (30, "auto"), (12, "ucv"), (400, "auto")],
+)
+def test_many_columns_of_extreme_units(r, d, method):
+    X = r.randn(450, d)
+    h = select_bandwidth(X * 1e-40, method).h
+    assert h == pytest.approx(select_bandwidth(X, method).h * 1e-40, rel=2e-3, abs=0)
+    assert method != "auto" or ((h * 1e40 > 0.5) & (h * 1e40 < 1.3)).all()
+
+
+def test_few_rows_in_many_columns_are_not_overfitted():
+    for seed in range(8):
+        X = np.random.default_rng(seed).normal(size=(60, 10))
+        assert select_bandwidth(X).h == pytest.approx(select_bandwidth(X, "normal").h, rel=0.3)

@@ -107,6 +107,7 @@ def test_names_stay_text(run, folder):
         ("a;b\n1;2\n3;4\n", "bandwidth bad.csv", "separated by commas"),
         ("a,b\n1,2\n2,\n", "bandwidth bad.csv", "data row 2, column 'b': the value is missing"),
         ("a,b\n1,2\n2,4\n3,5o\n", "bandwidth bad.csv", "data row 3, column 'b': '5o'"),
+        ("a,b\n1,(2)\n2,4-\n3,5\n", "bandwidth bad.csv", "data row 1, column 'b': '(2)'"),
         ("a,b\n1,7\n2,7\n3,7\n", "bandwidth bad.csv", "column 1 ('b') of X is constant"),
         ("a,b,c\n1,2,3\n", "density bad.csv --plot p.png", "one or two columns, not 3"),
     ],

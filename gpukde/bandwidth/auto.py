@@ -11,8 +11,8 @@ from typing import TypeGuard
 
 import numpy as np
 
-from gpukde.bandwidth import criteria, plugin, rules
-from gpukde.bandwidth.cross_validation import Uncapped
+from gpukde.bandwidth import plugin, rules
+from gpukde.bandwidth.cross_validation import MAX_COLUMNS, Uncapped
 from gpukde.bandwidth.result import Choice
 from gpukde.bandwidth.spread import check_spread, has_spread, in_form
 from gpukde.bandwidth.ties import REPEATS_NOTE, Recording
@@ -23,7 +23,6 @@ from gpukde.kernels.gaussian import ratios, whitener
 
 #: The most rows that the choice looks at, by dimension. More would barely change it.
 _MOST_ROWS = {1: 1 << 22, 2: 1 << 20, 3: 1 << 17}
-_MOST_ROWS_ABOVE = 12_000
 #: Cross-validation's gain counts once it exceeds this, or d, for each free entry of H.
 _NOISE = {1: 2.0, 2: 1.5, 3: 2.0}
 
@@ -43,7 +42,7 @@ def auto(sample: Sample, form: str, r: int) -> Choice:
     if recording.repeats and usable(rest := Recording(sample).without_repeats()):
         notes.append(REPEATS_NOTE)
         sample = rest
-    size, most = sample.size, _MOST_ROWS.get(d, _MOST_ROWS_ABOVE)
+    size, most = sample.size, _MOST_ROWS.get(d, 12_000 if d <= 12 else 4000)
     if len(sample.rows) > most and usable(
         few := sample.subset(spread_indices(len(sample.rows), most))
     ):
@@ -70,14 +69,15 @@ def _choose(recording: Recording, form: str, r: int) -> np.ndarray:
         return plugin.plugin(Working(sample, form, reference), r)[0]
 
     steady = estimate(spread, 0)
+    if d > MAX_COLUMNS:
+        return estimate(spread, r)
+    if d > 10 and form != "scalar":  # Too few rows are neighbours to tell more than H's size.
+        working = Working(sample, form, spread)
+        return working.back(_choose(Recording(working.sample), "scalar", r))
     search = Uncapped(sample, form, "ucv", spread=spread)
     sharp = search.choose(recording)[0]
-    rounding = np.diag(recording.units**2 / 6) if recording.units.any() else None
-    ucv = criteria.ucv(search.sums, 0, rounding)
-    better, worse = (ucv.values(H, np.ones(1))[0] for H in (sharp, steady))
-
-    # In units of R(f) / n, fitting noise alone gains about as much whatever n and f are.
-    gain = (worse - better) / abs(better) * sample.size
+    # Fitting noise alone gains about as much whatever n and the density are.
+    gain = search.gain(sharp, steady, recording)
     entries = {"scalar": 1, "diagonal": d, "full": d * (d + 1) // 2}[form]
     noise = entries * _NOISE.get(d, d)
     if gain <= noise:

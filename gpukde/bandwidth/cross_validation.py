@@ -19,26 +19,46 @@ from gpukde.engine.sources import spread_indices
 from gpukde.kernels.gaussian import ratios
 
 _SCOUTS = 1024
+#: Above this, the terms of a criterion span more orders of magnitude than floats do.
+MAX_COLUMNS = 64
+
+
+def _working(sample: Sample, form: str, H: np.ndarray) -> Working:
+    """Coordinates in which V(H) is 1 / n, so that no product of d units can overflow."""
+    if sample.d > MAX_COLUMNS:
+        raise ValueError(
+            f"cross-validation takes up to {MAX_COLUMNS} columns, and X has {sample.d}; "
+            "use the method 'auto' or 'normal'"
+        )
+    return Working(sample, form, 4 * math.pi * H)
 
 
 def capped(sample: Sample, form: str, method: str) -> Choice:
     """The largest minimum up to the oversmoothed bandwidth."""
-    criterion = criteria.CAPPED[method](search_sums(sample, form))
-    bound, collapsed = (
-        rules.oversmoothed(sample, form),
+    bound = rules.oversmoothed(sample, form)
+    working, too_narrow = (
+        _working(sample, form, bound),
         narrower_than(Recording(sample).finest, form),
     )
+    criterion, ceiling = (
+        criteria.CAPPED[method](search_sums(working.sample, form)),
+        working.into(bound),
+    )
+
+    def collapsed(H: np.ndarray) -> bool:
+        return too_narrow(working.back(H))
+
     if form == "scalar":
-        H = search.scan(criterion, bound, collapsed, capped=True)
+        H = search.scan(criterion, ceiling, collapsed, capped=True)
     else:
-        H = search.descend(criterion, Below.at(rules.normal(sample, form), form, bound), collapsed)
+        start = working.into(rules.normal(sample, form))
+        H = search.descend(criterion, Below.at(start, form, ceiling), collapsed)
     if H is None:
         return bound, (
             f"{method} has no minimum below the oversmoothed bandwidth, so that is used.",
         )
-    if ratios(H, bound)[-1] > 0.999:
-        return H, (f"{method} reached the oversmoothed bound in at least one direction.",)
-    return H, ()
+    note = f"{method} reached the oversmoothed bound in at least one direction."
+    return working.back(H), (note,) * bool(ratios(H, ceiling)[-1] > 0.999)
 
 
 @dataclass(frozen=True)
@@ -57,8 +77,27 @@ class Uncapped:
         return rules.normal_factor(self.sample, self.r) * in_form(S, self.form)
 
     @cached_property
+    def working(self) -> Working:
+        return _working(self.sample, self.form, self.reference)
+
+    @cached_property
     def sums(self) -> PairSums:
-        return search_sums(self.sample, self.form)
+        return search_sums(self.working.sample, self.form)
+
+    def gain(self, H: np.ndarray, over: np.ndarray, recording: Recording) -> float:
+        """How much lower UCV is at H than at `over`, in units of R(f) / n.
+
+        In many dimensions UCV can fit its few closest pairs alone, which counts as no gain.
+        """
+        ucv = criteria.ucv(
+            self.sums, 0, self._rounding(recording) if recording.units.any() else None
+        )
+        better, worse = (ucv.values(self.working.into(each), np.ones(1))[0] for each in (H, over))
+        n, d = self.sample.size, self.sample.d
+        pairs = -n * better / ucv.variance(self.working.into(H)) / 2 ** (d / 2)
+        if pairs < 4 + d:
+            return 0.0
+        return float((worse - better) / abs(better) * n)
 
     def choose(self, recording: Recording | None = None) -> Choice:
         sample, form = self.sample, self.form
@@ -80,43 +119,35 @@ class Uncapped:
         note = f"{self.method} has no minimum, so the normal reference is used."
         return self.reference, (note,)
 
+    def _rounding(self, recording: Recording) -> np.ndarray:
+        """A difference of two rounding errors has the variance unit^2 / 6."""
+        return self.working.into(np.diag(recording.units**2 / 6))
+
     def _minimum(self, recording: Recording, rounded: bool) -> np.ndarray | None:
-        sample, form, r = self.sample, self.form, self.r
-        start = self.reference * (10 if form == "scalar" else 1)
-        floor = recording.least_bandwidth(form) * rounded
-        # A difference of two rounding errors has the variance unit^2 / 6.
-        rounding = np.diag(recording.units**2 / 6) if rounded else None
-        too_narrow = narrower_than(recording.finest, form)
-        if r == 0:
-            return self._search(sample, start, floor, rounding, too_narrow)
-        # The Laplacian weighs the axes against each other, so their units must go first.
-        working = Working.of(sample, form)
+        working, too_narrow = self.working, narrower_than(recording.finest, self.form)
         H = self._search(
-            working.sample,
-            working.into(start),
-            working.into(floor),
-            None if rounding is None else working.into(rounding),
+            working.into(self.reference) * (10 if self.form == "scalar" else 1),
+            working.into(recording.least_bandwidth(self.form)) * rounded,
+            self._rounding(recording) if rounded else None,
             lambda H: too_narrow(working.back(H)),
         )
         return None if H is None else working.back(H)
 
     def _search(
         self,
-        sample: Sample,
         start: np.ndarray,
         floor: np.ndarray,
         rounding: np.ndarray | None,
         collapsed: search.Collapsed,
     ) -> np.ndarray | None:
-        form, d = self.form, sample.d
+        sample, form, d = self.working.sample, self.form, self.sample.d
         criterion: search.Objective
         if self.method == "likelihood":
             criterion = Likelihood(
                 sample, 1e-6 * bool(sample.settings.rtol), form != "full", rounding
             )
         else:
-            sums = self.sums if sample is self.sample else search_sums(sample, form)
-            criterion = criteria.ucv(sums, self.r, rounding)
+            criterion = criteria.ucv(self.sums, self.r, rounding)
         if self.method == "ucv" and len(sample.rows) > 64 * _SCOUTS:
             # Outliers or clusters put the start far too high. While the slope is many times the
             # noise of a few rows, they show the way down as well as all rows would.

@@ -1,5 +1,6 @@
 """Read columns of numbers from a CSV file, and write them to one."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+
+#: One number with any punctuation, such as (1.5) or 1,200, but not several fields in one.
+_DIGITS = re.compile(r"[^\w;\t]*(\d[^\w;\t]*)+")
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,8 @@ class Table:
             cells = [_cell(value) for value in column.to_pylist()]
             for row, cell in enumerate(cells):
                 if not _is_number(cell):
-                    raise self._fault(row, name, f"{cell!r} is not a number; correct it")
+                    problem = f"{cell!r} is not a number; correct it, or choose columns with -c"
+                    raise self._fault(row, name, problem)
             column = pa.array(map(float, cells))
         values = pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         if not allow_missing and not np.isfinite(values).all():
@@ -88,12 +93,12 @@ def _has_numeric_type(column: pa.ChunkedArray) -> bool:
 
 
 def _mostly_numbers(column: pa.ChunkedArray) -> bool:
-    """True also for numbers with a typing error among them, which must not be passed over."""
-    if _has_numeric_type(column):
-        return True
+    """True also for numbers that are mistyped or oddly spelled, which must not be passed over."""
+    if not pa.types.is_string(column.type):
+        return _has_numeric_type(column)
     cells = [cell for cell in map(_cell, column[:200].to_pylist()) if cell != "nan"]
-    looks_numeric = [_is_number(cell.replace(",", "").strip("%$ ")) for cell in cells]
-    return 2 * sum(looks_numeric) > len(cells)
+    like_numbers = [_is_number(cell) or bool(_DIGITS.fullmatch(cell)) for cell in cells]
+    return 2 * sum(like_numbers) > len(cells)
 
 
 def _cell(value: object) -> str:

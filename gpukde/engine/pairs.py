@@ -131,11 +131,13 @@ class PairSums:
         sources, xp, d = self.sources, self.sources.backend.xp, self.sample.d
         whiten = gaussian.whitener(narrowest)
         # In its own bandwidths, a kernel is cut where all the pairs beyond are negligible.
-        cut = gaussian.reach(0.2 * self.tolerance / self.sample.size, order)
+        cut = gaussian.reach(0.2 * self.tolerance / self.sample.size / 2 ** (d / 4), order)
         reach = cut * math.sqrt(gaussian.ratios(widest, narrowest)[-1])
 
         def dtype_for(neighbours: float) -> type[np.floating]:
             # Rounding is relative to the sum of the terms' sizes, not to one row's own term.
+            if d > 40:  # The terms then span too many orders of magnitude.
+                return np.float64
             crowd = neighbours * math.gamma(d / 2 + 1) * (2 / (cut * _WIDER) ** 2) ** (d / 2)
             return np.float32 if 2e-7 * (10 + crowd) * 1.8**order < self.tolerance else np.float64
 
