@@ -140,6 +140,10 @@ class Backend(ABC):
         for start in range(0, n, self.chunk):
             task(slice(start, start + self.chunk))
 
+    def take(self, array: Array, index: Array) -> Array:
+        """The rows with these indices."""
+        return array.take(index, axis=0)
+
     def sort(self, keys: Array) -> None:
         """Sort each row of a matrix of distinct numbers, in place."""
         keys.sort(axis=1)

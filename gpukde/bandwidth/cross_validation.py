@@ -155,6 +155,9 @@ class Uncapped:
             nearer = search.descend(
                 criteria.ucv(few, self.r), Above.at(start, form), collapsed, 4 * d
             )
+            if nearer is not None and ratios(nearer, start)[-1] < 0.5 and form != "scalar":
+                # All the rows need a smaller H than the few. Half the way there stays above it.
+                nearer = nearer * (_SCOUTS / len(sample.rows)) ** (1 / (d + 2 * self.r + 4))
             start = start if nearer is None else nearer
         if form != "scalar":
             return search.descend(criterion, Above.at(start, form, floor), collapsed)

@@ -35,7 +35,7 @@ def sums_by_fft(
         for k, w in enumerate(patch.frequencies):
             gaussian = math.sqrt(2 * math.pi) * width * np.exp(-((width * w) ** 2) / 2)
             factor = backend.to_device(
-                along(k, d, gaussian / patch.window_power(w) / patch.spacing)
+                along(k, d, gaussian / patch.window_power[k] / patch.spacing)
             )
             result = (
                 result * factor if result is spectrum else xp.multiply(result, factor, out=result)

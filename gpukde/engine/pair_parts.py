@@ -143,7 +143,7 @@ class Spectrum:
         power = amplitude.real**2 + amplitude.imag**2
         rows = xp.empty((len(power), d))
         for k, w in enumerate(axes):
-            factor = 1 / (patch.window_power(w) * patch.shape[k] * patch.spacing)
+            factor = 1 / (patch.window_power[k][kept[k]] * patch.shape[k] * patch.spacing)
             if k == d - 1:  # The real FFT holds one of each pair of opposite frequencies.
                 factor[(kept[k] > 0) & (2 * kept[k] < patch.shape[k])] *= 2
             power *= each(factor, k)

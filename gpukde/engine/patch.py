@@ -51,9 +51,11 @@ class Patch:
         cycles = [*map(np.fft.fftfreq, self.shape[:-1]), np.fft.rfftfreq(self.shape[-1])]
         return [2 * math.pi / self.spacing * axis for axis in cycles]
 
-    def window_power(self, frequencies: np.ndarray) -> np.ndarray:
-        """What spreading and gathering together multiply each frequency by."""
-        return splines.transform(self.order, frequencies * self.spacing / (2 * math.pi)) ** 2
+    @cached_property
+    def window_power(self) -> list[np.ndarray]:
+        """What spreading and gathering together multiply each of `frequencies` by."""
+        scale = self.spacing / (2 * math.pi)
+        return [splines.transform(2 * self.order, w * scale) for w in self.frequencies]
 
     def row_cost(self, sources: Sources) -> float:
         fixed, per_node = sources.backend.costs.spline

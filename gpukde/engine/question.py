@@ -50,8 +50,8 @@ class Question:
 
     @property
     def floor(self) -> float:
-        """Local sums are first assumed to exceed this. Those that do not are redone."""
-        return self.total / self.count * math.exp(-self.d - 1)
+        """A patch's margins suit local sums above this. Smaller ones are redone."""
+        return self.total / self.count * math.exp(-self.d - 5)
 
     @property
     def reach(self) -> float:

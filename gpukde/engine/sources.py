@@ -47,8 +47,9 @@ class Sources:
         return self.weight_sum(1)
 
     def take(self, index: Array) -> "Sources":
-        weights = self.weights if len(self.weights) == 1 else self.weights[index]
-        return Sources(self.backend, self.rows.take(index, axis=0), weights)
+        take = self.backend.take
+        weights = self.weights if len(self.weights) == 1 else take(self.weights, index)
+        return Sources(self.backend, take(self.rows, index), weights)
 
     def part(self, part: slice) -> tuple[Array, Array]:
         return self.rows[part], self.weights if len(self.weights) == 1 else self.weights[part]

@@ -37,14 +37,14 @@ def sums_at(question: Question, plan: Plan, given: Sources, targets: Array) -> A
     # Tree weights are at most 1, which merged rows may exceed.
     heaviest = float(sources.weights.max())
     tree = sources.tree(whiten, xp.log2(sources.weights / heaviest), prune)
-    index, least = None, question.floor
+    index, least = None, question.total / question.count * math.exp(-question.d - 1)
     if ordered and ordered.index is not None and _same_rows(backend, given.rows, targets):
         # Each row's sum includes its own weight.
         index, targets, least = ordered.index, sources.rows, 0.9 * question.total / question.count
     elif m > backend.tile and (prune or plan.dtype == np.float32 or sources.n > 8192):
         # Narrow tiles skip more sources, lose fewer digits and allow cheaper arithmetic.
         index = tiling.spatial_order(backend, targets, Frame(sources.centre, whiten))
-        targets = targets.take(index, axis=0)
+        targets = backend.take(targets, index)
 
     columns = _Columns(question, heaviest)
     result = xp.empty((m, len(question.orders)))
@@ -54,8 +54,8 @@ def sums_at(question: Question, plan: Plan, given: Sources, targets: Array) -> A
         for start in range(0, m, step):
             part = slice(start, start + step)
             sums, exponent = _climb(question, plan, walker, targets[part], heaviest, least)
-            for k, answer in enumerate(columns.answers(xp, sums, exponent)):
-                result[:, k][part if index is None else index[part]] = answer
+            where = (result[part], None) if index is None else (result, index[part])
+            columns.write(backend, sums, exponent, *where)
     return result
 
 
@@ -68,7 +68,9 @@ def sums_of_others(question: Question, ordered: Sources, index: Array) -> Array:
         sums, exponent = _one_by_one(
             question, walker, ordered.rows.take(index, axis=0), True, 1.0, index
         )
-    return xp.stack(columns.answers(xp, sums, exponent), axis=1)
+    result = xp.empty((len(index), len(question.orders)))
+    columns.write(ordered.backend, sums, exponent, result, None)
+    return result
 
 
 class _Columns:
@@ -82,7 +84,18 @@ class _Columns:
         ]
         self.summand = Summand(tuple(sorted({m for p in self.polynomials for m in p} - {()})))
 
-    def answers(self, xp: ModuleType, sums: Array, exponent: Array) -> list[Array]:
+    def write(
+        self, backend: Backend, sums: Array, exponent: Array, out: Array, index: Array
+    ) -> None:
+        """Put the answers in the rows of `out` that `index` names, or in order if it is None."""
+
+        def task(part: slice) -> None:
+            for k, answer in enumerate(self._answers(backend.xp, sums[part], exponent[part])):
+                out[:, k][part if index is None else index[part]] = answer
+
+        backend.by_chunk(task, len(sums))
+
+    def _answers(self, xp: ModuleType, sums: Array, exponent: Array) -> list[Array]:
         column = dict(zip([(), *self.summand.monomials], sums.T, strict=True))
         log_scale = exponent * math.log(2) + self.log_scale
 

@@ -35,7 +35,8 @@ def spatial_order(backend: Backend, rows: Array, frame: Frame) -> Array:
                 few = y[:, slabs[:, :: slabs.shape[1] // 32 + 1]]
                 widest = (few.max(axis=2) - few.min(axis=2)).argmax(axis=0)
                 # The index rides in the key's lowest bits: sort is far faster than argsort.
-                keys = y.ravel().take(slabs + n * widest[:, None]).view(np.int64)
+                keys = backend.take(y.ravel(), (slabs + n * widest[:, None]).ravel())
+                keys = keys.view(np.int64).reshape(slabs.shape)
                 keys &= ~low_bits
                 keys |= slabs
                 backend.sort(keys.view(np.float64))

@@ -51,6 +51,12 @@ class NumbaBackend(Backend):
     def by_chunk(self, task: Callable[[slice], object], n: int) -> None:
         run_all(task, slices(n, n // (2 * self.chunk)), self.n_jobs)
 
+    def take(self, array: np.ndarray, index: np.ndarray) -> np.ndarray:
+        out = np.empty((len(index), *array.shape[1:]), array.dtype)
+        # In its default mode, take writes to a buffer first.
+        self.by_chunk(lambda part: array.take(index[part], 0, out[part], "clip"), len(index))
+        return out
+
     def sort(self, keys: np.ndarray) -> None:
         parts = min(self.n_jobs, keys.size // _GRAIN)
         if len(keys) > 1:
