@@ -20,6 +20,7 @@ from gpukde.backends.base import (
     coordinates,
 )
 from gpukde.backends.numba_backend import lattices, sums
+from gpukde.backends.numba_backend.buffers import BLOCK
 from gpukde.backends.numba_backend.simd import Fixed, fixed
 from gpukde.backends.threads import run_all, slices
 from gpukde.kernels import splines
@@ -123,9 +124,9 @@ class NumbaBackend(Backend):
                 job.radii,
                 _axes(d),
                 fixed(128 // itemsize),
-                _aligned((d + 1, sums.BLOCK)),
+                _aligned((d + 1, BLOCK)),
                 _aligned((d, tiles.size + 8), job.dtype),
-                _aligned((d + 3, room + 2 * sums.BLOCK), job.dtype),
+                _aligned((d + 3, room + 2 * BLOCK), job.dtype),
             )
 
         work = len(chosen) * (tiles.size + 8) * int(edges[-1] - edges[0]) * job.summand.columns
@@ -146,8 +147,8 @@ class NumbaBackend(Backend):
                 skips[part],
                 out[part],
                 _axes(d),
-                _aligned((d + 1, sums.BLOCK)),
-                _aligned((d, sums.BLOCK)),
+                _aligned((d + 1, BLOCK)),
+                _aligned((d, BLOCK)),
                 np.zeros((2, d)),
                 np.empty(128, np.int64),
             )

@@ -9,7 +9,9 @@ Sizes that must be known when compiling are passed as tuples of that length, mad
 """
 
 import operator
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -29,6 +31,10 @@ _njit: Any = numba.njit
 _I32 = ir.IntType(32)
 # Permits fused multiply-adds, and nothing that reorders a sum.
 _FUSE = ("contract",)
+_HELPERS = zlib.crc32(
+    b"".join(Path(__file__).with_name(name).read_bytes() for name in ("simd.py", "buffers.py"))
+    + repr([exp2_coefficients(32), exp2_coefficients(64)]).encode()
+)
 
 
 def fixed(size: int) -> Fixed:
@@ -37,6 +43,8 @@ def fixed(size: int) -> Fixed:
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and keep the result on disk where possible."""
+    # Numba's cache watches only a kernel's own file, so its name must stand for the helpers.
+    function.__qualname__ += f"_{_HELPERS:08x}"
     # Kernels allocate nothing, so reference counts (atomic, and shared by threads) can go.
     compiled = _njit(nogil=True, error_model="numpy", _nrt=False)(function)
     try:
