@@ -105,7 +105,7 @@ def test_ucv_against_every_pair(timed, d):
         # From the answer, a descent on every pair in float64 needs only a few steps.
         every_pair = PairSums(Sample.prepare(X, None, None, Settings(rtol=0)), 0, searching=True)
         start = Above.at(chosen.H, "full")
-        exact = search.descend(criteria.ucv(every_pair), start, lambda H: False)
+        exact = search.descend(criteria.ucv(every_pair), start, lambda H: False, flat=1e-7)
         return np.abs(ratios(exact, chosen.H) ** 0.5 - 1).max()
 
     timed(

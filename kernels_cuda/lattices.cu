@@ -6,15 +6,16 @@ template <int D> INLINE void locate(const double* row, const double* lattice, do
   FOR_AXES(k, D) y[k] += lattice[D + D * D + k];
 }
 
-// Calls visit(node, weight) for each node of a row's B-spline. False if it leaves the lattice.
+// Calls visit(node, weight) for each node of a row's B-spline. Returns the first node, or -1
+// if the stencil leaves the lattice.
 template <int D, int ORDER, class Visit>
-INLINE bool for_stencil(const double* row, const double* lattice, const Index* shape,
-                        const double* table, Visit visit) {
+INLINE Index for_stencil(const double* row, const double* lattice, const Index* shape,
+                         const double* table, Visit visit) {
   double y[D], window[D][ORDER];
   locate<D>(row, lattice, y);
   Index corner = 0;
   FOR_AXES(k, D) {
-    if (!(y[k] >= 0 && y[k] < shape[k] - ORDER + 1)) return false;
+    if (!(y[k] >= 0 && y[k] < shape[k] - ORDER + 1)) return -1;
     const double first = floor(y[k]), t = y[k] - first;
     corner = corner * shape[k] + (Index)first;
 #pragma unroll
@@ -35,7 +36,7 @@ INLINE bool for_stencil(const double* row, const double* lattice, const Index* s
       for (int c = 0; c < ORDER; ++c)
         visit(corner + a * plane + b * line + c, outer * window[D - 1][c]);
     }
-  return true;
+  return corner;
 }
 
 template <int D, int ORDER>
@@ -50,15 +51,17 @@ __global__ void spread(const double* rows, Index n, const double* weights, Index
 }
 
 template <int D, int ORDER>
-__global__ void gather(const double* rows, Index n, const double* values, const double* lattice,
-                       const Index* shape, const double* table, double* out) {
+__global__ void gather(const double* rows, Index n, const double* values, const double* guard,
+                       Index guard_step, const double* lattice, const Index* shape,
+                       const double* table, double* out) {
   const Index row = thread_index();
   if (row >= n) return;
+  const double not_a_number = __hiloint2double(0x7ff80000, 0);
   double sum = 0;
-  const bool inside = for_stencil<D, ORDER>(
+  const Index corner = for_stencil<D, ORDER>(
       rows + row * D, lattice, shape, table,
       [&](Index node, double share) { sum += share * values[node]; });
-  out[row] = inside ? sum : __hiloint2double(0x7ff80000, 0);  // not a number
+  out[row] = corner < 0 ? not_a_number : sum + guard[corner * guard_step];
 }
 
 // As `whiten` is triangular, fixing the axes before K leaves an interval of nodes on axis K.

@@ -185,8 +185,13 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def gather(self, rows: Array, values: Array, lattice: Lattice, order: int, out: Array) -> None:
-        """The transpose of `spread`, into `out`, shape (m,). Skipped rows get NaN."""
+    def gather(
+        self, rows: Array, values: Array, guard: Array, lattice: Lattice, order: int, out: Array
+    ) -> None:
+        """The transpose of `spread`, into `out`, shape (m,). Skipped rows get NaN.
+
+        `guard` is added at each stencil's first node. It is shaped like `values`, or is (1,).
+        """
 
     @abstractmethod
     def scatter(

@@ -170,7 +170,9 @@ class CudaBackend(Backend):
             out,
         )
 
-    def gather(self, rows: Array, values: Array, lattice: Lattice, order: int, out: Array) -> None:
+    def gather(
+        self, rows: Array, values: Array, guard: Array, lattice: Lattice, order: int, out: Array
+    ) -> None:
         self._launch(
             "lattices.cu",
             f"gather<{values.ndim}, {order}>",
@@ -178,6 +180,7 @@ class CudaBackend(Backend):
             rows,
             len(rows),
             values,
+            *_stepped(guard.ravel()),
             *_packed(lattice, values),
             splines.coefficients(order),
             out,

@@ -71,12 +71,19 @@ class NumpyBackend(Backend):
             np.add.at(out.ravel(), nodes.ravel(), (window * weights[part][inside, None]).ravel())
 
     def gather(
-        self, rows: np.ndarray, values: np.ndarray, lattice: Lattice, order: int, out: np.ndarray
+        self,
+        rows: np.ndarray,
+        values: np.ndarray,
+        guard: np.ndarray,
+        lattice: Lattice,
+        order: int,
+        out: np.ndarray,
     ) -> None:
         out[:] = np.nan
         for part in _parts(len(rows), order**values.ndim // 4):
             inside, nodes, window = _stencils(rows[part], lattice, order, values.shape)
             out[part][inside] = (values.ravel()[nodes] * window).sum(axis=1)
+            out[part][inside] += _each(guard.ravel(), values.size)[nodes[:, 0]]
 
     def scatter(
         self,

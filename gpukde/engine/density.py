@@ -154,7 +154,7 @@ def _first_pass(
         box_depths(backend, sources.rows, patch.frame, plan.territory) < question.reach
     )
     if not len(exposed) or not len(others):
-        return values, rest if question.local else nobody
+        return values, rest if question.local else unsure
     values[others], again = _first_pass(
         question,
         sources.take(exposed),

@@ -50,13 +50,13 @@ def sums_by_fft(
         product = smoothed(1.0)
         for axis in order:
             product *= 1j * _frequency_along(backend, patch, axis)
-        values = inverse(product)
+        values, guard = inverse(product), xp.zeros(1)
         if question.local and not order:
-            _mask_unsure(question, patch, error, values, inverse(smoothed(ENVELOPE)), sources)
+            guard = _guard(question, patch, error, values, inverse(smoothed(ENVELOPE)), sources)
         if not question.log:
             values *= math.exp(question.log_scale)
         for part in row_blocks("gathering", len(targets), patch.row_cost(sources)):
-            backend.gather(targets[part], values, lattice, patch.order, out[part])
+            backend.gather(targets[part], values, guard, lattice, patch.order, out[part])
     if question.local:
         result[1:] /= result[0]
     if question.log:
@@ -73,15 +73,15 @@ def _frequency_along(backend: Backend, patch: Patch, axis: int) -> Array:
     )
 
 
-def _mask_unsure(
+def _guard(
     question: Question,
     patch: Patch,
     error: float,
     values: Array,
     envelope: Array,
     sources: Sources,
-) -> None:
-    """Put NaN where the error bound fails, which reaches every target whose stencil is there."""
+) -> Array:
+    """For each stencil, NaN if the error bound fails at a corner of its middle cell, else 0."""
     xp = sources.backend.xp
     # FFTs round relative to everything on the lattice, of which the peak may be off the box.
     peak = min(sources.total, max(float(values.max()), 1e-3 * sources.total))
@@ -89,7 +89,16 @@ def _mask_unsure(
     allowed = 0.8 * question.tolerance
     envelope *= error / allowed
     envelope += noise / allowed + question.floor
-    xp.copyto(values, np.nan, where=values < envelope)
+    fails, first = values < envelope, patch.order // 2 - 1
+    for k, size in enumerate(values.shape):
+        before = (slice(None),) * k
+        cells = size - patch.order + 1
+        fails = (
+            fails[*before, first : first + cells] | fails[*before, first + 1 : first + 1 + cells]
+        )
+    guard = xp.zeros(values.shape)
+    xp.copyto(guard[tuple(map(slice, fails.shape))], np.nan, where=fails)
+    return guard
 
 
 def sums_by_scatter(

@@ -36,11 +36,9 @@ def second_moments(d: int, diagonal: bool) -> tuple[Monomial, ...]:
 class PairSums:
     """Sums of v_i v_j g(X_i - X_j) over ordered pairs i != j, where the weights v add to 1.
 
-    With `own`, the pairs i = j count too. Counts behave as repeated rows.
-
-    The error is at most `tolerance` times g's size at 0
-    over the sample's size, plus that share of the sum of smooth parts. With `diagonal`,
-    only the diagonals of gradients are wanted.
+    With `own`, the pairs i = j count too. Counts behave as repeated rows. With `diagonal`,
+    only the diagonals of gradients are wanted. The error is at most `tolerance` times the
+    size of those own pairs' sum, plus that share of the whole sum.
     """
 
     def __init__(
@@ -135,9 +133,9 @@ class PairSums:
         reach = cut * math.sqrt(gaussian.ratios(widest, narrowest)[-1])
 
         def dtype_for(neighbours: float) -> type[np.floating]:
-            # Rounding is relative to the sum of the terms' sizes, not to one row's own term.
             if d > 40:  # The terms then span too many orders of magnitude.
                 return np.float64
+            # Rounding is relative to the sum of the terms' sizes, not to one row's own term.
             crowd = neighbours * math.gamma(d / 2 + 1) * (2 / (cut * _WIDER) ** 2) ** (d / 2)
             return np.float32 if 2e-7 * (10 + crowd) * 1.8**order < self.tolerance else np.float64
 

@@ -25,7 +25,7 @@ def spatial_order(backend: Backend, rows: Array, frame: Frame) -> Array:
         lambda part: xp.clip(coordinates(xp, rows[part], frame), -1e300, 1e300, out=y[:, part]), n
     )
     # In low dimensions sorting is much of the cost, so each axis gets a single pass.
-    step = -(-levels // (d if d <= 3 else 2 * d))
+    step = -(-levels // d) if d <= 3 else 1
     low_bits = (1 << n.bit_length()) - 1
     for level in range(levels, 0, -step):
         size = backend.leaf << level

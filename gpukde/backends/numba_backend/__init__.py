@@ -176,12 +176,19 @@ class NumbaBackend(Backend):
         self._accumulate(add, rows, weights, lattice, order**out.ndim, out.ndim > 1, out)
 
     def gather(
-        self, rows: np.ndarray, values: np.ndarray, lattice: Lattice, order: int, out: np.ndarray
+        self,
+        rows: np.ndarray,
+        values: np.ndarray,
+        guard: np.ndarray,
+        lattice: Lattice,
+        order: int,
+        out: np.ndarray,
     ) -> None:
         def task(part: slice) -> None:
             lattices.gather(
                 _frozen(rows[part]),
                 values,
+                guard.ravel(),
                 *lattice,
                 splines.coefficients(order),
                 out[part],

@@ -156,6 +156,7 @@ def spread(
 def gather(
     rows: Floats,
     values: Floats,
+    guard: Floats,
     origin: Floats,
     matrix: Floats,
     offset: Floats,
@@ -188,7 +189,8 @@ def gather(
                             at = corner + a * plane + b * line
                             part += load(values, at, lanes) * y[d + 1, b]
                     folded += part * y[d, a]
-            out[np.uintp(start + j)] = total(folded * _window(table, y[d - 1, j], lanes))
+            value = total(folded * _window(table, y[d - 1, j], lanes))
+            out[np.uintp(start + j)] = value + guard[np.uintp(corner if len(guard) > 1 else 0)]
 
 
 @inline
