@@ -30,6 +30,6 @@ def test_no_cliff(timed, d, job, kind):
         f"{job}, n = {n:.0e}, d = {d}",
         kind,
         lambda: JOBS[job](kde, X, weights),
-        rounds=2 if d < 3 or kind == "mixture" else 1,
+        rounds=1 if d == 3 and job != "density at own rows" and kind != "mixture" else 2,
         target=None if kind == "mixture" else f"<= {5 if d <= 2 else 10}",
     )

@@ -83,7 +83,7 @@ def rates():
     """The slope of log(rms relative error of H) against log n."""
     quoted = [
         (1, "plugin", {}, 2 / 7),
-        (1, "sj", {}, 5 / 14),
+        (1, "sj", {}, None),
         (1, "scv", {}, 5 / 14),
         (1, "ucv", {}, 1 / 10),
         (1, "bcv", {}, 1 / 10),

@@ -13,7 +13,7 @@ _WORKSPACE = 1 << 15
 class NumpyBackend(Backend):
     name = "numpy"
     xp = np
-    tile, direct_tile, leaf, width = 64, 64, 64, 1
+    tile, direct_tile, leaf, width = 64, 512, 64, 1
     costs = Costs(
         pair32=(5.0, 1.2),
         pair64=(5.0, 1.2),

@@ -118,6 +118,8 @@ def plan_points(
     if axes is not None and (row_cost := _scatter_cost(question, axes, prices)):
         plan.row_cost = row_cost
         plan.times["scatter"] = prices.call + n * row_cost + m * prices.costs.node
+        if asked == "auto" and n * row_cost < 5 * prices.call:  # A survey would take longer.
+            return plan.settle(asked, sources, m)
 
     survey = Survey(sources, targets, question.whiten, question.reach)
     ordering = 4 * prices.call + (n + m) * prices.order
@@ -176,7 +178,7 @@ def plan_pairs(
     n, d = sources.n, sources.d
     prices = _Prices(sources, np.float64, columns)
     plan = Plan(times={"direct": uses * (prices.call + prices.pairs(n, n / 2))})
-    if asked == "auto" and plan.times["direct"] < 2 * uses * prices.call:
+    if asked == "auto" and plan.times["direct"] < 6 * uses * prices.call:
         return plan.settle(asked, sources, None)
 
     survey = Survey(sources, sources.rows, whiten, reach)
