@@ -155,4 +155,4 @@ def _decorate(ax: "Axes", sample: Sample, bound: np.ndarray, axes: list[np.ndarr
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axis.set_minor_formatter(NullFormatter())
-    ax.legend(fontsize="small")
+    ax.legend(fontsize="small", loc="best" if sample.d == 1 else "upper left")
