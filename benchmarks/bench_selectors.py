@@ -47,7 +47,7 @@ def test_beside_ks(timed, tmp_path, call, method, n, d, times, who):
         timed(group, who, run, target=f">= {times}", rounds=1)
 
 
-@pytest.mark.parametrize("d", [1, 2, 3, 4, 5, 6, 8, 10])
+@pytest.mark.parametrize("d", range(1, 11))
 def test_auto(timed, d):
     X = mixture(10**6, d, seed=15)
     timed(
