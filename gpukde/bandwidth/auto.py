@@ -68,12 +68,12 @@ def _choose(recording: Recording, form: str, r: int) -> np.ndarray:
             return rules.normal_factor(sample, r) * reference
         return plugin.plugin(Working(sample, form, reference), r)[0]
 
-    steady = estimate(spread, 0)
     if d > MAX_COLUMNS:
         return estimate(spread, r)
     if d > 10 and form != "scalar":  # Too few rows are neighbours to tell more than H's size.
         working = Working(sample, form, spread)
         return working.back(_choose(Recording(working.sample), "scalar", r))
+    steady = estimate(spread, 0)
     search = Uncapped(sample, form, "ucv", spread=spread)
     sharp = search.choose(recording)[0]
     # Fitting noise alone gains about as much whatever n and the density are.

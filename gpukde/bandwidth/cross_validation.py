@@ -36,14 +36,10 @@ def _working(sample: Sample, form: str, H: np.ndarray) -> Working:
 def capped(sample: Sample, form: str, method: str) -> Choice:
     """The largest minimum up to the oversmoothed bandwidth."""
     bound = rules.oversmoothed(sample, form)
-    working, too_narrow = (
-        _working(sample, form, bound),
-        narrower_than(Recording(sample).finest, form),
-    )
-    criterion, ceiling = (
-        criteria.CAPPED[method](search_sums(working.sample, form)),
-        working.into(bound),
-    )
+    working = _working(sample, form, bound)
+    too_narrow = narrower_than(Recording(sample).finest, form)
+    criterion = criteria.CAPPED[method](search_sums(working.sample, form))
+    ceiling = working.into(bound)
 
     def collapsed(H: np.ndarray) -> bool:
         return too_narrow(working.back(H))

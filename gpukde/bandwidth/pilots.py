@@ -24,15 +24,12 @@ def functionals(working: Working, order: int, stages: int, pilot: str) -> Tensor
     """Psi of this order, after `stages` estimates."""
     if stages == 0:
         return normal_derivatives(2 * working.covariance, order)
-    n = working.sample.size
-    higher = (
-        functionals(working, order + 2, stages - 1, pilot) if pilot != "unconstrained" else None
-    )
-    if higher is None:
+    if pilot == "unconstrained":
         return estimate(working, unconstrained_pilot(working, order, stages), order)
+    higher = functionals(working, order + 2, stages - 1, pilot)
     if pilot == "amse":
         return _entry_by_entry(working, higher)
-    d = higher.d
+    d, n = higher.d, working.sample.size
     k, b = normal_derivatives(np.eye(d), order).values, higher.traced(1).values
     weights = np.sqrt(multiplicities(d, order)) if pilot == "scalar" else 1
     return estimate(

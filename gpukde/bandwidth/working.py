@@ -9,7 +9,7 @@ from gpukde.bandwidth import search
 from gpukde.bandwidth.spread import in_form
 from gpukde.engine.pairs import PairSums
 from gpukde.engine.sample import Sample
-from gpukde.kernels.gaussian import whitener
+from gpukde.kernels.gaussian import ratios, whitener
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,8 @@ class Working:
             return np.eye(self.given.d)
         S = self.into(self.reference)
         # Dependent columns are allowed here, and would make the reference infinitely rough.
-        return (
-            S
-            if np.linalg.eigvalsh(S / np.sqrt(np.outer(*[S.diagonal()] * 2)))[0] > 1e-6
-            else in_form(S, "diagonal")
-        )
+        diagonal = in_form(S, "diagonal")
+        return S if ratios(S, diagonal)[0] > 1e-6 else diagonal
 
     def into(self, H: np.ndarray) -> np.ndarray:
         return self.matrix @ H @ self.matrix.T
