@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import gpukde
+from gpukde.engine import density, restate, tiled
+from gpukde.engine.survey import Survey
 from tests import oracle
 from tests.samples import KINDS, case
 
@@ -150,3 +152,31 @@ def test_criteria_are_within_rtol_of_their_largest_term(backend, kind, d, route)
 def criterion_terms(kind, d, method):
     X, H, weights = case(kind, 600, d)
     return oracle.criterion_terms(X, method, H, weights)
+
+
+@pytest.mark.parametrize("rtol", [1e-2, 1e-5, 1e-9])
+@pytest.mark.parametrize(("kind", "d"), [("streak", 2), ("streak", 3), ("huge", 1), ("huge", 2)])
+def test_targets_far_from_dense_rows(backend, monkeypatch, kind, d, rtol):
+    # These shortcuts wait for large jobs.
+    monkeypatch.setattr(restate, "LEAST_PAIRS", 0)
+    monkeypatch.setattr(tiled, "SHARED_PAIRS", 0)
+    X, H, _ = case(kind, 6000, d)
+    weights = np.random.default_rng(0).exponential(size=len(X))
+    offsets = np.random.default_rng(1).normal(size=(700, d)) * {"huge": 6, "streak": 60}[kind]
+    P = X[:700] + offsets @ np.linalg.cholesky(H).T
+    kde = gpukde.KDE(H, backend=backend, rtol=rtol, algorithm="grid").fit(X, sample_weight=weights)
+    np.testing.assert_allclose(kde.logpdf(P), oracle.logpdf(X, H, P, weights), rtol=0, atol=rtol)
+
+
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_crowded_rows_give_way_to_fewer_nodes(backend, monkeypatch, d):
+    monkeypatch.setattr(restate, "LEAST_PAIRS", 0)
+    X, H, _ = case("huge", 20_000, d)
+    H, P = 25 * H, np.random.default_rng(0).uniform(-30, 30, (50, d)) * np.sqrt(H.diagonal())
+    sample = gpukde.KDE(H, backend=backend).fit(X)._sample
+    question, sources = density.ask(sample, H, len(P), ((),), local=True, log=True)
+    survey = Survey(sources, sources.backend.to_device(P), question.whiten, question.reach)
+    question, fewer, moved = restate.restated(question, survey)
+    assert fewer.n < len(X) / 2
+    found = density.solve(question, fewer, sources.backend.to_host(moved), "direct")[:, 0]
+    np.testing.assert_allclose(found, oracle.logpdf(X, H, P), rtol=0, atol=1e-5)

@@ -140,6 +140,10 @@ class Backend(ABC):
         for start in range(0, n, self.chunk):
             task(slice(start, start + self.chunk))
 
+    def side_by_side(self, task: Callable[["Backend", Any], Any], items: list[Any]) -> list[Any]:
+        """Each item's result, for tasks too small to share out. A task is given its backend."""
+        return [task(self, item) for item in items]
+
     def take(self, array: Array, index: Array) -> Array:
         """The rows with these indices."""
         return array.take(index, axis=0)

@@ -136,7 +136,7 @@ class Uncapped:
         rounding: np.ndarray | None,
         collapsed: search.Collapsed,
     ) -> np.ndarray | None:
-        sample, form, d = self.working.sample, self.form, self.sample.d
+        sample, form = self.working.sample, self.form
         criterion: search.Objective
         if self.method == "likelihood":
             criterion = Likelihood(
@@ -145,22 +145,41 @@ class Uncapped:
         else:
             criterion = criteria.ucv(self.sums, self.r, rounding)
         if self.method == "ucv" and len(sample.rows) > 64 * _SCOUTS:
-            # Outliers or clusters put the start far too high. While the slope is many times the
-            # noise of a few rows, they show the way down as well as all rows would.
-            few = search_sums(sample.subset(spread_indices(len(sample.rows), _SCOUTS)), form)
-            nearer = search.descend(
-                criteria.ucv(few, self.r), Above.at(start, form), collapsed, 4 * d
-            )
-            if nearer is not None and ratios(nearer, start)[-1] < 0.5 and form != "scalar":
-                # All the rows need a smaller H than the few. Half the way there stays above it.
-                nearer = nearer * (_SCOUTS / len(sample.rows)) ** (1 / (d + 2 * self.r + 4))
-            start = start if nearer is None else nearer
+            start = self._scouted(start, collapsed)
         if form != "scalar":
             return search.descend(criterion, Above.at(start, form, floor), collapsed)
         if rounding is None:
             return search.scan(criterion, start, collapsed, False, self._safe_step)
         H = search.scan(criterion, start + floor, lambda H: H[0, 0] < floor[0, 0], capped=False)
         return floor if H is None or H[0, 0] < floor[0, 0] else H
+
+    def _scouted(self, start: np.ndarray, collapsed: search.Collapsed) -> np.ndarray:
+        """A start nearer to the minimum, as outliers or clusters may put the first far too high.
+
+        While the slope is well above the noise of a few rows, they show the way down as well
+        as all rows would.
+        """
+        sample, form = self.working.sample, self.form
+        n, d = sample.rows.shape
+
+        def descended(H: np.ndarray, rows: int, flat: float) -> np.ndarray | None:
+            few = search_sums(sample.subset(spread_indices(n, rows)), form)
+            return search.descend(criteria.ucv(few, self.r), Above.at(H, form), collapsed, flat)
+
+        def scaled(H: np.ndarray, rows: int, to: int) -> np.ndarray:
+            """More rows need a smaller H. Most of the way there stays above their minimum."""
+            return H * (rows / to) ** (1.8 / (d + 2 * self.r + 4))
+
+        H = descended(start, _SCOUTS, 4 * d)
+        if H is None or form == "scalar":
+            return start if H is None else H
+        more = max(n // 32, 16 * _SCOUTS)
+        if ratios(H, start)[-1] < 0.5:
+            H = scaled(H, _SCOUTS, more)
+        if n < 16 * more or d > 2:  # In three dimensions a lattice costs as much for fewer rows.
+            return H
+        nearer = descended(H, more, d / 4)
+        return H if nearer is None else scaled(nearer, more, n)
 
     def _safe_step(self, slope: float) -> float:
         """How far down in log h UCV's slope must stay positive.

@@ -11,6 +11,7 @@ from gpukde.backends.base import Array
 from gpukde.engine import gridded, tiled
 from gpukde.engine.planner import plan_points
 from gpukde.engine.question import Question
+from gpukde.engine.restate import restated
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import FINEST
 from gpukde.engine.sources import Sources, box_depths, probe
@@ -61,10 +62,7 @@ def on_grid(
 ) -> np.ndarray:
     """The density, its logarithm or one derivative at the nodes of a regular grid."""
     shape = tuple(map(len, axes))
-    nodes = np.empty((*shape, len(axes)))
-    for k, axis in enumerate(np.meshgrid(*axes, indexing="ij", sparse=True)):
-        nodes[..., k] = axis
-    nodes = nodes.reshape(-1, len(axes))
+    nodes = grid_nodes(axes)
     if log:
         return density(sample, H, nodes, log=True).reshape(shape)
     if order:
@@ -72,6 +70,14 @@ def on_grid(
     question, sources = ask(sample, H, len(nodes), ((),), local=False, log=False)
     values = solve(question, sources, nodes, sample.settings.route, axes)
     return np.maximum(values, 0, out=values).reshape(shape)
+
+
+def grid_nodes(axes: Sequence[np.ndarray]) -> np.ndarray:
+    """All the nodes of a grid, (nodes, d), with the last axis running fastest."""
+    nodes = np.empty((*map(len, axes), len(axes)))
+    for k, axis in enumerate(np.meshgrid(*axes, indexing="ij", sparse=True)):
+        nodes[..., k] = axis
+    return nodes.reshape(-1, len(axes))
 
 
 def ask(
@@ -127,14 +133,16 @@ def _first_pass(
     nobody = xp.zeros(0, np.int64)
     if patches == MAX_PATCHES or abs(question.log_scale) > 600:
         tightening = None
-    plan = plan_points(
-        question, sources, targets, route, axes, tightening, patches > 0 or tightening != 1
-    )
+    leftovers = patches > 0 or tightening != 1
+    plan = plan_points(question, sources, targets, route, axes, tightening, leftovers)
     if plan.route == "scatter" and axes is not None:
         return gridded.sums_by_scatter(question, sources, axes, plan.row_cost, plan.dtype), nobody
     if plan.route != "grid" or plan.patch is None:
+        if route == "auto" and plan.survey and (cheaper := restated(question, plan.survey)):
+            question, sources, targets = cheaper
+            plan = plan_points(question, sources, targets, "pruned", None, None, leftovers)
         values = tiled.sums_at(question, plan, sources, targets)
-        if not (patches and question.local):
+        if not (patches and question.local) or question.least:
             return values, nobody
         # Sources deep in earlier patches were left out, which only a tiny sum can tell.
         log_floor = math.log(question.floor) + question.log_scale
@@ -142,7 +150,8 @@ def _first_pass(
         return values, xp.flatnonzero(values[:, 0] < floor)
 
     patch = plan.patch
-    values = gridded.sums_by_fft(question, patch, plan.error, sources, targets)
+    surfaces = gridded.surfaces(question, patch, plan.error, sources)
+    values = gridded.gathered(question, patch, surfaces, sources, targets)
     rest = xp.flatnonzero(xp.isnan(values[:, 0]))
     if not question.local:
         values[rest] = 0

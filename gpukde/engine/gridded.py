@@ -1,7 +1,7 @@
 """The routes that work on a lattice: "grid" (spread, FFT, gather) and "scatter"."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -15,19 +15,19 @@ from gpukde.kernels import splines
 from gpukde.kernels.gaussian import BASE2
 from gpukde.kernels.splines import ENVELOPE
 
+#: The spline coefficients of one answer, and the guard to add to it.
+Surface = tuple[Array, Array]
 
-def sums_by_fft(
-    question: Question, patch: Patch, error: float, sources: Sources, targets: Array
-) -> Array:
-    """The answers, (m, len(question.orders)); NaN for targets that the patch cannot serve.
 
-    Those are the ones outside it and, for a local tolerance, those where `error` times the
-    envelope is too large a part of the sum.
+def surfaces(question: Question, patch: Patch, error: float, sources: Sources) -> Iterator[Surface]:
+    """One for each of the question's orders.
+
+    For a local tolerance, the guard bars the cells where `error` times the envelope is too
+    large a part of the sum.
     """
     backend, xp, d = sources.backend, sources.backend.xp, sources.d
     spectrum = patch.transform(sources)
     served = tuple(slice(patch.border, patch.border + size) for size in patch.served)
-    lattice = patch.lattice._replace(offset=patch.lattice.offset - patch.border)
 
     def smoothed(width: float) -> Array:
         """The spectrum of the spline coefficients of the sum with a kernel this wide."""
@@ -45,8 +45,7 @@ def sums_by_fft(
     def inverse(product: Array) -> Array:
         return xp.ascontiguousarray(backend.irfftn(product, patch.shape)[served])
 
-    result = xp.empty((len(question.orders), len(targets)))
-    for order, out in zip(question.orders, result, strict=True):
+    for order in question.orders:
         product = smoothed(1.0)
         for axis in order:
             product *= 1j * _frequency_along(backend, patch, axis)
@@ -55,8 +54,22 @@ def sums_by_fft(
             guard = _guard(question, patch, error, values, inverse(smoothed(ENVELOPE)), sources)
         if not question.log:
             values *= math.exp(question.log_scale)
+        yield values, guard
+
+
+def gathered(
+    question: Question, patch: Patch, found: Iterable[Surface], sources: Sources, targets: Array
+) -> Array:
+    """The answers, (m, len(question.orders)); NaN for targets outside the patch or barred."""
+    backend, xp = sources.backend, sources.backend.xp
+    lattice = patch.lattice._replace(offset=patch.lattice.offset - patch.border)
+    result = xp.empty((len(question.orders), len(targets)))
+    for (values, guard), out in zip(found, result, strict=True):
         for part in row_blocks("gathering", len(targets), patch.row_cost(sources)):
             backend.gather(targets[part], values, guard, lattice, patch.order, out[part])
+    if question.least:
+        scale = 1 if question.log else math.exp(question.log_scale)
+        xp.maximum(result[0], question.negligible * scale, out=result[0])
     if question.local:
         result[1:] /= result[0]
     if question.log:
@@ -88,8 +101,8 @@ def _guard(
     noise = peak * (4e-15 + 4.4 * sources.d * splines.cut_off_error(patch.spacing, question.order))
     allowed = 0.8 * question.tolerance
     envelope *= error / allowed
-    envelope += noise / allowed + question.floor
-    fails, first = values < envelope, patch.order // 2 - 1
+    envelope += noise / allowed + (0 if question.least else question.floor)
+    fails, first = (values < envelope) & (question.least < envelope), patch.order // 2 - 1
     for k, size in enumerate(values.shape):
         before = (slice(None),) * k
         cells = size - patch.order + 1

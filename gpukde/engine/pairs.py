@@ -17,7 +17,7 @@ from gpukde.engine.planner import plan_pairs
 from gpukde.engine.radial import Radial
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import FINEST
-from gpukde.engine.sources import box_depths
+from gpukde.engine.sources import zones
 from gpukde.kernels import gaussian
 from gpukde.kernels.gaussian import Monomial
 from gpukde.kernels.tensors import Tensor, entries
@@ -83,6 +83,10 @@ class PairSums:
         """The sum for each of the matrices scale * A, (len(scales),)."""
         return self._sum(g, A, np.asarray(scales, float), gradient=False, own=False)[0]
 
+    def total(self, A: np.ndarray) -> float:
+        """The sum of phi_A, with the pairs i = j."""
+        return float(self._sum(Radial(), A, np.ones(1), gradient=False, own=True)[0][0])
+
     def with_gradient(self, g: Radial, A: np.ndarray, own: bool) -> tuple[float, np.ndarray]:
         """The sum, and the symmetric (d, d) matrix G with d(sum) = trace(G dA)."""
         values, gradient = self._sum(g, A, np.ones(1), gradient=True, own=own)
@@ -126,7 +130,7 @@ class PairSums:
         self, narrowest: np.ndarray, widest: np.ndarray, order: int, columns: int, uses: int
     ) -> tuple[list[Part], float]:
         """The parts, and how many times narrower than asked their kernels may be."""
-        sources, xp, d = self.sources, self.sources.backend.xp, self.sample.d
+        sources, d = self.sources, self.sample.d
         whiten = gaussian.whitener(narrowest)
         # In its own bandwidths, a kernel is cut where all the pairs beyond are negligible.
         cut = gaussian.reach(0.2 * self.tolerance / self.sample.size / 2 ** (d / 4), order)
@@ -163,11 +167,7 @@ class PairSums:
             frequency = finer * gaussian.reach(0.1 * self.tolerance, order + d)
             if plan.holds_all or plan.territory is None:
                 return [*parts, Spectrum(sources, patch, frequency)], finer
-            depths = box_depths(sources.backend, sources.rows, patch.frame, plan.territory)
-            inside, rim, near, rest = (
-                xp.flatnonzero((low <= depths) & (depths < high))
-                for low, high in [(0, math.inf), (0, reach), (-reach, 0), (-math.inf, 0)]
-            )
+            inside, rim, near, rest = zones(sources, patch.frame, plan.territory, reach)
             if len(inside):
                 parts.append(Spectrum(sources.take(inside), patch, frequency))
             if len(rim) and len(near):

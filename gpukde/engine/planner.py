@@ -33,6 +33,7 @@ class Plan:
     times: dict[str, float] = field(default_factory=dict)
     share: float = 1.0  # of the sources, the most that one tile is expected to visit
     dtype: type[np.floating] = np.float64  # for tiles to try first
+    survey: Survey | None = None
     patch: Patch | None = None
     rank: float = math.inf  # the patch's time if its remainder turns out to be sparse
     holds_all: bool = False  # Does the patch leave nothing that needs a sum?
@@ -121,7 +122,7 @@ def plan_points(
         if asked == "auto" and n * row_cost < 5 * prices.call:  # A survey would take longer.
             return plan.settle(asked, sources, m)
 
-    survey = Survey(sources, targets, question.whiten, question.reach)
+    survey = plan.survey = Survey(sources, targets, question.whiten, question.reach)
     ordering = 4 * prices.call + (n + m) * prices.order
 
     def consider_pruning() -> None:
@@ -146,8 +147,8 @@ def plan_points(
         own = 4 * prices.call + ffts * prices.fft(d, nodes) + rows
         return own * (1 if tightening == 1 else 3) + rest  # A second try may fail again.
 
-    reached = grown(survey.extent(sources.rows), question.reach)
-    extent = survey.extent(targets)
+    reached = grown(survey.source_extent, question.reach)
+    extent = survey.target_extent
     whole = clipped(extent, reached)[None]
     _consider_grid(plan, survey, whole, _NO_REST, question.reach, spacing, time)
     least = 4 * prices.call + (n + results * m) * prices.spline(6, d, np.ones(1))[0]
@@ -167,7 +168,7 @@ def plan_pairs(
     tolerance: float,
     derivative: int,
     columns: int,
-    uses: int,
+    uses: float,
     asked: str,
     dtype_for: Callable[[float], type[np.floating]],
 ) -> Plan:
@@ -202,7 +203,7 @@ def plan_pairs(
         lattice = 2.5 * prices.fft(d, nodes) + nodes * uses * frequency / 2**d
         return (4 + uses) * prices.call + lattice + n * prices.spline(order, d, nodes) + rest
 
-    whole = survey.extent(sources.rows)[None]
+    whole = survey.source_extent[None]
     _consider_grid(plan, survey, whole, _NO_REST, reach / 2, spacing, time)
     boxes = clipped(survey.boxes(), whole[0])
     rest = _rest(prices, survey, opened(boxes, whole[0]), uses)
@@ -211,7 +212,7 @@ def plan_pairs(
     return plan.settle(asked, sources, None)
 
 
-def _rest(prices: _Prices, survey: Survey, boxes: np.ndarray, uses: int) -> np.ndarray:
+def _rest(prices: _Prices, survey: Survey, boxes: np.ndarray, uses: float) -> np.ndarray:
     """For each box, the time for the targets that it leaves and the sources that they see.
 
     The first row is the prediction. Boxes are ranked by the second, which allows for a

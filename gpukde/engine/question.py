@@ -23,7 +23,8 @@ class Question:
 
     The answer is S exp(log_scale), or with `log` its logarithm. Derivatives are taken
     along the columns of `whiten`, scaled to length 1. A local question's first order is
-    (), and its other answers are the derivatives divided by S.
+    (), and its other answers are the derivatives divided by S. With `least`, smaller sums
+    need only be right relative to that, and none is reported as less than `negligible`.
     """
 
     whiten: np.ndarray
@@ -34,6 +35,7 @@ class Question:
     log_scale: float
     total: float  # the whole sample's weight
     count: int  # and its number of rows
+    least: float = 0.0
 
     @property
     def d(self) -> int:
@@ -51,7 +53,11 @@ class Question:
     @property
     def floor(self) -> float:
         """A patch's margins suit local sums above this. Smaller ones are redone."""
-        return self.total / self.count * math.exp(-self.d - 5)
+        return self.least or self.total / self.count * math.exp(-self.d - 5)
+
+    @property
+    def negligible(self) -> float:
+        return 0.1 * self.tolerance * self.least
 
     @property
     def reach(self) -> float:

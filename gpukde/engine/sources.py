@@ -136,3 +136,11 @@ def box_depths(backend: Backend, rows: Array, frame: Frame, box: np.ndarray) -> 
 
     backend.by_chunk(measure, len(rows))
     return result
+
+
+def zones(sources: Sources, frame: Frame, box: np.ndarray, reach: float) -> list[Array]:
+    """Indices of the rows: inside the box; inside, near a face; outside, near one; outside."""
+    depths = box_depths(sources.backend, sources.rows, frame, box)
+    inside, close = depths >= 0, sources.backend.xp.abs(depths) < reach
+    masks = inside, inside & close, ~inside & close, ~inside
+    return [sources.backend.xp.flatnonzero(mask) for mask in masks]

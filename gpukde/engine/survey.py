@@ -17,11 +17,11 @@ class Survey:
         self.count = int(np.clip(math.sqrt(sources.n + len(targets)) / 2, 48, 768))
         self._probes = probe(sources.backend, sources.rows, self.count)
         frame = Frame(sources.centre, whiten)
+        rotation = None
         if 1 < sources.d <= 3:
-            frame = Frame(
-                frame.origin, _tightest_axes(coordinates(np, self._probes, frame)) @ whiten
-            )
-        self.frame = frame
+            rotation = _tightest_axes(coordinates(np, self._probes, frame))
+        self.is_turned = rotation is not None
+        self.frame = frame if rotation is None else Frame(frame.origin, rotation @ whiten)
 
     @cached_property
     def source_probes(self) -> np.ndarray:
@@ -33,7 +33,15 @@ class Survey:
         rows = probe(self.sources.backend, self.targets, self.count, start=0.5)
         return np.clip(coordinates(np, rows, self.frame), -1e100, 1e100)
 
-    def extent(self, rows: Array) -> np.ndarray:
+    @cached_property
+    def source_extent(self) -> np.ndarray:
+        return self._extent(self.sources.rows)
+
+    @cached_property
+    def target_extent(self) -> np.ndarray:
+        return self._extent(self.targets)
+
+    def _extent(self, rows: Array) -> np.ndarray:
         """The box around all the rows."""
         backend = self.sources.backend
         ends = backend.to_host(backend.bounds(rows, self.frame, backend.chunk))
@@ -105,7 +113,7 @@ def share_outside(probes: np.ndarray, boxes: np.ndarray, margin: float = 0.0) ->
     return np.exp(-np.maximum(depth / (0.04 * np.maximum(spread, 0) + 1e-3), 0).min(axis=1))
 
 
-def _tightest_axes(y: np.ndarray) -> np.ndarray:
+def _tightest_axes(y: np.ndarray) -> np.ndarray | None:
     """The probes' principal axes, if they fit a thin streak into a much smaller box."""
     distance = np.abs(y).max(axis=0)
     inner = np.clip(y[:, distance <= np.sort(distance)[len(distance) * 4 // 5]], -1e50, 1e50)
@@ -113,4 +121,4 @@ def _tightest_axes(y: np.ndarray) -> np.ndarray:
     rotation = np.linalg.eigh(np.einsum("in,jn->ij", inner, inner))[1].T
     turned = np.einsum("ij,jn->in", rotation, inner)
     before, after = (np.prod(np.ptp(probes, axis=1) + 8) for probes in (inner, turned))
-    return rotation if after < 0.7 * before else np.eye(len(y))
+    return rotation if after < 0.7 * before else None

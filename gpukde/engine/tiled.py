@@ -5,16 +5,17 @@ skipped. Targets climb a ladder, and leave it at the first rung that meets the t
 
 1. tiles in the plan's precision, or in float64 if they are too wide for float32;
 2. tiles in float64, reaching as far as the sum found so far requires;
-3. one target at a time, with its largest term factored out. This always succeeds.
+3. each target with its largest term factored out. This always succeeds.
 """
 
 import math
+from dataclasses import replace
 from types import ModuleType
 
 import numpy as np
 
 from gpukde.backends import Backend
-from gpukde.backends.base import Array, Frame, Summand
+from gpukde.backends.base import Array, Frame, Summand, Tree
 from gpukde.engine import tiles as tiling
 from gpukde.engine.planner import Plan
 from gpukde.engine.progress import Progress, paced
@@ -26,6 +27,8 @@ from gpukde.kernels.gaussian import BASE2, Monomial
 
 #: ln(total weight / sum) to assume before the sum is known.
 _TYPICAL_DEPTH = np.array(10.0)
+#: From this many pairs the last rung works in tiles, which repays another compilation.
+SHARED_PAIRS = 1 << 34
 
 
 def sums_at(question: Question, plan: Plan, given: Sources, targets: Array) -> Array:
@@ -46,7 +49,7 @@ def sums_at(question: Question, plan: Plan, given: Sources, targets: Array) -> A
         index = tiling.spatial_order(backend, targets, Frame(sources.centre, whiten))
         targets = backend.take(targets, index)
 
-    columns = _Columns(question, heaviest)
+    least, columns = question.least or least, _Columns(question, heaviest)
     result = xp.empty((m, len(question.orders)))
     step = max(1, WORKSPACE // columns.summand.columns // backend.tile) * backend.tile
     with Progress("kernel sums", m) as progress:
@@ -65,7 +68,7 @@ def sums_of_others(question: Question, ordered: Sources, index: Array) -> Array:
     tree = ordered.tree(question.whiten * BASE2, xp.log2(ordered.weights), is_ordered=True)
     with Progress("kernel sums", len(index)) as progress:
         walker = Walker(ordered.backend, tree, columns.summand, 1.0, progress)
-        sums, exponent = _one_by_one(
+        sums, exponent = _factored(
             question, walker, ordered.rows.take(index, axis=0), True, 1.0, index
         )
     result = xp.empty((len(index), len(question.orders)))
@@ -78,6 +81,7 @@ class _Columns:
 
     def __init__(self, question: Question, unit: float) -> None:
         self.question, self.log_scale = question, question.log_scale + math.log(unit)
+        self.negligible = question.negligible / unit
         self.polynomials: list[dict[Monomial, float]] = [
             gaussian.derivative_polynomial(question.directions[list(order)]) if order else {(): 1.0}
             for order in question.orders
@@ -104,8 +108,9 @@ class _Columns:
 
         if not self.question.local:
             return [combined(p) * xp.exp(log_scale) for p in self.polynomials]
-        logs = xp.log(column[()]) + log_scale
-        ratios = [combined(p) / column[()] for p in self.polynomials[1:]]
+        total = xp.maximum(column[()], self.negligible)
+        logs = xp.log(total) + log_scale
+        ratios = [combined(p) / total for p in self.polynomials[1:]]
         return [logs if self.question.log else xp.exp(logs), *ratios]
 
 
@@ -129,6 +134,7 @@ def _climb(
     backend, xp, m = walker.backend, walker.backend.xp, len(targets)
     total, prune = question.total / unit, plan.route == "pruned"
     size = backend.tile if prune else backend.direct_tile
+    lowest = max(question.least / unit, 1e-280)
     sums, exponent = xp.zeros((m, walker.summand.columns)), xp.zeros(m)
 
     def by_tile(index: Array, least: Array, first: type[np.floating]) -> Array:
@@ -147,7 +153,7 @@ def _climb(
         found = job.sums[0] if len(job.sums) == 1 else job.sums.sum(axis=0)
         sums[slice(None) if len(index) == m else index] = found
         good = job.radii < np.inf
-        if question.local:
+        if question.local and not question.least:
             good &= found[:, 0] >= (least if prune else 1e-280)
         for chosen, dtype in (narrow, first), (wide, np.float64):
             # Most tiles are narrow enough for any sum, and need no closer look.
@@ -156,13 +162,13 @@ def _climb(
                 at = backend.to_device(np.flatnonzero(np.repeat(chosen, tiles.size)[: len(rows)]))
                 depth = xp.full(1, float(_TYPICAL_DEPTH))
                 if question.local:
-                    depth = 1 + xp.log(total / xp.clip(found[at, 0], 1e-280, total))
+                    depth = 1 + xp.log(total / xp.clip(found[at, 0], lowest, total))
                 good[at] &= question.allows(dtype, xp.sqrt(job.radii[at]) / BASE2, depth)
         return index[xp.flatnonzero(~good)]
 
     pending = by_tile(xp.arange(m), xp.full(1, guess / unit), plan.dtype)
     if len(pending) and (prune or plan.dtype == np.float32):
-        found = sums[pending, 0]
+        found = xp.maximum(sums[pending, 0], 2 * question.least / unit)
         # With little or nothing found, a tile would have to reach across the whole sample.
         known = found > (1e-12 * total / question.count if prune and question.local else -1)
         if bool(known.any()):
@@ -171,28 +177,59 @@ def _climb(
             pending = xp.concatenate([pending[xp.flatnonzero(~known)], failed])
     if len(pending):
         rows, skips = targets.take(pending, axis=0), xp.full(len(pending), -1, np.int64)
-        sums[pending], exponent[pending] = _one_by_one(question, walker, rows, prune, unit, skips)
+        sums[pending], exponent[pending] = _factored(question, walker, rows, prune, unit, skips)
     return sums, exponent
 
 
-def _one_by_one(
+def _factored(
     question: Question, walker: Walker, rows: Array, prune: bool, unit: float, skips: Array
 ) -> tuple[Array, Array]:
     """The last rung of `_climb`. Each target leaves out the source that `skips` names."""
     backend, xp = walker.backend, walker.backend.xp
     largest = xp.zeros(len(rows))
-    if question.local:
+    relative = question.local and not question.least
+    if relative:
         for batch in paced(len(rows), backend.width * ITEM // (64 * walker.tree.rows.size)):
             largest[batch] = backend.largest_terms(walker.tree, rows[batch], skips[batch])
-    cuts = _cuts(question, prune, unit, largest)
-    job = walker.job(tiling.make_tiles(backend, rows, 1, walker.tree.frame, cuts))
-    walker.run(job._replace(shifts=-largest, skips=skips), np.ones(len(rows), bool), np.float64)
+    size, shared = 1, largest
+    cuts = _cuts(question, prune, unit, largest + math.log2(question.least / unit or 1))
+    if relative and _can_share(question, len(rows) * len(walker.tree.rows), largest, skips):
+        # A tile has one shift. An extra axis, on which all sources are at 0, gives each target
+        # the squared distance that makes up the difference.
+        size, padded = backend.tile, xp.zeros(-(-len(rows) // backend.tile) * backend.tile)
+        padded[: len(rows)] = largest
+        shared = padded.reshape(-1, size).min(axis=1)
+        slack = (padded.reshape(-1, size) - shared[:, None]).reshape(-1, 1)[: len(rows)]
+        rows = xp.concatenate([rows, xp.sqrt(slack)], axis=1)
+        walker = replace(walker, tree=_with_extra_axis(xp, walker.tree))
+    tiles = tiling.make_tiles(backend, rows, size, walker.tree.frame, cuts)
+    job = walker.job(tiles)._replace(shifts=-shared, skips=skips[: len(shared)])
+    walker.run(job, np.ones(len(shared), bool), np.float64)
     found = job.sums.sum(axis=0)
-    if question.local:
+    if relative:
         # Past 1e8 bandwidths the exponents' rounding exceeds 1, and so does the log's.
         count = float(question.count)
         found[:, 0] = xp.where(found[:, 0] < count, xp.maximum(found[:, 0], 1.0), count)
     return found, largest
+
+
+def _can_share(question: Question, pairs: int, largest: Array, skips: Array) -> bool:
+    """Whether far targets are many enough to gain from tiles, and near enough for their digits."""
+    if pairs < SHARED_PAIRS or int(skips.max()) >= 0:
+        return False
+    return -1e-14 * float(largest.min()) < question.tolerance
+
+
+def _with_extra_axis(xp: ModuleType, tree: Tree) -> Tree:
+    rows, boxes = (
+        xp.concatenate([array, xp.zeros((*array.shape[:-1], 1))], axis=-1)
+        for array in (tree.rows, tree.boxes)
+    )
+    matrix = np.eye(rows.shape[1])
+    matrix[:-1, :-1] = tree.frame.matrix
+    return Tree(
+        rows, tree.weights, boxes, tree.leaf, Frame(np.append(tree.frame.origin, 0), matrix)
+    )
 
 
 def _same_rows(backend: Backend, rows: Array, others: Array) -> bool:

@@ -6,7 +6,9 @@ added depends on the input alone, never on the number of threads.
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -51,6 +53,9 @@ class NumbaBackend(Backend):
 
     def by_chunk(self, task: Callable[[slice], object], n: int) -> None:
         run_all(task, slices(n, n // (2 * self.chunk)), self.n_jobs)
+
+    def side_by_side(self, task: Callable[[Backend, Any], Any], items: list[Any]) -> list[Any]:
+        return run_all(partial(task, NumbaBackend(1)), items, self.n_jobs)
 
     def take(self, array: np.ndarray, index: np.ndarray) -> np.ndarray:
         out = np.empty((len(index), *array.shape[1:]), array.dtype)

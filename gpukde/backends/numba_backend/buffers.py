@@ -132,12 +132,34 @@ def _store_split(packed: Floats, at: int, exponent: Floats) -> None:
 
 
 @inline
+def _squared(x: Floats, t: int, packed: Floats, j: int, d: int, lanes: Fixed) -> Floats:
+    q = zeros(packed, lanes)
+    for k in range(d):
+        y = load(packed, k * packed.shape[1] + j, lanes) - x[k, t]
+        q += y * y
+    return q
+
+
+@inline
+def _within(
+    x: Floats, t: int, cut: float, packed: Floats, length: int, d: int, lanes: Fixed
+) -> tuple[int, int]:
+    """The stretch of the buffer, in whole vectors, that holds the sources near a target."""
+    begin, end = length, 0
+    for j in range(0, length, len(lanes)):
+        near = smallest(_squared(x, t, packed, j, d, lanes)) <= cut
+        begin, end = min(begin, j if near else length), j + len(lanes) if near else end
+    return begin, end
+
+
+@inline
 def _point_total(
     x: Floats,
     t: int,
     expand: bool,
     packed: Floats,
-    length: int,
+    begin: int,
+    end: int,
     d: int,
     lanes: Fixed,
     monomials: Ints | None,
@@ -148,13 +170,13 @@ def _point_total(
         squared = 0.0
         for k in range(d):
             squared += x[k, t] * x[k, t]
-        for j in range(0, length, len(lanes)):
+        for j in range(begin, end, len(lanes)):
             exponent = load(packed, d * stride + j, lanes) - squared
             for k in range(d):
                 exponent += load(packed, k * stride + j, lanes) * x[k, t]
             _store_split(packed, (d + 1) * stride + j, exponent)
     else:
-        for j in range(0, length, len(lanes)):
+        for j in range(begin, end, len(lanes)):
             exponent = load(packed, d * stride + j, lanes)
             for k in range(d):
                 y = load(packed, k * stride + j, lanes) - x[k, t]
@@ -162,7 +184,7 @@ def _point_total(
             _store_split(packed, (d + 1) * stride + j, exponent)
     half = lanes[::2]
     value = zeros(packed, half)
-    for j in range(0, length, len(half)):
+    for j in range(begin, end, len(half)):
         term = exp2_monic(load(packed, (d + 1) * stride + j, half))
         term *= load(packed, (d + 2) * stride + j, half)
         value += term
@@ -175,7 +197,8 @@ def _point_total(
 def _pair_total(
     rate: float,
     packed: Floats,
-    length: int,
+    begin: int,
+    end: int,
     d: int,
     lanes: Fixed,
     monomials: Ints | None,
@@ -184,7 +207,7 @@ def _pair_total(
     """One target's sum, from the squared distances in the buffer."""
     stride, half = packed.shape[1], lanes[::2]
     value = zeros(packed, half)
-    for j in range(0, length, len(half)):
+    for j in range(begin, end, len(half)):
         q = load(packed, (d + 1) * stride + j, half)
         t, e = q * rate, exp2(q * -rate)
         weighted = e * load(packed, d * stride + j, half)
@@ -196,20 +219,20 @@ def _pair_total(
 
 @inline
 def _monomial_total(
-    x: Floats, t: int, axes: Ints, packed: Floats, length: int, d: int, lanes: Fixed
+    x: Floats, t: int, axes: Ints, packed: Floats, begin: int, end: int, d: int, lanes: Fixed
 ) -> float:
     """One target's sum of the factors in the buffer times a monomial of the differences."""
     stride, value = packed.shape[1], zeros(packed, lanes)
     a, b = axes[0], max(axes[1], 0)
     xa, xb = x[a, t], x[b, t]
     if axes[1] >= 0 and axes[2] < 0:  # The degree of most monomials gets a loop of its own.
-        for j in range(0, length, len(lanes)):
+        for j in range(begin, end, len(lanes)):
             term = load(packed, (d + 2) * stride + j, lanes) * (
                 xa - load(packed, a * stride + j, lanes)
             )
             value += term * (xb - load(packed, b * stride + j, lanes))
         return total(value)
-    for j in range(0, length, len(lanes)):
+    for j in range(begin, end, len(lanes)):
         term = load(packed, (d + 2) * stride + j, lanes) * (
             xa - load(packed, a * stride + j, lanes)
         )
@@ -242,6 +265,10 @@ def flush(
     """Add the buffer to each target's sums. Target t leaves out the entries up to own + t."""
     stride, nothing = packed.shape[1], -np.inf if radial is None else 0.0
     _close(packed, length, nothing, expand, d, lanes, box)
+    diagonal = 0.0
+    for k in range(d):
+        diagonal += (box[1, k] - box[0, k]) ** 2
+    sparse = diagonal > 16 * d * cut and not expand  # Then most entries are far from any target.
     for j in range(min(own, length)):
         packed[d, j] = nothing
     count = min(count, length - own)
@@ -254,21 +281,24 @@ def flush(
             gap += max(box[0, k] - x[k, t], x[k, t] - box[1, k], 0.0) ** 2
         if gap > cut:
             continue
+        begin, end = _within(x, t, cut, packed, length, d, lanes) if sparse else (0, length)
         if radial is not None:
-            for j in range(0, length, len(lanes)):
-                q = zeros(packed, lanes)
-                for k in range(d):
-                    y = load(packed, k * stride + j, lanes) - x[k, t]
-                    q += y * y
-                store(packed, (d + 1) * stride + j, q)
+            for j in range(begin, end, len(lanes)):
+                store(packed, (d + 1) * stride + j, _squared(x, t, packed, j, d, lanes))
         column = 0
         for rate in rates:
             if radial is None:
-                sums[t, column] += _point_total(x, t, expand, packed, length, d, lanes, monomials)
+                sums[t, column] += _point_total(
+                    x, t, expand, packed, begin, end, d, lanes, monomials
+                )
             else:
-                sums[t, column] += _pair_total(rate, packed, length, d, lanes, monomials, radial)
+                sums[t, column] += _pair_total(
+                    rate, packed, begin, end, d, lanes, monomials, radial
+                )
             column += 1
             if monomials is not None:
                 for i in range(len(monomials)):
-                    sums[t, column] += _monomial_total(x, t, monomials[i], packed, length, d, lanes)
+                    sums[t, column] += _monomial_total(
+                        x, t, monomials[i], packed, begin, end, d, lanes
+                    )
                     column += 1

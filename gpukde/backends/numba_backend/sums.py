@@ -117,9 +117,8 @@ def tile_sums(
                 squared += np.float64(x[k, t]) ** 2
             radii[first + t], widest = squared, max(widest, squared)
         # |x|^2 - 2 x s + |s|^2 is half the work, and in a narrow float64 tile as accurate.
-        expand = (
-            radial is None and monomials is None and len(lanes) == 16 and d > 1 and widest < 200
-        )
+        expand = radial is None and monomials is None and len(lanes) == 16 and d > 1
+        expand &= widest < 200 + shifts[tile]  # A shifted exponent has rounding of that size.
 
         # The tile's own rows are inside its box, so they are the first in the buffer.
         own = position - low if position >= 0 else -count
