@@ -1,12 +1,9 @@
 """Selectors beside R's ks, which needs Rscript on the PATH, and the default at a million rows."""
 
-import shutil
-import subprocess
-
-import numpy as np
 import pytest
 
 import gpukde
+from benchmarks.r import r_call
 from gpukde.bandwidth.select import METHODS, ONE_COLUMN
 from tests.samples import mixture
 
@@ -28,22 +25,7 @@ def test_beside_ks(timed, tmp_path, call, method, n, d, times, who):
     if who == "gpukde":
         timed(group, who, lambda: gpukde.select_bandwidth(X, method, backend="numba"), rounds=3)
         return
-    if not shutil.which("Rscript"):
-        pytest.skip("needs R with the package ks")
-    X.T.tofile(tmp_path / "x")
-    # R loads the package and the data, then waits for a line before it makes the call.
-    script = (
-        f"library(ks); x <- matrix(readBin('{tmp_path}/x', 'double', {X.size}), {n}); cat('\\n');"
-        f"flush(stdout()); go <- readLines('stdin', 1); H <- {call}; cat(H, '\\n'); flush(stdout())"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(["Rscript", "-e", script], **pipes) as r:
-        r.stdout.readline()
-
-        def run():
-            print(file=r.stdin, flush=True)
-            return np.array(r.stdout.readline().split(), float).reshape(d, d)
-
+    with r_call(tmp_path, "ks", X, call) as run:
         timed(group, who, run, target=f">= {times}", rounds=1)
 
 

@@ -7,18 +7,47 @@ from gpukde.bandwidth.select import select_bandwidth
 from gpukde.engine.report import Step, explain
 from gpukde.estimators.grid import Grid
 from gpukde.estimators.kde import KDE
+from gpukde.features.bands import Band, confidence_band
+from gpukde.features.compare import Comparison, compare
+from gpukde.features.compare_local import LocalComparison, compare_local
+from gpukde.features.critical import CriticalPoints, critical_points
 from gpukde.features.levels import contour_levels
+from gpukde.features.modes import Modes, find_modes
+from gpukde.features.populations import Populations, find_populations
+from gpukde.features.regions import Region, density_regions
+from gpukde.features.ridges import Ridges, find_ridges
+from gpukde.features.significance import Significance, Sizer, significance, sizer
 
 __version__ = "0.1.0"
 __all__ = [
     "KDE",
+    "Band",
     "Bandwidth",
+    "Comparison",
+    "CriticalPoints",
     "Grid",
+    "LocalComparison",
+    "Modes",
+    "Populations",
+    "Region",
+    "Ridges",
+    "Significance",
+    "Sizer",
     "Step",
+    "compare",
+    "compare_local",
+    "confidence_band",
     "contour_levels",
     "criterion",
+    "critical_points",
+    "density_regions",
     "explain",
+    "find_modes",
+    "find_populations",
+    "find_ridges",
     "plot",
     "select_bandwidth",
+    "significance",
+    "sizer",
     "theory",
 ]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from numbers import Real
 
@@ -16,7 +16,6 @@ from gpukde.bandwidth.result import Bandwidth, as_matrix
 from gpukde.bandwidth.spread import FORMS, in_form
 from gpukde.engine import density, inputs
 from gpukde.engine.pairs import PairSums
-from gpukde.engine.radial import Radial
 from gpukde.engine.settings import check_choice
 from gpukde.estimators.kde import KDE
 from gpukde.kernels.gaussian import log_peak, whitener
@@ -87,8 +86,8 @@ class NormalMixture:
         if sample.d != self.d:
             raise ValueError(f"the estimate has {sample.d} column(s), and the mixture {self.d}")
         # The three terms nearly cancel, so each is taken to many digits.
-        sample = replace(sample, settings=replace(sample.settings, rtol=1e-11, algorithm="auto"))
-        square = PairSums(sample, 1e-7, searching=False).with_gradient(Radial(), 2 * H, own=True)[0]
+        sample = sample.with_settings(rtol=1e-11, algorithm="auto")
+        square = PairSums(sample, 1e-7, searching=False).total(2 * H)
         cross = [
             density.density(sample, H + S, mean[None], log=False)[0]
             for mean, S in zip(self.means, self.covariances, strict=True)

@@ -4,6 +4,7 @@ from matplotlib import pyplot
 from scipy.stats import chi2
 
 import gpukde
+from gpukde.features.regions import signed_area
 from tests.samples import case, mixture
 
 SHARES = np.array([0.25, 0.5, 0.75, 0.95, 0.99])
@@ -81,3 +82,75 @@ def test_criteria_mark_each_choice_and_the_bound(d):
     bound = next(line for line in left.lines if line.get_label() == "oversmoothed bound")
     assert bound.get_xdata()[0] == pytest.approx(gpukde.select_bandwidth(X, "oversmoothed").h[0])
     assert len(right.lines if d == 1 else right.collections) == 2
+
+
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_regions_of_a_normal_are_ellipsoids(d):
+    H = (np.eye(d) + 0.5) * 4
+    regions = gpukde.density_regions(gpukde.KDE(H).fit(np.full((1, d), 1e6)), SHARES[:4])
+    volumes = [2, np.pi, 4 / 3 * np.pi][d - 1] * np.linalg.det(H) ** 0.5
+    expected = volumes * chi2.ppf(SHARES[:4], d) ** (d / 2)
+    np.testing.assert_allclose([region.area for region in regions], expected, rtol=0.01)
+
+
+def test_regions_have_holes_and_far_islands():
+    angle = np.linspace(0, 2 * np.pi, 200, endpoint=False)
+    kde = gpukde.KDE(0.3).fit(np.r_[3 * np.c_[np.cos(angle), np.sin(angle)], [[1e6, 0]] * 20])
+    (region,) = gpukde.density_regions(kde, 0.9)
+    areas = sorted(map(signed_area, region.polygons))
+    assert np.sign(areas).tolist() == [-1, 1, 1] and region.area == pytest.approx(sum(areas))
+    np.testing.assert_allclose(kde.pdf(np.concatenate(region.polygons)), region.level, rtol=0.01)
+
+
+def test_intervals_end_at_the_level():
+    kde = gpukde.KDE(1).fit([0, 10, 10])
+    narrow, wide = gpukde.density_regions(kde, [0.2, 0.9])
+    assert (len(narrow.intervals), len(wide.intervals)) == (1, 2)
+    np.testing.assert_allclose(kde.pdf(wide.intervals.ravel()), wide.level, rtol=1e-4)
+
+
+class Named:
+    def __init__(self, X):
+        self.X, self.columns = X, [r"$\nosuch$", "b", "c"][: X.shape[1]]
+
+    def __array__(self, dtype=None, copy=None):
+        return self.X
+
+
+def fitted(X):
+    return gpukde.KDE(0.5).fit(X)
+
+
+plot = gpukde.plot
+PICTURES = {
+    "curve": ([1], lambda X: plot.curve(fitted(X), rug=True, band=True, histogram=True)),
+    "contour": ([2], lambda X: plot.contour(fitted(X), points=True)),
+    "image": ([2], lambda X: plot.image(fitted(X), log=True)),
+    "scatter": ([2], lambda X: plot.scatter(fitted(X))),
+    "wireframe": ([2], lambda X: plot.wireframe(fitted(X))),
+    "modes": ([1, 2], lambda X: plot.modes(fitted(X), gpukde.critical_points(fitted(X)))),
+    "ridges": ([2], lambda X: plot.ridges(fitted(X))),
+    "modal_regions": ([1, 2], lambda X: plot.modal_regions(gpukde.significance(X, 40))),
+    "populations": ([1, 2], lambda X: plot.populations(gpukde.find_populations(X))),
+    "sizer": ([1], lambda X: plot.sizer(gpukde.sizer(X, bandwidths=4))),
+    "difference": ([1, 2], lambda X: plot.difference(gpukde.compare_local(X, X.X + 2, 30))),
+    "slices": ([3], lambda X: plot.slices(fitted(X), "c", 2)[0]),
+    "pairs": ([3], lambda X: plot.pairs(fitted(X))[2, 0]),
+}
+
+
+@pytest.mark.parametrize(("name", "d"), [(k, d) for k, each in PICTURES.items() for d in each[0]])
+def test_pictures_render_with_names_as_plain_text(name, d):
+    ax = PICTURES[name][1](Named(mixture(200, d)))
+    ax.figure.canvas.draw()
+    assert ax.get_xlabel() == r"$\nosuch$" and ax.get_ylabel() and ax.has_data()
+
+
+def test_many_dots_become_pixels_in_the_right_place():
+    X = np.random.default_rng(0).normal([5, -20], [1, 3], (20_000, 2))
+    kde = gpukde.KDE().fit(X)
+    (picture,) = plot.scatter(kde).images
+    pixels, (x0, x1, y0, y1) = picture.get_array(), picture.get_extent()
+    j, i = np.nonzero(~pixels.mask)
+    centres = np.c_[x0 + (i + 0.5) * (x1 - x0) / 320, y0 + (j + 0.5) * (y1 - y0) / 320]
+    np.testing.assert_allclose(pixels[j, i], kde.pdf(centres), atol=0.03 * pixels.max())

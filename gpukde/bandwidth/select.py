@@ -1,13 +1,14 @@
 """The public way to choose a bandwidth, and the table of what each method accepts."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from gpukde.bandwidth import criteria, one_dimension, plugin, rules
 from gpukde.bandwidth.auto import auto
 from gpukde.bandwidth.cross_validation import Uncapped, capped
-from gpukde.bandwidth.result import Bandwidth, Choice
+from gpukde.bandwidth.result import Bandwidth, Choice, as_matrix
 from gpukde.bandwidth.spread import FORMS, check_size, check_spread, default_form, in_form
 from gpukde.bandwidth.working import Working
 from gpukde.engine.sample import Sample
@@ -98,6 +99,16 @@ class Selector:
         if method == "isj":
             return one_dimension.improved_sheather_jones(working)
         return one_dimension.hall_sheather_jones_marron(working)
+
+
+def settle_bandwidth(
+    sample: Sample, given: Any, form: str | None, derivative_order: int = 0
+) -> Bandwidth:
+    """The bandwidth that an argument spells out, or that the selector it names chooses."""
+    if isinstance(given, str):
+        return Selector(given, form or "", derivative_order).select(sample)
+    H = as_matrix(given, sample.d)
+    return given if isinstance(given, Bandwidth) else Bandwidth(H)
 
 
 def select_bandwidth(

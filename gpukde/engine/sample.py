@@ -1,8 +1,9 @@
 """The prepared sample: a private copy of the rows, with their weights and summaries."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ class Sample:
     settings: Settings
     names: tuple[str, ...] | None
     precision: float  # of the type that the rows came in
+    kept: np.ndarray | None = None  # which of the rows given to `prepare` these are; None for all
     _uploaded: dict[str, Sources] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -56,7 +58,15 @@ class Sample:
         sample = cls(rows, limits, weights, counts is not None, settings, names, precision)
         if keep is not None and not keep.any():
             raise ValueError("X has no row that is finite and has weight; check its values")
-        return sample if keep is None or keep.all() else sample.subset(keep)
+        return sample if keep is None or keep.all() else replace(sample.subset(keep), kept=keep)
+
+    def per_given_row(self, values: np.ndarray, missing: float) -> np.ndarray:
+        """One value for each row, put back among the rows that `prepare` dropped."""
+        if self.kept is None:
+            return values
+        result = np.full(len(self.kept), missing, values.dtype)
+        result[self.kept] = values
+        return result
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)} | {"_uploaded": {}}
@@ -84,6 +94,33 @@ class Sample:
         for k in np.flatnonzero((np.abs(self.limits - middle) > limit).any(axis=0)):
             near &= np.abs(self.rows[:, k] - middle[k]) <= limit[k]
         return self.subset(near) if near.any() and not near.all() else None
+
+    def with_settings(self, **changes: Any) -> "Sample":
+        """The same rows, uploaded once for both, under other settings."""
+        other = replace(self, settings=replace(self.settings, **changes))
+        other._uploaded = self._uploaded
+        return other
+
+    def columns(self, given: Iterable[Any]) -> list[int]:
+        """The indices of columns that a user gave by index or by name."""
+        found = []
+        for each in given:
+            if isinstance(each, str) and self.names and self.names.count(each) == 1:
+                found.append(self.names.index(each))
+            elif isinstance(each, Integral) and -self.d <= int(each) < self.d:
+                found.append(int(each) % self.d)
+            else:
+                named = f", or one of {list(self.names)}" if self.names else ""
+                raise ValueError(f"there is no column {each!r}; give 0 to {self.d - 1}{named}")
+        if len(set(found)) < len(found):
+            raise ValueError("a column was given twice; give each once")
+        return found
+
+    def projected(self, columns: list[int]) -> "Sample":
+        """Only these columns, in this order."""
+        names = self.names and tuple(self.names[k] for k in columns)
+        rows = self.rows.take(columns, axis=1)
+        return replace(self, rows=rows, limits=self.limits[:, columns], names=names)
 
     def merged(self) -> "Sample":
         """Identical rows as one, with a sampling weight."""
@@ -119,6 +156,12 @@ class Sample:
             return float(len(self.rows))
         total = float(self.weights.sum())
         return total if self.are_counts else total**2 / float((self.weights**2).sum())
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each row's share of the weight, (n,)."""
+        n = len(self.rows)
+        return np.full(n, 1 / n) if self.weights is None else self.weights / self.weights.sum()
 
     @cached_property
     def covariance(self) -> np.ndarray:

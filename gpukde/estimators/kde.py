@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpukde.bandwidth.result import Bandwidth, as_matrix
-from gpukde.bandwidth.select import Selector
+from gpukde.bandwidth.result import Bandwidth
+from gpukde.bandwidth.select import settle_bandwidth
 from gpukde.engine import density, inputs
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import DEFAULT_RTOL, Settings, check_choice
@@ -90,12 +90,7 @@ class KDE:
         return self._fit(Sample.prepare(X, sample_weight, counts, settings))
 
     def _fit(self, sample: Sample) -> Self:
-        if isinstance(self.bandwidth, str):
-            chosen = Selector(self.bandwidth, self.form or "").select(sample)
-        else:
-            H = as_matrix(self.bandwidth, sample.d)
-            chosen = self.bandwidth if isinstance(self.bandwidth, Bandwidth) else Bandwidth(H)
-        self._fitted, self.bandwidth_ = sample, chosen
+        self._fitted, self.bandwidth_ = sample, settle_bandwidth(sample, self.bandwidth, self.form)
         return self
 
     def pdf(self, P: ArrayLike) -> np.ndarray:
@@ -155,11 +150,24 @@ class KDE:
         axes = make_axes(size, window, sample.limits, self.bandwidth_.h)
         return Grid(axes, density.on_grid(sample, self.bandwidth_.H, axes, derivative, log))
 
+    def marginal(self, axes: Any) -> "KDE":
+        keep = self._sample.columns(axes)
+        return KDE(self.bandwidth_.H[np.ix_(keep, keep)])._fit(self._sample.projected(keep))
+
     @property
     def _sample(self) -> Sample:
         if not hasattr(self, "_fitted"):
             raise ValueError("this KDE has no sample yet; call fit(X) first")
         return self._fitted
+
+    @property
+    def _scale(self) -> np.ndarray:
+        """The covariance of the finest detail that the estimate has."""
+        return self.bandwidth_.H
+
+    def _plain(self, purpose: str) -> tuple[Sample, np.ndarray]:
+        """The sample and H, for work that holds only for a plain Gaussian estimate."""
+        return self._sample, self.bandwidth_.H
 
     def _derivatives(self, P: ArrayLike, orders: list[Monomial]) -> np.ndarray:
         return self._at(P, partial(density.derivatives, orders=orders))

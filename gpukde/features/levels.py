@@ -1,9 +1,12 @@
 """The density levels whose regions hold given shares of the mass or of the rows."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.engine.inputs import as_numbers
+from gpukde.engine.sample import Sample
 from gpukde.engine.settings import check_choice
 from gpukde.estimators.kde import KDE
 
@@ -32,7 +35,7 @@ def contour_levels(kde: KDE, probabilities: ArrayLike, *, of: str = "mass") -> n
     shares = check_shares(probabilities)
     if of == "sample":
         return kde._sample.quantiles_of(kde.pdf(kde._sample.rows), 1 - shares)
-    return np.quantile(kde.pdf(even_draws(kde)), 1 - shares)
+    return Draws.of(kde).levels(shares)
 
 
 def check_shares(probabilities: ArrayLike) -> np.ndarray:
@@ -44,11 +47,32 @@ def check_shares(probabilities: ArrayLike) -> np.ndarray:
     return shares
 
 
-def even_draws(kde: KDE) -> np.ndarray:
-    """Points, (draws, d), that follow the estimate more evenly than random ones would."""
+class Draws(NamedTuple):
+    """Points that stand for an estimate's mass."""
+
+    points: np.ndarray  # (draws, d)
+    heights: np.ndarray  # the estimate at each
+    volumes: np.ndarray  # of the space that each stands for
+
+    @classmethod
+    def of(cls, kde: KDE) -> "Draws":
+        points = _even_draws(kde._sample, kde._scale)
+        heights = kde.pdf(points)
+        return cls(points, heights, 1 / (len(points) * heights))
+
+    def levels(self, shares: np.ndarray) -> np.ndarray:
+        order = np.argsort(-self.heights)[: np.count_nonzero(self.heights > 0)]
+        mass = self.heights[order] * self.volumes[order]
+        return np.interp(shares * mass.sum(), np.cumsum(mass) - mass / 2, self.heights[order])
+
+    def volume_above(self, level: float) -> float:
+        return float(self.volumes[self.heights >= level].sum())
+
+
+def _even_draws(sample: Sample, H: np.ndarray) -> np.ndarray:
+    """Points, (draws, d), that follow a Gaussian estimate more evenly than random ones would."""
     from scipy.special import ndtri
 
-    sample = kde._sample
     # Steps of irrational lengths fill the unit cube evenly.
     root = 2.0
     for _ in range(40):
@@ -56,8 +80,8 @@ def even_draws(kde: KDE) -> np.ndarray:
     steps = root ** -np.arange(1.0, sample.d + 1)
     noise = ndtri((0.5 + np.arange(1, _DRAWS + 1)[:, None] * steps) % 1)
     # Sorted along one direction, the rows give the same draws however they were ordered.
-    along = np.einsum("nk,k->n", sample.rows - sample.limits[0], steps / kde.bandwidth_.h)
+    along = np.einsum("nk,k->n", sample.rows - sample.limits[0], steps / np.sqrt(H.diagonal()))
     order = np.argsort(along)
     mass = np.cumsum(np.ones(len(order)) if sample.weights is None else sample.weights[order])
     chosen = order[np.searchsorted(mass, (np.arange(_DRAWS) + 0.618) / _DRAWS * mass[-1])]
-    return sample.rows[chosen] + np.einsum("nk,jk->nj", noise, np.linalg.cholesky(kde.bandwidth_.H))
+    return sample.rows[chosen] + np.einsum("nk,jk->nj", noise, np.linalg.cholesky(H))

@@ -1,6 +1,23 @@
 """Pictures. Each function takes `ax=None` and returns the axes."""
 
-from gpukde.plot.density import contour, curve
+from gpukde.plot.density import contour, curve, image, scatter, wireframe
+from gpukde.plot.features import difference, modal_regions, modes, populations, ridges, sizer
+from gpukde.plot.panels import pairs, slices
 from gpukde.plot.selectors import criteria
 
-__all__ = ["contour", "criteria", "curve"]
+__all__ = [
+    "contour",
+    "criteria",
+    "curve",
+    "difference",
+    "image",
+    "modal_regions",
+    "modes",
+    "pairs",
+    "populations",
+    "ridges",
+    "scatter",
+    "sizer",
+    "slices",
+    "wireframe",
+]

@@ -1,22 +1,77 @@
-"""Pictures of a fitted estimate."""
+"""Pictures of a fitted estimate in one or two dimensions."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpukde.engine.sources import spread_indices
 from gpukde.estimators.grid import Grid
 from gpukde.estimators.kde import KDE
-from gpukde.features.levels import check_shares, even_draws
+from gpukde.features.bands import confidence_band
+from gpukde.features.levels import check_shares
+from gpukde.plot.canvas import BLUE, axes_for, dots, extent, frame, key, view
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+SHARES = (0.25, 0.5, 0.75, 0.95, 0.99)
+_NEARLY_ALL = np.array([0.995])
+
+
+def curve(
+    kde: KDE,
+    *,
+    rug: bool = False,
+    band: bool = False,
+    histogram: bool = False,
+    window: ArrayLike | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Draw a 1-D estimate.
+
+    Parameters
+    ----------
+    kde : a fitted estimator
+    rug : bool
+        Mark the rows along the bottom.
+    band : bool
+        Shade the simultaneous 95% band of `confidence_band`.
+    histogram : bool
+        Draw the rows' histogram behind.
+    window : (low, high), optional
+        The default fits the region that holds 99.5% of the mass.
+    ax : matplotlib.axes.Axes, optional
+    """
+    ax = axes_for(kde, 1, "curve", ax)
+    ((x,), y), _ = view(kde, _NEARLY_ALL, window)
+    sample, ends = kde._sample, (x[0], x[-1])
+    (line,) = ax.plot(x, y)
+    shade = {"color": line.get_color(), "alpha": 0.25, "linewidth": 0}
+    if histogram:
+        bins = int(np.clip(np.ptp(x) / np.sqrt(kde._scale[0, 0]) / 1.5, 10, 200))
+        mass, edges = np.histogram(sample.rows[:, 0], bins, ends, weights=sample.shares)
+        ax.stairs(mass / np.diff(edges), edges, fill=True, color="0.85", zorder=0)
+    if band:
+        limits = confidence_band(kde, min(len(x), 2048), ends)
+        ax.fill_between(*limits.axes, limits.lower, limits.upper, label="95% band", **shade)
+        ax.legend(frameon=False)
+    elif not histogram:
+        ax.fill_between(x, y, **shade)
+    if rug:
+        # One mark for each slot that holds rows is all that a picture can show.
+        slots, edges = np.histogram(sample.rows[:, 0], 4000, ends)
+        marks = (edges[:-1] + np.diff(edges) / 2)[slots > 0]
+        ax.vlines(marks, 0, 0.03, "0.2", linewidth=0.5, transform=ax.get_xaxis_transform())
+    ax.set_ylim(min(0, 1.1 * y.min()), auto=None)
+    return ax
+
 
 def contour(
     kde: KDE,
-    probabilities: ArrayLike = (0.25, 0.5, 0.75, 0.95, 0.99),
+    probabilities: ArrayLike = SHARES,
     *,
+    points: bool = False,
     window: ArrayLike | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
@@ -24,83 +79,120 @@ def contour(
 
     Parameters
     ----------
-    kde : KDE
-        Fitted to two columns.
+    kde : a fitted estimator
     probabilities : array_like of shape (k,)
+    points : bool
+        Draw the contours as lines over the rows, of which up to 20,000 are shown.
     window : array_like of shape (2, 2), optional
         (low, high) for each axis. The default fits the widest region.
     ax : matplotlib.axes.Axes, optional
     """
-    from matplotlib import colormaps
-    from matplotlib.patches import Patch
-
-    _check_dimensions(kde, 2, "contour")
     shares = np.unique(check_shares(probabilities))[::-1]
+    ax = axes_for(kde, 2, "contour", ax)
     grid, levels = view(kde, shares, window)
-    ax = labelled_axes(kde, ax)
-    colours = colormaps["YlGnBu"](np.linspace(0.18, 0.9, len(shares)))
+    if points:
+        rows = kde._sample.rows[spread_indices(len(kde._sample.rows), 20_000)]
+        size = np.clip(150 / np.sqrt(len(rows)), 1.5, 5)
+        ax.plot(
+            *rows.T, ".", color="0.7", markersize=size, markeredgewidth=0, zorder=0, rasterized=True
+        )
+    key(ax, draw_levels(ax, grid, shares, levels, filled=not points), "mass")
+    return ax
+
+
+def draw_levels(
+    ax: "Axes", grid: Grid, shares: np.ndarray, levels: np.ndarray, filled: bool
+) -> dict[str, Any]:
+    """Draw the regions of these shares, which descend. Returns each one's label and colour."""
+    from matplotlib import colormaps
+
+    if filled:
+        colours = colormaps["YlGnBu"](np.linspace(0.18, 0.9, len(shares)))
+    else:
+        colours = colormaps["plasma"](np.linspace(0, 0.75, len(shares)))
     values, top = grid.values.T, grid.values.max()
     for level, colour in zip(levels, colours, strict=True):
         if level < top:
-            ax.contourf(*grid.axes, values, [level, top], colors=[colour])
-            ax.contour(*grid.axes, values, [level], colors="0.25", linewidths=0.5)
+            if filled:
+                ax.contourf(*grid.axes, values, [level, top], colors=[colour])
+            line, width = ("0.25", 0.5) if filled else ([colour], 1.3)
+            ax.contour(*grid.axes, values, [level], colors=line, linewidths=width)
     ax.set(xlim=grid.axes[0][[0, -1]], ylim=grid.axes[1][[0, -1]])
-    keys = [
-        Patch(facecolor=colour, edgecolor="0.25", linewidth=0.5, label=f"{100 * share:g}%")
-        for share, colour in zip(shares, colours, strict=True)
-    ]
-    ax.legend(
-        handles=keys[::-1], title="mass", loc="upper left", bbox_to_anchor=(1, 1), frameon=False
-    )
-    return ax
+    return {f"{100 * share:g}%": c for share, c in zip(shares[::-1], colours[::-1], strict=True)}
 
 
-def curve(kde: KDE, *, window: ArrayLike | None = None, ax: "Axes | None" = None) -> "Axes":
-    """Draw a 1-D estimate.
+def image(
+    kde: KDE, *, log: bool = False, window: ArrayLike | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """Draw a 2-D estimate as colours.
 
     Parameters
     ----------
-    kde : KDE
-        Fitted to one column.
-    window : (low, high), optional
-        The default fits the region that holds 99.5% of the mass.
-    ax : matplotlib.axes.Axes, optional
+    kde : a fitted estimator
+    log : bool
+        Colour by the logarithm, over four decades.
+    window, ax : optional
+        As for `contour`.
     """
-    _check_dimensions(kde, 1, "curve")
-    grid, _ = view(kde, np.array([0.995]), window)
-    ax = labelled_axes(kde, ax)
-    (line,) = ax.plot(grid.axes[0], grid.values)
-    ax.fill_between(grid.axes[0], grid.values, color=line.get_color(), alpha=0.2, linewidth=0)
-    ax.set_ylim(0, auto=None)
+    ax = axes_for(kde, 2, "image", ax)
+    (axes, values), _ = view(kde, np.array([0.999]) if log else _NEARLY_ALL, window)
+    lowest = 1e-4 * values.max() if log else min(values.min(), 0)
+    drawn = ax.imshow(
+        np.maximum(values.T, lowest),
+        origin="lower",
+        extent=extent(axes),
+        aspect="auto",
+        cmap="viridis",
+        norm="log" if log else "linear",
+        vmin=lowest,
+    )
+    ax.figure.colorbar(drawn, ax=ax, label="density", extend="min" if log else "neither")
     return ax
 
 
-def view(kde: KDE, shares: np.ndarray, window: ArrayLike | None) -> tuple[Grid, np.ndarray]:
-    """A grid that shows the regions of these shares in full detail, and their levels."""
-    draws, h = even_draws(kde), kde.bandwidth_.h
-    heights = kde.pdf(draws)
-    levels = np.quantile(heights, 1 - shares)
-    shown = draws[heights >= levels.min()]
-    margin = h + 0.04 * np.ptp(shown, axis=0)
-    if window is None:
-        window = np.stack([shown.min(axis=0) - margin, shown.max(axis=0) + margin], axis=1)
-    widths = np.ptp(kde.grid(2, window).axes, axis=1)
-    most_nodes = 16384 if len(h) == 1 else 1024
-    size = np.clip(3 * widths / h, most_nodes // 4, most_nodes).astype(int)
-    return kde.grid(size.tolist(), window), levels
+def scatter(
+    kde: KDE, *, log: bool = False, window: ArrayLike | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """Draw every row of a 2-D sample, coloured by the density there.
 
-
-def _check_dimensions(kde: KDE, d: int, name: str) -> None:
-    if kde._sample.d != d:
-        raise ValueError(f"plot.{name} needs {d} column(s), and the estimate has {kde._sample.d}")
-
-
-def labelled_axes(kde: KDE, ax: "Axes | None") -> "Axes":
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.subplots(layout="constrained")[1]
-    names = kde._sample.names or [f"column {k}" for k in range(kde._sample.d)]
-    ax.set_xlabel(names[0], parse_math=False)
-    ax.set_ylabel(names[1] if len(names) > 1 else "density", parse_math=False)
+    Parameters
+    ----------
+    kde : a fitted estimator
+    log : bool
+        Colour by the logarithm.
+    window, ax : optional
+        As for `contour`.
+    """
+    ax = axes_for(kde, 2, "scatter", ax)
+    xlim, ylim = frame(kde, np.array([0.999]), window)[0]
+    ax.set(xlim=xlim, ylim=ylim)
+    rows = kde._sample.rows
+    drawn = dots(ax, rows, kde.pdf(rows), cmap="viridis", norm="log" if log else "linear")
+    ax.figure.colorbar(drawn, ax=ax, label="density")
     return ax
+
+
+def wireframe(
+    kde: KDE, size: int = 50, *, window: ArrayLike | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """Draw a 2-D estimate as a surface of wires.
+
+    Parameters
+    ----------
+    kde : a fitted estimator
+    size : int
+        Wires in each direction.
+    window : optional
+        As for `contour`.
+    ax : matplotlib.axes.Axes, optional
+        Made with ``projection="3d"``.
+    """
+    if ax is not None and ax.name != "3d":
+        raise ValueError("plot.wireframe needs axes made with projection='3d'")
+    solid: Any = axes_for(kde, 2, "wireframe", ax, projection="3d")
+    axes, values = kde.grid(4 * size + 1, frame(kde, np.array([0.99]), window)[0])
+    nodes = np.meshgrid(*axes, indexing="ij")
+    solid.plot_wireframe(*nodes, values, rstride=4, cstride=4, color=BLUE, linewidth=0.4)
+    solid.set_zlabel("density")
+    solid.set_box_aspect(None, zoom=0.9)
+    return solid

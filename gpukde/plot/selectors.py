@@ -1,7 +1,6 @@
 """Pictures of the criteria that selectors minimise."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,19 +12,12 @@ from gpukde.engine.sample import Sample
 from gpukde.engine.settings import Settings, check_choice
 from gpukde.estimators.kde import KDE
 from gpukde.kernels.tensors import variance_term
-from gpukde.plot.density import labelled_axes, view
+from gpukde.plot.canvas import COLOURS, labelled_axes, names_of, view
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-#: Okabe and Ito's colours, each with a dash of its own.
-_STYLES = list(
-    zip(
-        ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#777777"],
-        ["-", "--", "-.", ":"] * 2,
-        strict=True,
-    )
-)
+_STYLES = list(zip(COLOURS, ["-", "--", "-.", ":"] * 2, strict=True))
 
 
 def criteria(
@@ -76,7 +68,7 @@ def criteria(
         _draw_criterion(ax[0], sample, selector, kde.bandwidth_.H, axes, style)
         _draw_estimate(ax[1], kde, style)
     _decorate(ax[0], sample, bound, axes)
-    labelled_axes(estimates[0], ax[1])
+    labelled_axes(sample.names, sample.d, ax[1])
     if sample.d == 2:
         ax[1].set_title("regions that hold 50% and 90% of the mass", fontsize="medium")
     return ax
@@ -92,7 +84,7 @@ def _draw_criterion(
 ) -> None:
     candidates = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, sample.d)
     # Rises are a small part of a criterion, so they need more digits than the density does.
-    exact = replace(sample, settings=replace(sample.settings, rtol=min(sample.settings.rtol, 1e-6)))
+    exact = sample.with_settings(rtol=min(sample.settings.rtol, 1e-6))
     values = curves.evaluate(exact, selector, [H, *(np.diag(h**2) for h in candidates)])
     rise, h = values[1:] - values[0], np.sqrt(H.diagonal())
     if selector.method == "likelihood":  # It has no variance term, so its rise at h / 2 serves.
@@ -140,7 +132,7 @@ def _draw_estimate(ax: "Axes", kde: KDE, style: dict[str, Any]) -> None:
 def _decorate(ax: "Axes", sample: Sample, bound: np.ndarray, axes: list[np.ndarray]) -> None:
     from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-    names = sample.names or [f"column {k}" for k in range(sample.d)]
+    names = names_of(sample.names, sample.d)
     ax.axvline(bound[0], color="0.5", linewidth=1, label="oversmoothed bound")
     ax.set(xscale="log", xlim=axes[0][[0, -1]])
     ax.set_xlabel(f"h for {names[0]}", parse_math=False)

@@ -26,6 +26,7 @@ METHODS = (
     "all",
     "any",
     "argmax",
+    "astype",
     "copy",
     "max",
     "min",
@@ -37,7 +38,7 @@ METHODS = (
     "view",
 )
 ATTRIBUTES = ("T", "dtype", "flags", "imag", "ndim", "real", "shape", "size")
-_OPERATORS = ("add", "sub", "mul", "truediv", "pow", "and", "or", "xor", "rshift")
+_OPERATORS = ("add", "sub", "mul", "matmul", "truediv", "pow", "and", "or", "xor", "rshift")
 _SPECIAL = (
     "lt",
     "le",

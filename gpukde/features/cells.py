@@ -1,0 +1,52 @@
+"""Sparse sets of lattice cells. A cell is a row of whole numbers, held as floats."""
+
+import math
+
+import numpy as np
+
+
+def distinct(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The index of one row for each different cell, and for each row its place in that list."""
+    low = np.array([column.min() for column in cells.T])
+    spans = np.array([column.max() for column in cells.T]) - low + 1
+    if np.log2(spans).sum() > 52:
+        _, first, place = np.unique(cells, axis=0, return_index=True, return_inverse=True)
+        return first, place.ravel()
+    key = np.zeros(len(cells))
+    for column, start, span in zip(cells.T, low, spans, strict=True):
+        key *= span
+        key += column - start
+    if math.prod(spans) > 8 * len(cells):
+        return np.unique(key, return_index=True, return_inverse=True)[1:]
+    key, table = key.astype(np.intp), np.full(int(math.prod(spans)), -1)
+    table[key] = np.arange(len(cells))
+    used = table >= 0
+    return table[used], (np.cumsum(used) - 1)[key]
+
+
+def one_in_each(points: np.ndarray, size: float) -> np.ndarray:
+    """The indices of one point from each occupied cell of this size."""
+    return distinct(np.floor(points / size))[0]
+
+
+def occupied(points: np.ndarray, size: float) -> np.ndarray:
+    return np.floor(points[one_in_each(points, size)] / size)
+
+
+def offsets(d: int, low: int, high: int) -> np.ndarray:
+    """Every cell whose entries run from `low` to `high`, both included."""
+    return np.indices((high - low + 1,) * d).reshape(d, -1).T + float(low)
+
+
+def around(cells: np.ndarray, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
+    """The different sums of a cell and an offset, and each sum's place: (cells, offsets)."""
+    every = (cells[:, None] + offsets(cells.shape[1], low, high)).reshape(-1, cells.shape[1])
+    first, place = distinct(every)
+    return every[first], place.reshape(len(cells), -1)
+
+
+def divided(cells: np.ndarray, parts: int) -> np.ndarray:
+    """The cells, `parts` times smaller, that make up these."""
+    return (parts * cells[:, None] + offsets(cells.shape[1], 0, parts - 1)).reshape(
+        -1, cells.shape[1]
+    )

@@ -1,0 +1,92 @@
+"""Modes, saddles and minima in one or two dimensions."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpukde.estimators.kde import KDE
+from gpukde.features import cells
+from gpukde.features.landscape import Landscape, groups
+
+#: The side, in bandwidths, of the cells that are searched for a change of sign.
+_CELL = 0.5
+#: The density 4 bandwidths from a lone row, over its peak.
+_LEAST = math.exp(-8)
+
+
+@dataclass(frozen=True, eq=False)
+class CriticalPoints:
+    """The points at which an estimate is level.
+
+    Attributes
+    ----------
+    points : ndarray of shape (k, d)
+        Highest first.
+    density : ndarray of shape (k,)
+    kinds : ndarray of str, shape (k,)
+        "mode", "saddle" or "minimum".
+    """
+
+    points: np.ndarray
+    density: np.ndarray
+    kinds: np.ndarray
+
+
+def critical_points(kde: KDE) -> CriticalPoints:
+    """Find an estimate's modes, saddles and minima.
+
+    In two dimensions, those lower than the density 4 bandwidths from a lone row are left out.
+
+    Parameters
+    ----------
+    kde : KDE
+        Fitted to one or two columns, with the Gaussian kernel and no bounds.
+
+    Returns
+    -------
+    CriticalPoints
+    """
+    sample, H = kde._plain("critical_points")
+    if sample.d > 2:
+        raise ValueError(f"critical_points needs 1 or 2 columns, not {sample.d}; use find_modes")
+    landscape = Landscape(sample, H, _LEAST)
+    found = cells.divided(cells.around(cells.occupied(landscape.rows, 4 * _CELL), -2, 2)[0], 4)
+    for size in _CELL, _CELL / 2:
+        found = cells.divided(_changing_sign(landscape, found, size), 2)
+    y, converged = landscape.settle((found + 0.5) * _CELL / 4, None)
+    y = y[converged & (landscape.rough(y).log > landscape.lowest)]
+    y = y[groups(y)[0]]
+    rising = (np.linalg.eigvalsh(landscape.fine(y).bend) > 1e-5).sum(axis=1)
+    if sample.d == 1:
+        modes = np.sort(y[rising == 0], axis=0)
+        y = np.concatenate([modes, _minima(Landscape(sample, H, 0.0), modes)])
+        rising = (np.arange(len(y)) >= len(modes)).astype(int)
+    kinds = np.where(rising == 0, "mode", np.where(rising == sample.d, "minimum", "saddle"))
+    points = landscape.space.back(y)
+    logs = kde.logpdf(points)
+    order = np.argsort(-logs, kind="stable")
+    return CriticalPoints(points[order], np.exp(logs[order]), kinds[order])
+
+
+def _changing_sign(landscape: Landscape, found: np.ndarray, size: float) -> np.ndarray:
+    """The cells in which each component of the gradient may vanish."""
+    corners, place = cells.around(found, 0, 1)
+    shape = landscape.rough(corners * size)
+    slopes, high_enough = shape.slope[place], shape.log[place].max(axis=1) > landscape.lowest
+    low, high = slopes.min(axis=1), slopes.max(axis=1)
+    # Corners can miss a bulge between them.
+    margin = 0.25 * (high - low)
+    return found[((low <= margin) & (high >= -margin)).all(axis=1) & high_enough]
+
+
+def _minima(landscape: Landscape, modes: np.ndarray) -> np.ndarray:
+    """On a line there is one between each two modes, however deep, and bisection finds it."""
+    low, high = modes[:-1], modes[1:]
+    for _ in range(50 if len(low) else 0):
+        middle = (low + high) / 2
+        falling = landscape.fine(middle).slope < 0
+        low, high = np.where(falling, middle, low), np.where(falling, high, middle)
+        if (high - low).max() < 1e-7:
+            break
+    return (low + high) / 2

@@ -1,0 +1,137 @@
+"""Populations: the modes that stand clear of noise, and the rows that climb to them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpukde.bandwidth.result import Bandwidth
+from gpukde.bandwidth.select import settle_bandwidth
+from gpukde.engine import inputs
+from gpukde.engine.field import log_variance
+from gpukde.engine.sample import Sample
+from gpukde.engine.settings import Settings
+from gpukde.estimators.kde import KDE
+from gpukde.features.landscape import NEAR_ROWS, Landscape
+from gpukde.features.modes import Basins
+from gpukde.features.passes import passes
+from gpukde.features.testing import check_alpha
+
+
+@dataclass(frozen=True, eq=False)
+class Populations:
+    """The populations of a sample, largest first.
+
+    Attributes
+    ----------
+    centers : ndarray of shape (k, d)
+        Each one's highest mode.
+    shares : ndarray of shape (k,)
+    labels : ndarray of int, shape (n,)
+        Each row's population; -1 if the row was omitted or has no weight.
+    kde : KDE
+        The estimate that was climbed.
+    """
+
+    centers: np.ndarray
+    shares: np.ndarray
+    labels: np.ndarray
+    kde: KDE
+    _modes: np.ndarray = field(repr=False)  # every mode, whitened
+    _owners: np.ndarray = field(repr=False)  # the population of each
+
+    def predict(self, P: ArrayLike) -> np.ndarray:
+        """The population, shape (m,), that each of the points P, shape (m, d), climbs to."""
+        from scipy.spatial import KDTree
+
+        sample = self.kde._sample
+        points = inputs.as_points(P, sample.d)
+        keep = inputs.finite_rows(points, "P", sample.settings.nan_policy, sample.names)
+        where = slice(None) if keep is None else keep
+        basins = Basins(Landscape(sample, self.kde.bandwidth_.H, 0.0))
+        basins.modes, basins.heights = self._modes, np.zeros(len(self._modes))
+        found = basins.label(basins.landscape.space.into(points[where]))
+        # A mode that no row climbed to goes with the nearest that one did.
+        owners = self._owners[KDTree(self._modes).query(basins.modes)[1]]
+        labels = np.full(len(points), -1)
+        labels[where] = owners[found]
+        return labels
+
+
+def find_populations(
+    X: ArrayLike,
+    *,
+    alpha: float = 0.05,
+    bandwidth: ArrayLike | Bandwidth | str = "auto",
+    form: str | None = None,
+    sample_weight: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
+    **settings: Any,
+) -> Populations:
+    """Split a sample into populations, each around a significant mode.
+
+    A mode counts if it stands enough standard errors above the pass that joins it to a higher
+    one. Each row belongs to the mode that it climbs to, or to the one across that mode's pass.
+
+    Parameters
+    ----------
+    X : array_like of shape (n, d) or (n,)
+    alpha : float
+        At most about this share of samples from a unimodal density get a second population.
+    bandwidth, form : optional
+        As for `KDE`. A selector chooses for second derivatives.
+    sample_weight, counts, **settings
+        As for `significance`.
+
+    Returns
+    -------
+    Populations
+    """
+    check_alpha(alpha)
+    sample = Sample.prepare(X, sample_weight, counts, Settings(**settings))
+    chosen = settle_bandwidth(sample, bandwidth, form, derivative_order=2)
+    basins = Basins(Landscape(sample, chosen.H, NEAR_ROWS))
+    labels = basins.label(basins.landscape.rows)
+    tops = _tops(basins, labels, alpha)
+
+    shares = np.bincount(tops, np.bincount(labels, sample.shares, len(tops)))
+    order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+    rank = np.zeros(len(tops), int)
+    rank[order] = np.arange(len(order))
+    return Populations(
+        basins.landscape.space.back(basins.modes[order]),
+        shares[order],
+        sample.per_given_row(rank[tops][labels], -1),
+        KDE(chosen, **settings)._fit(sample),
+        basins.modes[: len(tops)],
+        rank[tops],
+    )
+
+
+def _tops(basins: Basins, labels: np.ndarray, alpha: float) -> np.ndarray:
+    """For each mode, the significant one that it belongs to."""
+    from scipy.special import ndtri
+
+    landscape, heights = basins.landscape, basins.heights
+    tops = np.arange(len(heights))
+    if len(tops) == 1:
+        return tops
+    points = landscape.space.back(basins.modes)
+    # A peak is as precise as a Poisson count of this many rows, whose root has the variance 1/4.
+    rows = np.exp(2 * heights - log_variance(landscape.sample, landscape.H, points, 0.0))
+    # Noise gets a try at every peak, and on a line at every dip that could part it from another.
+    tries = 2 * np.minimum(rows / 10, 1).sum()
+    threshold = -ndtri(alpha / (2 * max(tries, 2) ** (2 if landscape.sample.d == 1 else 1)))
+
+    def top(mode: int) -> int:
+        while tops[mode] != mode:
+            tops[mode] = tops[tops[mode]]
+            mode = tops[mode]
+        return mode
+
+    for a, b, height in passes(basins, labels, 2 * rows > threshold**2 / 2):
+        lower, higher = sorted([top(int(a)), top(int(b))], key=lambda mode: (heights[mode], mode))
+        if np.sqrt(2 * rows[lower]) * -np.expm1(min(height - heights[lower], 0) / 2) < threshold:
+            tops[lower] = higher
+    return np.array([top(mode) for mode in range(len(tops))])

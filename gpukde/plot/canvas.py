@@ -1,0 +1,114 @@
+"""What the pictures share: axes, labels, colours, and a window that shows the mass."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpukde.estimators.grid import Grid, make_axes
+from gpukde.estimators.kde import KDE
+from gpukde.features.levels import Draws
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+#: Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#777777"]
+BLUE, RED, GREEN, PINK, ORANGE, SKY = COLOURS[:6]
+
+
+def names_of(names: Sequence[str] | None, d: int) -> Sequence[str]:
+    return names or [f"column {k}" for k in range(d)]
+
+
+def labelled_axes(names: Sequence[str] | None, d: int, ax: "Axes | None", **kind: Any) -> "Axes":
+    """The given axes or new ones, labelled for one column and its density, or for two columns."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(layout="constrained", subplot_kw=kind)[1]
+    names = names_of(names, d)
+    ax.set_xlabel(names[0], parse_math=False)
+    ax.set_ylabel(names[1] if d > 1 else "density", parse_math=False)
+    return ax
+
+
+def axes_for(kde: KDE, d: int, plot: str, ax: "Axes | None", **kind: Any) -> "Axes":
+    check_columns(kde._sample.d, (d,), plot)
+    return labelled_axes(kde._sample.names, d, ax, **kind)
+
+
+def check_columns(d: int, allowed: tuple[int, ...], plot: str) -> None:
+    if d not in allowed:
+        raise ValueError(
+            f"plot.{plot} needs {' or '.join(map(str, allowed))} column(s), and there are {d}"
+        )
+
+
+def key(ax: "Axes", colours: dict[str, Any], title: str | None = None) -> None:
+    """A legend of coloured patches, beside the axes."""
+    from matplotlib.patches import Patch
+
+    patches = [Patch(facecolor=c, edgecolor="0.25", linewidth=0.5) for c in colours.values()]
+    legend = ax.legend(
+        patches, list(colours), title=title, loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+    )
+    for text in legend.texts:
+        text.set_parse_math(False)
+
+
+def frame(kde: KDE, shares: np.ndarray, window: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
+    """A window, (d, 2), that shows the regions of these shares, and their levels."""
+    draws, h = Draws.of(kde), np.sqrt(kde._scale.diagonal())
+    levels = draws.levels(shares)
+    if window is not None:
+        return np.array(make_axes(2, window, kde._sample.limits, h)), levels
+    shown = draws.points[draws.heights >= levels.min()]
+    margin = h + 0.04 * np.ptp(shown, axis=0)
+    return np.stack([shown.min(axis=0) - margin, shown.max(axis=0) + margin], axis=1), levels
+
+
+def view(kde: KDE, shares: np.ndarray, window: ArrayLike | None) -> tuple[Grid, np.ndarray]:
+    """A grid that shows the regions of these shares in full detail, and their levels."""
+    window, levels = frame(kde, shares, window)
+    most_nodes = 16384 if len(window) == 1 else 1024
+    widths = np.ptp(window, axis=1) / np.sqrt(kde._scale.diagonal())
+    size = np.clip(3 * widths, most_nodes // 4, most_nodes).astype(int)
+    return kde.grid(size.tolist(), window), levels
+
+
+def extent(axes: Sequence[np.ndarray]) -> tuple[float, float, float, float]:
+    """The edges of an image whose pixels are centred on the nodes."""
+    (x, dx), (y, dy) = ((axis, np.ptp(axis) / max(len(axis) - 1, 1) / 2) for axis in axes)
+    return x[0] - dx, x[-1] + dx, y[0] - dy, y[-1] + dy
+
+
+def dots(ax: "Axes", rows: np.ndarray, values: np.ndarray, **style: Any) -> Any:
+    """Draw each row as a dot coloured by its value, within the axes' present limits.
+
+    Markers take seconds for a million rows, so many rows are set as the pixels of an image.
+    """
+    window = np.array([ax.get_xlim(), ax.get_ylim()])
+    if len(rows) <= 5000:
+        order = np.argsort(values)
+        size = np.clip(6000 / len(rows), 3, 14)
+        drawn: Any = ax.scatter(*rows[order].T, s=size, c=values[order], linewidths=0, **style)
+    else:
+        side = 320 if len(rows) < 200_000 else 480
+        x, y = (
+            (c - low) * (side / (high - low)) for c, (low, high) in zip(rows.T, window, strict=True)
+        )
+        inside = (x >= 0) & (x < side) & (y >= 0) & (y < side)
+        pixels = np.full((side, side), np.nan)
+        pixels[y[inside].astype(int), x[inside].astype(int)] = values[inside]
+        drawn = ax.imshow(
+            pixels,
+            origin="lower",
+            extent=tuple(window.ravel()),
+            aspect="auto",
+            interpolation="nearest",
+            **style,
+        )
+    ax.set(xlim=window[0], ylim=window[1])
+    return drawn

@@ -1,0 +1,106 @@
+"""Pictures of three or more columns, in several panels."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpukde.estimators.grid import Grid
+from gpukde.estimators.kde import KDE
+from gpukde.features.levels import check_shares
+from gpukde.plot.canvas import check_columns, frame, key, labelled_axes, names_of, view
+from gpukde.plot.density import SHARES, curve, draw_levels
+
+_MOST_COLUMNS = 12
+
+
+def slices(
+    kde: KDE,
+    axis: int | str = 2,
+    count: int = 6,
+    probabilities: ArrayLike = SHARES,
+    *,
+    window: ArrayLike | None = None,
+    ax: Any = None,
+) -> np.ndarray:
+    """Draw parallel slices through the regions that hold given shares of a 3-D estimate's mass.
+
+    Parameters
+    ----------
+    kde : a fitted estimator
+    axis : int or str
+        The column that is fixed in each slice.
+    count : int
+        How many slices. They are evenly spaced, over the middle 90% of the rows.
+    probabilities : array_like of shape (k,)
+    window : array_like of shape (3, 2), optional
+        (low, high) for each column. That of `axis` gives the first slice and the last.
+    ax : array of `count` matplotlib.axes.Axes, optional
+    """
+    sample, shares = kde._sample, np.unique(check_shares(probabilities))[::-1]
+    check_columns(sample.d, (3,), "slices")
+    (fixed,), names = sample.columns([axis]), names_of(sample.names, 3)
+    ends, levels = frame(kde, shares, window)
+    if window is None:
+        ends[fixed] = sample.quantiles_of(sample.rows[:, fixed], [0.05, 0.95])
+        ends[fixed] += np.sqrt(kde._scale[fixed, fixed]) * np.array([-0.1, 0.1])
+    axes, values = kde.grid([count if k == fixed else 160 for k in range(3)], ends)
+    panels = _panels(ax, -(-count // 3), min(count, 3), 3.2, count).ravel()
+    free = [k for k in range(3) if k != fixed]
+    for panel, value, plane in zip(
+        panels, axes[fixed], np.moveaxis(values, fixed, 0), strict=False
+    ):
+        labelled_axes([names[k] for k in free], 2, panel)
+        colours = draw_levels(
+            panel, Grid(tuple(axes[k] for k in free), plane), shares, levels, True
+        )
+        panel.set_title(f"{names[fixed]} = {value:.3g}", fontsize="medium", parse_math=False)
+    for spare in panels[count:]:
+        spare.set_visible(False)
+    key(panels[min(count, 3) - 1], colours, "mass")
+    return panels[:count]
+
+
+def pairs(kde: KDE, probabilities: ArrayLike = SHARES, *, ax: Any = None) -> np.ndarray:
+    """Draw the marginal density of each column, and the contours of each two.
+
+    Parameters
+    ----------
+    kde : KDE
+        Fitted to 2 to 12 columns.
+    probabilities : array_like of shape (k,)
+    ax : array of matplotlib.axes.Axes, shape (d, d), optional
+    """
+    d, shares = kde._sample.d, np.unique(check_shares(probabilities))[::-1]
+    if not 2 <= d <= _MOST_COLUMNS:
+        raise ValueError(f"plot.pairs needs 2 to {_MOST_COLUMNS} columns, and there are {d}")
+    panels, names = _panels(ax, d, d, 2.1, d * d).reshape(d, d), names_of(kde._sample.names, d)
+    margins = [kde.marginal([k]) for k in range(d)]
+    windows = np.concatenate([frame(each, np.array([0.998]), None)[0] for each in margins])
+    for k, margin in enumerate(margins):
+        curve(margin, window=windows[k], ax=panels[k, k]).set(xlim=windows[k], yticks=[])
+        labelled_axes([names[k]], 1, panels[k, k])
+    for j, k in combinations(range(d), 2):
+        grid, levels = view(kde.marginal([j, k]), shares, windows[[j, k]])
+        labelled_axes([names[j], names[k]], 2, panels[k, j])
+        colours = draw_levels(panels[k, j], grid, shares, levels, filled=True)
+        panels[j, k].set_axis_off()
+    for (k, j), panel in np.ndenumerate(panels):
+        panel.tick_params(labelbottom=k == d - 1, labelleft=j == 0)
+        panel.xaxis.label.set_visible(k == d - 1)
+        panel.yaxis.label.set_visible(j == 0)
+    key(panels[0, -1], colours, "mass")
+    panels[0, -1].get_legend().set_bbox_to_anchor((0, 1))
+    return panels
+
+
+def _panels(ax: Any, rows: int, columns: int, inches: float, needed: int) -> np.ndarray:
+    if ax is None:
+        from matplotlib import pyplot
+
+        size = inches * columns + 0.6, inches * rows
+        ax = pyplot.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)[1]
+    elif np.size(ax) != needed:
+        raise ValueError(f"ax holds {np.size(ax)} axes, and this plot needs {needed}")
+    return np.asarray(ax)
