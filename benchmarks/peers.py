@@ -48,15 +48,15 @@ def torch_pdf(X, H, P):
     return torch.cat(sums).cpu().numpy() * constant
 
 
-def kdepy_grid(X, h, size):
+def kdepy_grid(X, h, size, kernel="gaussian"):
     """Axes and values. KDEpy has one bandwidth, so the columns are scaled to it."""
     from KDEpy import FFTKDE
 
     d = X.shape[1]
     if d == 1:
-        nodes, values = FFTKDE(bw=float(h[0])).fit(X).evaluate(size)
+        nodes, values = FFTKDE(kernel, bw=float(h[0])).fit(X).evaluate(size)
         return [nodes], values
-    nodes, values = FFTKDE(bw=1.0).fit(X / h).evaluate((size,) * d)
+    nodes, values = FFTKDE(kernel, bw=1.0).fit(X / h).evaluate((size,) * d)
     axes = np.linspace(nodes[0], nodes[-1], size) * h
     return list(axes.T), values.reshape((size,) * d) / h.prod()
 

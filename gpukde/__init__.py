@@ -1,12 +1,15 @@
 """Kernel density estimation and bandwidth selection on a GPU or a CPU, with a stated error."""
 
-from gpukde import plot, theory
+from gpukde import kernels, plot, theory
 from gpukde.bandwidth.curves import criterion
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import select_bandwidth
 from gpukde.engine.report import Step, explain
+from gpukde.estimators.adaptive import AdaptiveKDE
+from gpukde.estimators.ash import ASH
 from gpukde.estimators.grid import Grid
 from gpukde.estimators.kde import KDE
+from gpukde.estimators.series import SeriesDensity
 from gpukde.features.bands import Band, confidence_band
 from gpukde.features.compare import Comparison, compare
 from gpukde.features.compare_local import LocalComparison, compare_local
@@ -20,7 +23,9 @@ from gpukde.features.significance import Significance, Sizer, significance, size
 
 __version__ = "0.1.0"
 __all__ = [
+    "ASH",
     "KDE",
+    "AdaptiveKDE",
     "Band",
     "Bandwidth",
     "Comparison",
@@ -31,6 +36,7 @@ __all__ = [
     "Populations",
     "Region",
     "Ridges",
+    "SeriesDensity",
     "Significance",
     "Sizer",
     "Step",
@@ -45,6 +51,7 @@ __all__ = [
     "find_modes",
     "find_populations",
     "find_ridges",
+    "kernels",
     "plot",
     "select_bandwidth",
     "significance",

@@ -9,6 +9,7 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpukde import kernels
 from gpukde.bandwidth import search
 from gpukde.bandwidth.amise import Amise
 from gpukde.bandwidth.charts import Above
@@ -17,8 +18,10 @@ from gpukde.bandwidth.spread import FORMS, in_form
 from gpukde.engine import density, inputs
 from gpukde.engine.pairs import PairSums
 from gpukde.engine.settings import check_choice
-from gpukde.estimators.kde import KDE
+from gpukde.estimators.base import Estimator
+from gpukde.kernels.forms import Product
 from gpukde.kernels.gaussian import log_peak, whitener
+from gpukde.kernels.profile import quadrature
 from gpukde.kernels.tensors import (
     Tensor,
     laplacian_with_gradient,
@@ -32,10 +35,9 @@ _TERMS = {"gaussian": 1, "gaussian4": 2, "gaussian6": 3, "gaussian8": 4}
 class NormalMixture:
     """A mixture of k normal densities in d dimensions.
 
-    The methods that give errors take `kernel`, "gaussian" or for d = 1 "gaussian4",
-    "gaussian6" or "gaussian8", and `derivative_order`, for the error summed over all
-    derivatives of that order. Their H is spelled as `KDE`'s bandwidth is, so a number is a
-    standard deviation.
+    The methods that give errors take `derivative_order`, for the error summed over all
+    derivatives of that order, and for d = 1 any `kernel`. Derivatives need one of the Gaussian
+    family. Their H is spelled as `KDE`'s bandwidth is, so a number is a standard deviation.
 
     Parameters
     ----------
@@ -80,11 +82,16 @@ class NormalMixture:
             rows[component == k] = mean + rows[component == k] @ np.linalg.cholesky(S).T
         return rows
 
-    def ise(self, kde: KDE) -> float:
-        """The integrated squared difference between a fitted estimate and this density."""
-        sample, H = kde._sample, kde.bandwidth_.H
+    def ise(self, kde: Estimator) -> float:
+        """The integrated squared difference between a fitted estimate and this density.
+
+        It is exact for a plain Gaussian `KDE`. Others are integrated on a grid, for d <= 2.
+        """
+        sample, H = kde._rows, kde._scale
         if sample.d != self.d:
             raise ValueError(f"the estimate has {sample.d} column(s), and the mixture {self.d}")
+        if not kde._is_plain:
+            return self._ise_on_grid(kde)
         # The three terms nearly cancel, so each is taken to many digits.
         sample = sample.with_settings(rtol=1e-11, algorithm="auto")
         square = PairSums(sample, 1e-7, searching=False).total(2 * H)
@@ -115,6 +122,9 @@ class NormalMixture:
     ) -> float:
         """The leading terms of `mise` as H shrinks and n grows."""
         error, matrix = self._error(n, kernel, derivative_order), as_matrix(H, self.d, "H")
+        if isinstance(error, _KernelMise):
+            roughness = abs(self._overlap(0 * matrix, 2 * error.kernel.order).values[0])
+            return error.kernel.amise(math.sqrt(matrix[0, 0]), n, float(roughness))
         m, r = error.terms, derivative_order
         functionals = self._overlap(0 * matrix, 4 * m + 2 * r)
         if m == 1:
@@ -147,12 +157,25 @@ class NormalMixture:
                 minima += [] if H is None else [H]
         return Bandwidth(min(minima, key=error.value), "mise")
 
-    def _error(self, n: float, kernel: str, r: int) -> "_Mise":
-        check_choice("kernel", kernel, tuple(_TERMS) if self.d == 1 else ("gaussian",))
+    def _ise_on_grid(self, kde: Estimator) -> float:
+        if self.d > 2:
+            raise ValueError("in over 2 dimensions, ise needs a KDE with the plain Gaussian kernel")
+        reach = 6 * np.sqrt(np.einsum("kii->ki", self.covariances))
+        ends = np.concatenate([kde._support, self.means - reach, self.means + reach])
+        window = np.column_stack([ends.min(axis=0), ends.max(axis=0)])
+        axes, values = kde.grid(1 << 14 if self.d == 1 else 512, window)
+        errors = values.ravel() - self.pdf(density.grid_nodes(axes))
+        return float((errors**2).sum() * math.prod(axis[1] - axis[0] for axis in axes))
+
+    def _error(self, n: float, kernel: str, r: int) -> "_Mise | _KernelMise":
+        allowed = tuple(_TERMS) if r else kernels.names()
+        check_choice("kernel", kernel, allowed if self.d == 1 else ("gaussian",))
         check_choice("derivative_order", r, (0, 1, 2, 3, 4))
         if not (isinstance(n, Real) and 1 <= float(n) < math.inf):
             raise ValueError(f"n is {n!r}; give a sample size of at least 1")
-        return _Mise(self, n, _TERMS[kernel], r)
+        if kernel in _TERMS:
+            return _Mise(self, n, _TERMS[kernel], r)
+        return _KernelMise(self, n, kernels.get(kernel))
 
     def _overlap(self, A: np.ndarray, order: int) -> Tensor:
         """The derivatives at 0 of the density of X - X' + N(0, A), for independent X and X'."""
@@ -214,6 +237,38 @@ class _Mise:
                 change = laplacian_with_gradient(lower, derivatives(times * H, order + 2))[1]
                 slope += factor * (times * change + s * part / H[0, 0])
         return float(value), slope
+
+
+@dataclass(frozen=True)
+class _KernelMise:
+    """The same for any kernel in one dimension, by quadrature."""
+
+    mixture: NormalMixture
+    n: float
+    kernel: kernels.Kernel
+
+    def variance(self, H: np.ndarray) -> float:
+        return self.kernel.roughness * self.kernel.deviation / (self.n * math.sqrt(H[0, 0]))
+
+    def value(self, H: np.ndarray) -> float:
+        mixture, scale = self.mixture, math.sqrt(H[0, 0]) / self.kernel.deviation
+        gaps = (mixture.means - mixture.means.T).ravel()
+        variances = (mixture.covariances[:, 0] + mixture.covariances[:, 0].T).ravel()
+        heights = np.outer(mixture.weights, mixture.weights).ravel() / np.sqrt(
+            2 * np.pi * variances
+        )
+        total = self.variance(H) + mixture._overlap(0 * H, 0).values[0]
+        twice = Product(self.kernel, 1).twice()[0].profile
+        for weight, profile in (1 - 1 / self.n, twice), (-2, self.kernel.profile):
+            ends = profile.finite_breaks()
+            steps = np.arange(ends[0], ends[-1], 4 * math.sqrt(variances.min()) / scale)
+            t, weights = quadrature(np.union1d(ends, steps))
+            overlap = np.exp(-((scale * t[:, None] - gaps) ** 2) / (2 * variances)) @ heights
+            total += weight * (weights * profile(t)) @ overlap
+        return float(total)
+
+    def with_gradient(self, H: np.ndarray) -> tuple[float, np.ndarray]:
+        return self.value(H), (self.value(1.001 * H) - self.value(0.999 * H)) / (0.002 * H)
 
 
 def marron_wand(k: int) -> NormalMixture:

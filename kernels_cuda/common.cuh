@@ -1,5 +1,5 @@
-// What the kernels share. The backend defines THREADS and EXP2_COEFFICIENTS, then joins this
-// file to one of the .cu files. Nothing is included, so NVRTC needs no headers.
+// What the kernels share. The backend defines THREADS, PASSENGER and EXP2_COEFFICIENTS, then
+// joins this file to one of the .cu files. Nothing is included, so NVRTC needs no headers.
 //
 // The tests also run this text on a CPU, where warps do not exist. So it uses only
 // block barriers, static shared memory and atomicAdd on global memory.

@@ -97,3 +97,18 @@ __global__ void scatter(const double* rows, Index n, const double* weights, Inde
   FOR_AXES(k, D) if (!(fabs(y[k]) < 1e300)) return;
   scatter_axis<T, D, 0>(y, u, 0.0, 0, weight_of(weights, weight_step, row), shape, whiten, cut, out);
 }
+
+template <int POWERS>
+__global__ void moments(const double* rows, Index n, const double* weights, Index weight_step,
+                        double origin, double scale, const double* splits, Index parts,
+                        Index cells, double* out) {
+  const Index row = thread_index();
+  if (row >= n) return;
+  const double y = (rows[row] - origin) * scale;
+  if (!(y >= 0 && y < cells)) return;
+  const double t = y - floor(y);
+  Index at = (Index)y * parts;
+  for (Index i = 0; i + 1 < parts; ++i) at += t > splits[i];
+  double term = weight_of(weights, weight_step, row);
+  for (int power = 0; power < POWERS; ++power, term *= t) atomicAdd(out + at * POWERS + power, term);
+}

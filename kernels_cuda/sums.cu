@@ -14,7 +14,10 @@ template <class T, int D, int TERMS, int RATES, class... MONOMIALS> struct Total
   T recent[RATES][COLUMNS];
   double total[RATES][COLUMNS];
 
-  INLINE Totals(const double* table, const double* given_rates) {
+  // Weights are logarithms wherever there is a shift.
+  static INLINE double weigh(double weight, double shift) { return weight + shift; }
+
+  INLINE Totals(const double* table, const double* given_rates, double) {
 #pragma unroll
     for (int i = 0; i < TERMS; ++i) radial[0][i] = table[i], radial[1][i] = table[TERMS + i];
 #pragma unroll
@@ -69,6 +72,47 @@ template <class T, int D, int TERMS, int RATES, class... MONOMIALS> struct Total
       for (int c = 0; c < COLUMNS; ++c)
         if (total[r][c] != 0 && (c || !offset))
           atomicAdd(out + r * stride + (c ? offset + c : 0), total[r][c]);
+  }
+};
+
+// The same for a product of factors, from the table that kernels/factors.py describes.
+template <int D> struct FactorTotals {
+  typedef double Real;
+  static const int DIMENSIONS = D, COLUMNS = 1;
+  enum { COORDINATE, SQUARE, LENGTH, SCALED };
+
+  const double* table;
+  double shift, total;
+
+  static INLINE double weigh(double weight, double) { return weight; }
+
+  INLINE FactorTotals(const double* table, const double*, double shift)
+      : table(table), shift(shift), total(0) {}
+
+  INLINE void add(const double* y, double term) {
+    double exponent = shift;
+    const double* at = table + 1;
+    for (int factor = 0; factor < (int)table[0]; ++factor) {
+      const int kind = at[0], pieces = at[1], terms = at[2];
+      double a = 0, value = 0;
+      FOR_AXES(k, D) if (at[6 + k] != 0) a += kind == COORDINATE ? y[k] : y[k] * y[k];
+      if (kind == SCALED) a *= fabs(y[D - 1]) * (1 / PASSENGER);
+      if (kind == LENGTH) a = sqrt(a);
+      if (at[3] != 0 || at[5] != 0) exponent -= at[3] * fabs(a - at[4]) + at[5] * a * a;
+      at += 6 + D;
+      for (int piece = 0; piece < pieces; ++piece, at += 3 + terms)
+        if (at[0] <= a && a < at[1])
+          for (int i = 0; i < terms; ++i) value = value * (a - at[2]) + at[3 + i];
+      if (value == 0) return;
+      term *= value;
+    }
+    total += exponent == 0 ? term : term * power_of_two(smaller(exponent, 900.0));
+  }
+
+  INLINE void flush() {}
+
+  INLINE void write(double* out, Index, Index) const {
+    if (total != 0) atomicAdd(out, total);
   }
 };
 
@@ -150,7 +194,7 @@ template <class S, bool PRUNE> __global__ void __launch_bounds__(THREADS) tile_s
   FOR_AXES(k, D) x[k] = y[k], radius += y[k] * y[k];
   if (active && blockIdx.y == 0) radii[target] = radius;
 
-  S totals(radial, rates);
+  S totals(radial, rates, shifts[tile]);
   Walk<D> walk = {boxes, box, leaves, leaf, larger(edges[blockIdx.y], position),
                   edges[blockIdx.y + 1], cut, 1, leaves};
   while (walk.next()) {
@@ -176,7 +220,8 @@ template <class S, bool PRUNE> __global__ void __launch_bounds__(THREADS) tile_s
       }
       if (keep) {
         FOR_AXES(k, D) staged[slot].y[k] = y[k];
-        staged[slot].weight = weight_of(weights, weight_step, start + threadIdx.x) + shifts[tile];
+        staged[slot].weight =
+            S::weigh(weight_of(weights, weight_step, start + threadIdx.x), shifts[tile]);
       }
       __syncthreads();
 
@@ -203,7 +248,7 @@ template <class S> __global__ void __launch_bounds__(THREADS) lone_sums(SUM_PARA
   const int D = S::DIMENSIONS;
   const Index target = chosen[blockIdx.x];
   if (threadIdx.x == 0 && blockIdx.y == 0) radii[target] = 0;
-  S totals(radial, rates);
+  S totals(radial, rates, shifts[target]);
   Walk<D> walk = {boxes, tile_boxes + target * 2 * D, leaves, leaf,
                   larger(edges[blockIdx.y], positions[target] + 1), edges[blockIdx.y + 1],
                   cuts[target], 1, leaves};
@@ -212,7 +257,7 @@ template <class S> __global__ void __launch_bounds__(THREADS) lone_sums(SUM_PARA
       if (row == skips[target]) continue;
       double y[D];
       transform<D, true>(targets + target * D, rows + row * D, matrix, y);
-      totals.add(y, weight_of(weights, weight_step, row) + shifts[target]);
+      totals.add(y, S::weigh(weight_of(weights, weight_step, row), shifts[target]));
     }
   totals.flush();
   totals.write(sums + (blockIdx.y * m + target) * columns, stride, offset);

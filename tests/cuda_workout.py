@@ -21,6 +21,11 @@ def workout():
             assert (
                 gpukde.KDE(H, backend="cuda", algorithm="scatter").fit(X).grid(9).values.max() >= 0
             )
+    X = case("mixture", 300, 2).X
+    settings = {"backend": "cuda", "algorithm": "pruned", "kernel": "double-exponential"}
+    assert np.isfinite(gpukde.KDE(0.3, **settings).fit(X).logpdf(np.r_[X, X[:2] + 1e4])).all()
+    settings |= {"algorithm": "scatter", "kernel": "triangle"}
+    assert gpukde.KDE(0.3, **settings).fit(X[:, 0]).grid(99).values.max() > 0
     gpukde.select_bandwidth(case("mixture", 300, 2).X, "ucv", backend="cuda", algorithm="pruned")
 
 

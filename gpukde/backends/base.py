@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukde.kernels.factors import Factor
 from gpukde.kernels.gaussian import Monomial
 
 Array = Any
@@ -41,7 +42,7 @@ class Tree(NamedTuple):
     """
 
     rows: Array  # (n, d)
-    weights: Array  # base-2 logarithms, at most 0; plain weights for pair sums
+    weights: Array  # base-2 logarithms, at most 0; plain weights for pair sums and factors
     boxes: Array  # (2 leaves, 2, d)
     leaf: int
     frame: Frame  # with a lower-triangular matrix
@@ -71,11 +72,17 @@ class Summand(NamedTuple):
     radial[0] and `factor` from radial[1]::
 
         weight e (c[0] e + c[1] + c[2] t + c[3] t^2 + ...)
+
+    With `factors` there is one column, in float64, for plain weights of either sign. Their
+    exponentials are taken together, with the shift, and are held at 2^900::
+
+        weight exp2(shift) factors[0](y) factors[1](y) ...
     """
 
     monomials: tuple[Monomial, ...] = ()
     radial: np.ndarray | None = None  # (2, terms)
     rates: tuple[float, ...] = (1.0,)
+    factors: tuple[Factor, ...] = ()
 
     @property
     def columns(self) -> int:
@@ -212,6 +219,21 @@ class Backend(ABC):
 
         Nodes with q above `cut` may be skipped. `whiten` is lower-triangular, the lattice's
         matrix is diagonal, and d is at most 3.
+        """
+
+    @abstractmethod
+    def moments(
+        self,
+        rows: Array,
+        weights: Array,
+        origin: float,
+        scale: float,
+        splits: np.ndarray,
+        out: Array,
+    ) -> None:
+        """Add weight t^j to out[cell, part, j], for rows (n, 1) at (x - origin) scale = cell + t.
+
+        The part is the number of `splits` below t. Rows outside the cells are skipped.
         """
 
 

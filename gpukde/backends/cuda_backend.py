@@ -10,6 +10,7 @@ import numpy as np
 
 from gpukde.backends.base import Array, Backend, Costs, Lattice, TileJob, Tree
 from gpukde.kernels import splines
+from gpukde.kernels.factors import PASSENGER, packed
 from gpukde.kernels.gaussian import exp2_coefficients
 
 THREADS = 256
@@ -57,7 +58,12 @@ def source(file: str) -> str:
     coefficients = ", ".join(map(repr, exp2_coefficients(64)))
     texts = [(folder / name).read_text(encoding="utf-8") for name in ("common.cuh", file)]
     return "\n".join(
-        [f"#define THREADS {THREADS}", f"#define EXP2_COEFFICIENTS {coefficients}", *texts]
+        [
+            f"#define THREADS {THREADS}",
+            f"#define PASSENGER {PASSENGER!r}",
+            f"#define EXP2_COEFFICIENTS {coefficients}",
+            *texts,
+        ]
     )
 
 
@@ -98,14 +104,16 @@ class CudaBackend(Backend):
         return self.xp.asnumpy(array)
 
     def tile_sums(self, job: TileJob, chosen: np.ndarray, edges: np.ndarray) -> None:
-        tree, tiles, (monomials, radial, rates) = job.tree, job.tiles, job.summand
+        tree, tiles, (monomials, radial, rates, factors) = job.tree, job.tiles, job.summand
         positions = (
             self.xp.full(len(tiles.cuts), -1, np.int64) if job.positions is None else job.positions
         )
         d, terms = tree.rows.shape[1], 0 if radial is None else radial.shape[1]
+        table = packed(factors, d) if factors else np.zeros(1) if radial is None else radial
         for offset in range(0, max(len(monomials), 1), _MONOMIALS):
             batch = [f"Monomial<{_listed(*axes)}>" for axes in monomials[offset:][:_MONOMIALS]]
             totals = f"Totals<{_listed(_TYPES[job.dtype], d, terms, len(rates), *batch)}>"
+            totals = f"FactorTotals<{d}>" if factors else totals
             prune = "true" if len(tree.boxes) > 2 else "false"
             name = f"lone_sums<{totals}>" if tiles.size == 1 else f"tile_sums<{totals}, {prune}>"
             self._launch(
@@ -128,7 +136,7 @@ class CudaBackend(Backend):
                 job.skips,
                 chosen,
                 edges,
-                np.zeros(1) if radial is None else radial,
+                table,
                 np.array(rates),
                 1 + len(monomials),
                 offset,
@@ -208,6 +216,19 @@ class CudaBackend(Backend):
             float(cut),
             out,
         )
+
+    def moments(
+        self,
+        rows: Array,
+        weights: Array,
+        origin: float,
+        scale: float,
+        splits: np.ndarray,
+        out: Array,
+    ) -> None:
+        cells, parts, powers = out.shape
+        arguments = rows, len(rows), *_stepped(weights), origin, scale, splits, parts, cells, out
+        self._launch("lattices.cu", f"moments<{powers}>", _blocks(len(rows)), *arguments)
 
     def _launch(self, file: str, name: str, grid: tuple[int, ...], *arguments: Any) -> None:
         """Run a kernel on the current stream and wait, so that Ctrl-C is seen between launches."""

@@ -5,6 +5,7 @@ from numpy.polynomial.polynomial import polyval
 
 from gpukde.backends.base import Backend, Costs, Frame, Lattice, TileJob, Tree, coordinates
 from gpukde.kernels import splines
+from gpukde.kernels.factors import Factor
 
 #: Temporary arrays hold about this many numbers, so that they stay in the cache.
 _WORKSPACE = 1 << 15
@@ -46,11 +47,15 @@ class NumpyBackend(Backend):
                 for part in _parts(len(sources), x.shape[1]):
                     index = sources[part]
                     s = coordinates(np, tree.rows[index], frame).astype(job.dtype)
+                    y = x[:, :, None] - s[:, None, :]
+                    if factors := job.summand.factors:
+                        terms = weights[index] * _product(factors, y, job.shifts[tile])
+                        job.sums[piece, own, 0] += terms.sum(axis=1)
+                        continue
                     w = (weights[index] + job.shifts[tile]).astype(job.dtype)
                     if job.positions is not None:
                         after = index > job.positions[tile] + np.arange(x.shape[1])[:, None]
                         w = np.where(after, w, -np.inf if job.summand.radial is None else 0)
-                    y = x[:, :, None] - s[:, None, :]
                     job.sums[piece, own] += _columns(job, y, w)
 
     def largest_terms(self, tree: Tree, targets: np.ndarray, skips: np.ndarray) -> np.ndarray:
@@ -107,6 +112,21 @@ class NumpyBackend(Backend):
             terms = weights[part, None] * np.exp2(-(z * z).sum(axis=0))
             np.add.at(out.ravel(), np.ravel_multi_index(tuple(nodes), out.shape), terms)
 
+    def moments(
+        self,
+        rows: np.ndarray,
+        weights: np.ndarray,
+        origin: float,
+        scale: float,
+        splits: np.ndarray,
+        out: np.ndarray,
+    ) -> None:
+        y = (rows[:, 0] - origin) * scale
+        inside = (y >= 0) & (y < len(out))
+        cell, t = np.divmod(y[inside], 1)
+        terms = _each(weights, len(rows))[inside, None] * t[:, None] ** np.arange(out.shape[2])
+        np.add.at(out, (cell.astype(int), np.searchsorted(splits, t)), terms)
+
 
 def _each(values: np.ndarray, n: int) -> np.ndarray:
     return np.broadcast_to(values, n)
@@ -131,7 +151,7 @@ def _near_sources(tree: Tree, box: np.ndarray, cut: float) -> np.ndarray:
 def _columns(job: TileJob, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The summand's totals, (targets, columns), from differences y: (d, targets, sources)."""
     q = np.einsum("kts,kts->ts", y, y)
-    monomials, radial, rates = job.summand
+    monomials, radial, rates, _ = job.summand
     columns = []
     for rate in rates:
         if radial is None:
@@ -150,6 +170,16 @@ def _columns(job: TileJob, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
                 term = term * y[axis]
             columns.append(term.sum(axis=1))
     return np.stack(columns, axis=1)
+
+
+def _product(factors: tuple[Factor, ...], y: np.ndarray, shift: float) -> np.ndarray:
+    product, exponent = np.ones(y.shape[1:]), np.full(y.shape[1:], shift)
+    for factor in factors:
+        argument = factor.argument_of(y)
+        product *= factor.profile.polynomial(argument)
+        if factor.profile.decays:
+            exponent += factor.profile.exponent(argument) / np.log(2)
+    return product * _exp2(np.minimum(exponent, 900))
 
 
 def _exp2(t: np.ndarray) -> np.ndarray:

@@ -26,6 +26,8 @@ class Bandwidth:
         Anything to know about the choice, such as a bound that was reached.
     """
 
+    __module__ = "gpukde"  # Pickles then name no inner module, which might move.
+
     H: np.ndarray
     method: str = "given"
     notes: tuple[str, ...] = ()

@@ -5,14 +5,19 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from gpukde.bandwidth import criteria, one_dimension, plugin, rules
+from gpukde import kernels
+from gpukde.bandwidth import bounded, criteria, one_dimension, plugin, rules
 from gpukde.bandwidth.auto import auto
 from gpukde.bandwidth.cross_validation import Uncapped, capped
+from gpukde.bandwidth.kernels import converted, cross_validated
 from gpukde.bandwidth.result import Bandwidth, Choice, as_matrix
 from gpukde.bandwidth.spread import FORMS, check_size, check_spread, default_form, in_form
 from gpukde.bandwidth.working import Working
+from gpukde.engine.bounds import Box, as_box
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import DEFAULT_RTOL, Settings, check_choice
+from gpukde.kernels import Kernel
+from gpukde.kernels.forms import form_of, needs_diagonal
 
 ONE_COLUMN = ("sj", "hsjm", "isj")
 METHODS = (
@@ -70,10 +75,28 @@ class Selector:
             )
         return replace(self, form="scalar" if d == 1 else form, pilot=self.pilot or pilots[0])
 
-    def select(self, sample: Sample) -> Bandwidth:
+    def select(
+        self, sample: Sample, kernel: Kernel | None = None, product: bool = False, box: Box = ()
+    ) -> Bandwidth:
+        """For this kernel, by default the Gaussian, within these bounds."""
         check_size(sample)
-        checked = self.checked(sample.d)
-        H, notes = checked._choose(sample)
+        is_bounded = any(axis.is_bounded for axis in box)
+        diagonal = is_bounded or (kernel is not None and needs_diagonal(kernel, product))
+        checked = replace(self, form=self.form or "diagonal" * diagonal).checked(sample.d)
+        seen, share = sample, 1.0
+        if is_bounded and self.method not in ("normal", *rules.RULES):
+            check_spread(sample, "diagonal")
+            seen, share = bounded.tapered(sample, box)
+        H, notes = checked._choose(seen)
+        H = H * share ** (2 / (sample.d + 2 * self.r + 4))
+        if is_bounded and checked.form == "full":
+            H = bounded.uncorrelated(H, box)
+        if kernel is not None and kernel.name != "gaussian":
+            form = form_of(kernel, sample.d, product)
+            H = converted(H, form, sample, self.r)
+            if kernel.order != 2 and self.method in ("auto", "ucv") and not self.r and share == 1:
+                H, more = cross_validated(H, form, seen)
+                notes += more
         return Bandwidth(in_form((H + H.T) / 2, checked.form), self.method, notes)
 
     def _choose(self, sample: Sample) -> Choice:
@@ -102,11 +125,17 @@ class Selector:
 
 
 def settle_bandwidth(
-    sample: Sample, given: Any, form: str | None, derivative_order: int = 0
+    sample: Sample,
+    given: Any,
+    form: str | None,
+    derivative_order: int = 0,
+    kernel: Kernel | None = None,
+    product: bool = False,
+    box: Box = (),
 ) -> Bandwidth:
     """The bandwidth that an argument spells out, or that the selector it names chooses."""
     if isinstance(given, str):
-        return Selector(given, form or "", derivative_order).select(sample)
+        return Selector(given, form or "", derivative_order).select(sample, kernel, product, box)
     H = as_matrix(given, sample.d)
     return given if isinstance(given, Bandwidth) else Bandwidth(H)
 
@@ -120,6 +149,10 @@ def select_bandwidth(
     stages: int = 2,
     pilot: str | None = None,
     direct: bool = False,
+    kernel: str = "gaussian",
+    product: bool = False,
+    bounds: Any = None,
+    boundary: Any = None,
     sample_weight: ArrayLike | None = None,
     counts: ArrayLike | None = None,
     backend: str = "auto",
@@ -149,6 +182,8 @@ def select_bandwidth(
         for "scv", "unconstrained" (the default) or "samse".
     direct : bool
         For "sj": use the direct plug-in instead of solving the equation.
+    kernel, product, bounds, boundary
+        Those of the `KDE` that the bandwidth is for.
     sample_weight, counts : array_like of shape (n,), optional
         Sampling weights, or how often each row occurred.
     backend, rtol, algorithm, n_jobs, nan_policy
@@ -160,4 +195,5 @@ def select_bandwidth(
     """
     settings = Settings(backend, rtol, algorithm, n_jobs, nan_policy)
     selector = Selector(method, form or "", derivative_order, stages, pilot or "", direct)
-    return selector.select(Sample.prepare(X, sample_weight, counts, settings))
+    sample = Sample.prepare(X, sample_weight, counts, settings)
+    return selector.select(sample, kernels.get(kernel), product, as_box(bounds, boundary, sample))

@@ -57,16 +57,9 @@ def derivatives(
     return values[: -len(probes), :-1] * units
 
 
-def on_grid(
-    sample: Sample, H: np.ndarray, axes: Sequence[np.ndarray], order: Monomial, log: bool
-) -> np.ndarray:
-    """The density, its logarithm or one derivative at the nodes of a regular grid."""
-    shape = tuple(map(len, axes))
-    nodes = grid_nodes(axes)
-    if log:
-        return density(sample, H, nodes, log=True).reshape(shape)
-    if order:
-        return derivatives(sample, H, nodes, [order]).reshape(shape)
+def on_grid(sample: Sample, H: np.ndarray, axes: Sequence[np.ndarray]) -> np.ndarray:
+    """The density at the nodes of a regular grid, to a tolerance relative to its peak."""
+    shape, nodes = tuple(map(len, axes)), grid_nodes(axes)
     question, sources = ask(sample, H, len(nodes), ((),), local=False, log=False)
     values = solve(question, sources, nodes, sample.settings.route, axes)
     return np.maximum(values, 0, out=values).reshape(shape)

@@ -25,33 +25,17 @@ def surfaces(question: Question, patch: Patch, error: float, sources: Sources) -
     For a local tolerance, the guard bars the cells where `error` times the envelope is too
     large a part of the sum.
     """
-    backend, xp, d = sources.backend, sources.backend.xp, sources.d
-    spectrum = patch.transform(sources)
-    served = tuple(slice(patch.border, patch.border + size) for size in patch.served)
-
-    def smoothed(width: float) -> Array:
-        """The spectrum of the spline coefficients of the sum with a kernel this wide."""
-        result = spectrum
-        for k, w in enumerate(patch.frequencies):
-            gaussian = math.sqrt(2 * math.pi) * width * np.exp(-((width * w) ** 2) / 2)
-            factor = backend.to_device(
-                along(k, d, gaussian / patch.window_power[k] / patch.spacing)
-            )
-            result = (
-                result * factor if result is spectrum else xp.multiply(result, factor, out=result)
-            )
-        return result
-
-    def inverse(product: Array) -> Array:
-        return xp.ascontiguousarray(backend.irfftn(product, patch.shape)[served])
-
+    backend, spectrum = sources.backend, patch.transform(sources)
     for order in question.orders:
-        product = smoothed(1.0)
+        product = smoothed(backend, patch, spectrum, 1.0, 1.0)
         for axis in order:
             product *= 1j * _frequency_along(backend, patch, axis)
-        values, guard = inverse(product), xp.zeros(1)
+        values, guard = coefficients(backend, patch, product), backend.xp.zeros(1)
         if question.local and not order:
-            guard = _guard(question, patch, error, values, inverse(smoothed(ENVELOPE)), sources)
+            envelope = coefficients(
+                backend, patch, smoothed(backend, patch, spectrum, ENVELOPE, 1.0)
+            )
+            guard = _guard(question, patch, error, values, envelope, sources)
         if not question.log:
             values *= math.exp(question.log_scale)
         yield values, guard
@@ -78,6 +62,30 @@ def gathered(
     return result.T
 
 
+def smoothed(backend: Backend, patch: Patch, spectrum: Array, width: float, height: float) -> Array:
+    """The spectrum of the spline coefficients of the sum with a kernel this wide and high."""
+    result = spectrum
+    for k, w in enumerate(patch.frequencies):
+        gaussian = math.sqrt(2 * math.pi) * width * np.exp(-((width * w) ** 2) / 2)
+        factor = gaussian / patch.window_power[k] / patch.spacing * (1 if k else height)
+        factor = backend.to_device(along(k, len(patch.shape), factor))
+        result = backend.xp.multiply(result, factor, out=result) if k else result * factor
+    return result
+
+
+def coefficients(backend: Backend, patch: Patch, product: Array) -> Array:
+    """From such a spectrum, the coefficients at the nodes that the patch serves."""
+    served = tuple(slice(patch.border, patch.border + size) for size in patch.served)
+    return backend.xp.ascontiguousarray(backend.irfftn(product, patch.shape)[served])
+
+
+def noise(patch: Patch, values: Array, sources: Sources, order: int) -> float:
+    """The error that does not fall with distance from the sources."""
+    # FFTs round relative to everything on the lattice, of which the peak may be off the box.
+    peak = min(sources.total, max(float(values.max()), 1e-3 * sources.total))
+    return peak * (4e-15 + 4.4 * sources.d * splines.cut_off_error(patch.spacing, order))
+
+
 def _frequency_along(backend: Backend, patch: Patch, axis: int) -> Array:
     direction = patch.frame.matrix[:, axis] / np.linalg.norm(patch.frame.matrix[:, axis])
     return sum(
@@ -95,13 +103,10 @@ def _guard(
     sources: Sources,
 ) -> Array:
     """For each stencil, NaN if the error bound fails at a corner of its middle cell, else 0."""
-    xp = sources.backend.xp
-    # FFTs round relative to everything on the lattice, of which the peak may be off the box.
-    peak = min(sources.total, max(float(values.max()), 1e-3 * sources.total))
-    noise = peak * (4e-15 + 4.4 * sources.d * splines.cut_off_error(patch.spacing, question.order))
-    allowed = 0.8 * question.tolerance
+    xp, allowed = sources.backend.xp, 0.8 * question.tolerance
     envelope *= error / allowed
-    envelope += noise / allowed + (0 if question.least else question.floor)
+    envelope += noise(patch, values, sources, question.order) / allowed
+    envelope += 0 if question.least else question.floor
     fails, first = (values < envelope) & (question.least < envelope), patch.order // 2 - 1
     for k, size in enumerate(values.shape):
         before = (slice(None),) * k

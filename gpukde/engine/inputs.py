@@ -1,6 +1,6 @@
 """Turn what users pass into float64 arrays, or say what is wrong with it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -96,3 +96,15 @@ def column_label(columns: Sequence[int], names: Sequence[str] | None) -> str:
     if len(labels) == 1:
         return f"column {labels[0]}"
     return f"columns {', '.join(labels[:-1])} and {labels[-1]}"
+
+
+def as_fixed(sample: Any, values: Any) -> dict[int, float]:
+    """Values for some of a sample's columns, but not all, by the columns' indices."""
+    if not isinstance(values, Mapping) or not 0 < len(values) < sample.d:
+        raise ValueError(
+            f"give values for some of the {sample.d} column(s) but not all, as in {{0: 1.5}}"
+        )
+    numbers = as_numbers(list(values.values()), "values")
+    if numbers.ndim != 1 or not np.isfinite(numbers).all():
+        raise ValueError(f"values is {dict(values)}; give one finite number for each column")
+    return dict(zip(sample.columns(values), map(float, numbers), strict=True))

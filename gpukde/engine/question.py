@@ -36,6 +36,7 @@ class Question:
     total: float  # the whole sample's weight
     count: int  # and its number of rows
     least: float = 0.0
+    widest: float = 1.0  # the most that a kernel is stretched
 
     @property
     def d(self) -> int:
@@ -63,7 +64,8 @@ class Question:
     def reach(self) -> float:
         """Sources more than this many bandwidths from a target use a fifth of the tolerance."""
         if self.local:
-            return gaussian.reach(0.2 * self.tolerance * self.floor / self.total, self.order)
+            share = 0.2 * self.tolerance * self.floor / self.total
+            return self.widest * gaussian.reach(share, self.order)
         return gaussian.reach_for_peak(0.2 * self.tolerance, self.d, self.order)
 
     def allows(self, dtype: type[np.floating], radius: np.ndarray, depth: np.ndarray) -> np.ndarray:

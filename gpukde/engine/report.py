@@ -37,7 +37,7 @@ class Step:
         times = ", ".join(f"{route} {seconds:.2g} s" for route, seconds in self.estimates.items())
         return (
             f"{self.route} on {self.backend} in {self.precision}, {self.sources:,} rows, {work}: "
-            f"{self.reason} (predicted: {times})"
+            f"{self.reason}{times and f' (predicted: {times})'}"
         )
 
 

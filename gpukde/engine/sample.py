@@ -23,12 +23,13 @@ _CHUNK = 1 << 18
 class Sample:
     rows: np.ndarray  # (n, d), finite, never written to
     limits: np.ndarray  # (2, d): the lowest and the highest value in each column
-    weights: np.ndarray | None  # (n,), positive; None if all are equal
+    weights: np.ndarray | None  # (n,); None if all are equal. Only factors take negative ones.
     are_counts: bool
     settings: Settings
     names: tuple[str, ...] | None
     precision: float  # of the type that the rows came in
     kept: np.ndarray | None = None  # which of the rows given to `prepare` these are; None for all
+    weight_unit: float = 1.0  # what sampling weights were divided by
     _uploaded: dict[str, Sources] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -46,16 +47,19 @@ class Sample:
         limits = _limits(_by_chunk(copy, rows, settings), rows.shape[1])
         clean = np.isfinite(limits).all()
         keep = None if clean else inputs.finite_rows(rows, "X", settings.nan_policy, names)
-        weights = None
+        weights, unit = None, 1.0
         for argument, values in ("sample_weight", sample_weight), ("counts", counts):
             if values is not None:
                 weights = inputs.as_weights(values, argument, len(rows), settings.nan_policy)
                 if argument == "sample_weight":
-                    weights /= weights[slice(None) if keep is None else keep].max(initial=0) or 1
+                    unit = weights[slice(None) if keep is None else keep].max(initial=0) or 1
+                    weights /= unit
                 keep = weights > 0 if keep is None else keep & (weights > 0)
         precision = np.finfo(given.dtype if given.dtype.kind == "f" else np.float64).eps
         precision = max(float(precision), float(np.finfo(np.float64).eps))
-        sample = cls(rows, limits, weights, counts is not None, settings, names, precision)
+        sample = cls(
+            rows, limits, weights, counts is not None, settings, names, precision, None, unit
+        )
         if keep is not None and not keep.any():
             raise ValueError("X has no row that is finite and has weight; check its values")
         return sample if keep is None or keep.all() else replace(sample.subset(keep), kept=keep)
@@ -206,7 +210,9 @@ class Sample:
     def sources(self, backend: Backend) -> Sources:
         """The sample on the backend's device, uploaded once."""
         if backend.key not in self._uploaded:
-            weights = np.ones(1) if self.weights is None else self.weights / self.weights.max()
+            weights = (
+                np.ones(1) if self.weights is None else self.weights / np.abs(self.weights).max()
+            )
             rows, weights = backend.to_device(self.rows), backend.to_device(weights)
             self._uploaded[backend.key] = Sources(backend, rows, weights)
         return self._uploaded[backend.key]

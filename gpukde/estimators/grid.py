@@ -27,35 +27,41 @@ class Grid(NamedTuple):
     values: np.ndarray
 
 
-def make_axes(size: Any, window: Any, limits: np.ndarray, h: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The axes of a grid. `limits`, (2, d), and `h`, (d,), give the default window."""
-    d = len(h)
-    sizes = _sizes(size, d)
-    _check_memory(sizes)
-    if window is None:
-        ends = np.stack([limits[0] - _MARGIN * h, limits[1] + _MARGIN * h], axis=1)
-    else:
-        ends = np.atleast_2d(as_numbers(window, "window")).astype(np.float64)
-        if ends.shape != (d, 2):
-            raise ValueError(f"window has shape {ends.shape}; give {d} pair(s) of (low, high)")
-        for k, (low, high) in enumerate(ends):
-            if not -np.inf < low < high < np.inf:
-                raise ValueError(f"window {k} is ({low}, {high}); give finite ends with low < high")
+def around(limits: np.ndarray, h: np.ndarray) -> np.ndarray:
+    """The box, (2, d), that holds all but a trace of a Gaussian estimate."""
+    return limits + np.array([[-_MARGIN], [_MARGIN]]) * h
+
+
+def make_axes(size: Any, window: Any, default: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The axes of a grid. With no window they span the box `default`, (2, d)."""
+    d = default.shape[1]
+    if size is None and d not in _DEFAULT_SIZES:
+        raise ValueError(f"a grid in {d} dimensions has no default size; pass size, or use pdf")
+    sizes = as_counts(_DEFAULT_SIZES[d] if size is None else size, d, "size")
+    check_memory(sizes)
+    ends = default.T if window is None else as_window(window, d)
     return tuple(np.linspace(low, high, n) for (low, high), n in zip(ends, sizes, strict=True))
 
 
-def _sizes(size: Any, d: int) -> list[int]:
-    if size is None:
-        if d not in _DEFAULT_SIZES:
-            raise ValueError(f"a grid in {d} dimensions has no default size; pass size, or use pdf")
-        size = _DEFAULT_SIZES[d]
-    sizes = np.asarray(size)
-    if sizes.shape not in [(), (d,)] or sizes.dtype.kind not in "iu" or (sizes < 1).any():
-        raise ValueError(f"size is {size!r}; give one positive integer, or {d} of them")
-    return np.broadcast_to(sizes, d).tolist()
+def as_window(window: Any, d: int) -> np.ndarray:
+    """(d, 2)."""
+    ends = np.atleast_2d(as_numbers(window, "window")).astype(np.float64)
+    if ends.shape != (d, 2):
+        raise ValueError(f"window has shape {ends.shape}; give {d} pair(s) of (low, high)")
+    for k, (low, high) in enumerate(ends):
+        if not -np.inf < low < high < np.inf:
+            raise ValueError(f"window {k} is ({low}, {high}); give finite ends with low < high")
+    return ends
 
 
-def _check_memory(sizes: list[int]) -> None:
+def as_counts(given: Any, d: int, argument: str) -> list[int]:
+    counts = np.asarray(given)
+    if counts.shape not in [(), (d,)] or counts.dtype.kind not in "iu" or (counts < 1).any():
+        raise ValueError(f"{argument} is {given!r}; give one positive integer, or {d} of them")
+    return np.broadcast_to(counts, d).tolist()
+
+
+def check_memory(sizes: list[int]) -> None:
     nodes = math.prod(sizes)
     needed = nodes * 8 * (3 * len(sizes) + 4)  # The nodes, their ordered copies, and the values.
     if needed < 1 << 28:

@@ -1,26 +1,36 @@
 """The fixed-bandwidth kernel density estimator."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from itertools import combinations_with_replacement
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpukde import kernels
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import settle_bandwidth
-from gpukde.engine import density, inputs
+from gpukde.engine import bounds as boxes
+from gpukde.engine import inputs
+from gpukde.engine.density import grid_nodes
 from gpukde.engine.sample import Sample
-from gpukde.engine.settings import DEFAULT_RTOL, Settings, check_choice
-from gpukde.estimators.grid import Grid, make_axes
+from gpukde.engine.settings import DEFAULT_RTOL
+from gpukde.estimators import distribution, sections
+from gpukde.estimators.base import Estimator, logarithm
+from gpukde.estimators.distribution import FromKernels, Tabulated
+from gpukde.estimators.grid import Grid
+from gpukde.estimators.sections import Section
+from gpukde.estimators.smoother import Smoother, suited
 from gpukde.kernels.gaussian import Monomial
 
 #: Derivatives of a higher total order cancel too much to be promised.
 MAX_ORDER = 8
 
 
-class KDE:
+class KDE(Estimator):
     """A kernel density estimate, within `rtol` of the exact sum.
 
     Parameters
@@ -28,9 +38,19 @@ class KDE:
     bandwidth : float, array_like of shape (d,) or (d, d), Bandwidth or str
         In the data's units: the kernel's standard deviation, one for each axis, or its
         covariance matrix. A string names a method of `select_bandwidth`.
-    kernel : {"gaussian"}
+    kernel : str
+        One of `gpukde.kernels.names()`.
+    product : bool
+        Use a product of one kernel for each axis, instead of one function of the distance.
     form : {"scalar", "diagonal", "full"}, optional
         The kind of matrix that a selector chooses.
+    bounds : sequence of d (low, high), optional
+        The density is 0 outside them. None leaves an end, or an axis, open.
+    boundary : str or sequence, optional
+        "reflect" (the default), "periodic", "linear", "floating", "zero", "floating-by-row" or
+        "zero-by-point": one for all axes, or for each axis a name or a pair of names.
+    clip : bool
+        Set negative values, as from a higher-order or boundary kernel, to 0, and renormalise.
     backend : {"auto", "cuda", "numba", "numpy"}
         "auto" takes the variable GPUKDE_BACKEND if it is set, and otherwise goes by the
         size of each call. A named backend that is unavailable is an error.
@@ -56,59 +76,31 @@ class KDE:
         bandwidth: ArrayLike | Bandwidth | str = "auto",
         *,
         kernel: str = "gaussian",
+        product: bool = False,
         form: str | None = None,
+        bounds: Any = None,
+        boundary: Any = None,
+        clip: bool = False,
         backend: str = "auto",
         rtol: float = DEFAULT_RTOL,
         algorithm: str = "auto",
         n_jobs: int | None = None,
         nan_policy: str = "raise",
     ) -> None:
-        self.bandwidth, self.kernel, self.form = bandwidth, kernel, form
+        self.bandwidth, self.kernel, self.product, self.form = bandwidth, kernel, product, form
+        self.bounds, self.boundary, self.clip = bounds, boundary, clip
         self.backend, self.rtol, self.algorithm = backend, rtol, algorithm
         self.n_jobs, self.nan_policy = n_jobs, nan_policy
 
-    def fit(
-        self,
-        X: ArrayLike,
-        y: Any = None,
-        *,
-        sample_weight: ArrayLike | None = None,
-        counts: ArrayLike | None = None,
-    ) -> Self:
-        """Copy the sample and settle the bandwidth.
-
-        Parameters
-        ----------
-        X : array_like of shape (n, d) or (n,)
-        y : ignored
-        sample_weight, counts : array_like of shape (n,), optional
-            Sampling weights, or how often each row occurred. They give the same density
-            for one bandwidth, but different bandwidths.
-        """
-        check_choice("kernel", self.kernel, ("gaussian",))
-        settings = Settings(self.backend, self.rtol, self.algorithm, self.n_jobs, self.nan_policy)
-        return self._fit(Sample.prepare(X, sample_weight, counts, settings))
-
-    def _fit(self, sample: Sample) -> Self:
-        self._fitted, self.bandwidth_ = sample, settle_bandwidth(sample, self.bandwidth, self.form)
-        return self
-
-    def pdf(self, P: ArrayLike) -> np.ndarray:
-        """The density, shape (m,), at points P of shape (m, d), (d,) or, if d = 1, (m,)."""
-        return self._at(P, partial(density.density, log=False))
-
-    def logpdf(self, P: ArrayLike) -> np.ndarray:
-        """The logarithm of the density, shape (m,). It stays accurate where `pdf` underflows."""
-        return self._at(P, partial(density.density, log=True))
-
     def gradient(self, P: ArrayLike) -> np.ndarray:
         """The density's gradient, shape (m, d)."""
-        return self._derivatives(P, [(k,) for k in range(self._sample.d)])
+        return self._at(P, partial(self._derivatives, orders=[(k,) for k in range(self._rows.d)]))
 
     def hessian(self, P: ArrayLike) -> np.ndarray:
         """The density's second derivatives, shape (m, d, d)."""
-        d = self._sample.d
-        upper = self._derivatives(P, list(combinations_with_replacement(range(d), 2)))
+        d = self._rows.d
+        orders = list(combinations_with_replacement(range(d), 2))
+        upper = self._at(P, partial(self._derivatives, orders=orders))
         result = np.empty((len(upper), d, d))
         j, k = np.triu_indices(d)
         result[:, j, k] = result[:, k, j] = upper
@@ -116,7 +108,7 @@ class KDE:
 
     def derivative(self, P: ArrayLike, order: int | Sequence[int]) -> np.ndarray:
         """One partial derivative, shape (m,). `order` has a count for each axis, as in (2, 1)."""
-        return self._derivatives(P, [self._axes_of(order)])[:, 0]
+        return self._at(P, partial(self._derivatives, orders=[self._axes_of(order)]))[:, 0]
 
     def grid(
         self,
@@ -133,7 +125,8 @@ class KDE:
         size : int or d ints, optional
             Nodes on each axis: by default 1024, 256, 64 and 24 for d = 1 to 4.
         window : array_like of shape (d, 2), optional
-            (low, high) for each axis: by default the rows' range and 4 bandwidths more.
+            (low, high) for each axis: by default the rows' range and as far as the kernel
+            reaches, which is 4 bandwidths for the Gaussian, within any bounds.
         order : d ints, optional
             A derivative to give instead, as for `derivative`.
         log : bool
@@ -143,48 +136,194 @@ class KDE:
         -------
         Grid
         """
-        sample = self._sample
         derivative = () if order is None else self._axes_of(order)
         if log and derivative:
             raise ValueError("a derivative has no logarithm; pass order or log=True, not both")
-        axes = make_axes(size, window, sample.limits, self.bandwidth_.h)
-        return Grid(axes, density.on_grid(sample, self.bandwidth_.H, axes, derivative, log))
+        if not (log or derivative or self._section.fixed):
+            axes = self._axes(size, window)
+            return Grid(axes, self._clipped(self._section.smoother.on_grid(axes)))
+        if not derivative:
+            return super().grid(size, window, log=log)
+        axes = self._axes(size, window)
+        values = self._derivatives(grid_nodes(axes), [derivative])
+        return Grid(axes, values.reshape(tuple(map(len, axes))))
 
-    def marginal(self, axes: Any) -> "KDE":
-        keep = self._sample.columns(axes)
-        return KDE(self.bandwidth_.H[np.ix_(keep, keep)])._fit(self._sample.projected(keep))
+    def cdf(self, P: ArrayLike) -> np.ndarray:
+        """The estimate's mass at or below each point in every column, shape (m,)."""
+        return self._at(P, self._cdf)
+
+    def probability(self, low: ArrayLike, high: ArrayLike) -> float | np.ndarray:
+        """The mass of the box from `low` to `high`, each of shape (d,). Ends may be infinite.
+
+        Corners of shape (m, d) give the masses of m boxes, shape (m,).
+        """
+        d = self._rows.d
+        lows, highs = np.broadcast_arrays(inputs.as_points(low, d), inputs.as_points(high, d))
+        if not (lows <= highs).all():
+            raise ValueError("low must be at most high in every column, and neither may be NaN")
+        masses = self._bounded(distribution.box_mass(self._cdf, lows, highs))
+        return (
+            float(masses[0])
+            if len(masses) == 1 and max(np.ndim(low), np.ndim(high)) < 2
+            else masses
+        )
+
+    def quantile(self, q: ArrayLike) -> float | np.ndarray:
+        """The points at which a 1-D estimate's `cdf` equals q, in the shape of q."""
+        if self._rows.d != 1:
+            raise ValueError(f"quantile needs one column, not {self._rows.d}; take a marginal")
+        shares = inputs.as_numbers(q, "q").astype(np.float64)
+        if not ((shares >= 0) & (shares <= 1)).all():
+            raise ValueError(f"q is {shares.tolist()}; give shares from 0 to 1")
+        support, h = self._distribution.support, float(self.bandwidth_.h[0])
+        found = distribution.quantiles(self._cdf, shares.ravel(), support, h).reshape(shares.shape)
+        ends = self._section.ends
+        return np.where(shares == 0, ends[0], np.where(shares == 1, ends[1], found))[()]
+
+    def sample(self, n: int, seed: int | np.random.Generator | None = None) -> np.ndarray:
+        """Independent draws from the estimate, shape (n, d)."""
+        if not (isinstance(n, Integral) and n >= 0):
+            raise ValueError(f"n is {n!r}; give the number of draws")
+        if not (self._section.smoother.is_positive or self._clips):
+            raise ValueError(
+                "this estimate can be negative, so it has no draws; fit with clip=True"
+            )
+        return self._distribution.draw(n, np.random.default_rng(seed))
+
+    def marginal(self, axes: int | str | Sequence[int | str]) -> "KDE":
+        """The fitted estimate of these columns alone, which are given by index or by name."""
+        kept = self._rows.columns([axes] if isinstance(axes, int | str | Integral) else axes)
+        if not kept:
+            raise ValueError("axes is empty; name at least one column to keep")
+        return self._derived(sections.marginal(self._section, kept))
+
+    def conditional(self, values: Mapping[int | str, float]) -> "KDE":
+        """The fitted estimate of the other columns, given these values, as in ``{0: 1.5}``."""
+        return self._derived(
+            sections.conditional(self._section, inputs.as_fixed(self._rows, values))
+        )
+
+    def _fit(self, sample: Sample) -> Self:
+        kernel, box = kernels.get(self.kernel), boxes.as_box(self.bounds, self.boundary, sample)
+        chosen = settle_bandwidth(sample, self.bandwidth, self.form, 0, kernel, self.product, box)
+        chosen = suited(chosen, kernel, self.product, box, isinstance(self.bandwidth, str))
+        return self._adopt(
+            Section(Smoother(sample, chosen.H, kernel, self.product, box)), chosen, self.clip
+        )
+
+    def _adopt(self, section: Section, chosen: Bandwidth, clip: bool) -> Self:
+        for name in "_distribution", "_clipped_mass":
+            vars(self).pop(name, None)
+        self._fitted, self._made, self.bandwidth_ = section.smoother.sample, section, chosen
+        self._clips = clip and not section.smoother.is_positive
+        return self
+
+    def _derived(self, section: Section) -> "KDE":
+        chosen, box = replace(self.bandwidth_, H=section.H), section.box
+        parameters: dict[str, Any] = self.get_params() | {
+            "bandwidth": chosen,
+            "form": None,
+            "bounds": None,
+            "boundary": None,
+        }
+        if any(axis.is_bounded for axis in box):
+            parameters |= {"bounds": [a[:2] for a in box], "boundary": [a.boundaries for a in box]}
+        return KDE(**parameters)._adopt(section, chosen, self._clips)
+
+    def _saved(self) -> dict[str, Any]:
+        smoother = self._section.smoother
+        return {
+            "chosen": self.bandwidth_,
+            "clip": self._clips,
+            "fixed": self._section.fixed,
+            "kernel": smoother.kernel.name,
+            "box": [tuple(axis) for axis in smoother.box],
+            **{name: getattr(smoother, name) for name in ("H", "product", "hidden", "mass")},
+        }
+
+    def _restore(
+        self,
+        sample: Sample,
+        chosen: Bandwidth,
+        clip: bool,
+        fixed: dict,
+        kernel: str,
+        box: list,
+        **rest: Any,
+    ) -> Self:
+        axes = tuple(boxes.Axis(*axis) for axis in box)
+        smoother = Smoother(sample, kernel=kernels.get(kernel), box=axes, **rest)
+        return self._adopt(Section(smoother, fixed), chosen, clip)
 
     @property
-    def _sample(self) -> Sample:
-        if not hasattr(self, "_fitted"):
-            raise ValueError("this KDE has no sample yet; call fit(X) first")
-        return self._fitted
+    def _section(self) -> Section:
+        assert self._sample  # It raises if there has been no fit.
+        return self._made
+
+    @property
+    def _rows(self) -> Sample:
+        return self._section.rows
 
     @property
     def _scale(self) -> np.ndarray:
-        """The covariance of the finest detail that the estimate has."""
-        return self.bandwidth_.H
+        return self._section.H
 
-    def _plain(self, purpose: str) -> tuple[Sample, np.ndarray]:
-        """The sample and H, for work that holds only for a plain Gaussian estimate."""
-        return self._sample, self.bandwidth_.H
+    @property
+    def _support(self) -> np.ndarray:
+        return np.clip(
+            self._rows.limits + self._section.extent(8 / np.log(2)),
+            *boxes.limits(self._section.box),
+        )
 
-    def _derivatives(self, P: ArrayLike, orders: list[Monomial]) -> np.ndarray:
-        return self._at(P, partial(density.derivatives, orders=orders))
+    @property
+    def _is_plain(self) -> bool:
+        return self._section.smoother.is_gaussian and not self._section.smoother.is_bounded
 
-    def _at(self, P: ArrayLike, evaluate: Callable[..., np.ndarray]) -> np.ndarray:
-        sample = self._sample
-        points = inputs.as_points(P, sample.d)
-        keep = inputs.finite_rows(points, "P", sample.settings.nan_policy, sample.names)
-        if keep is None:
-            return evaluate(sample, self.bandwidth_.H, points)
-        values = evaluate(sample, self.bandwidth_.H, points[keep])
-        result = np.full((len(points), *values.shape[1:]), np.nan)
-        result[keep] = values
-        return result
+    def _density(self, points: np.ndarray, log: bool) -> np.ndarray:
+        if not self._clips:
+            return self._section.density(points, log)
+        values = self._clipped(self._section.density(points, False))
+        return logarithm(values) if log else values
+
+    def _derivatives(self, points: np.ndarray, orders: Sequence[Monomial]) -> np.ndarray:
+        if self._clips:
+            raise ValueError(
+                "clipping leaves corners, which have no derivative; fit with clip=False"
+            )
+        return self._section.derivatives(points, orders)
+
+    def _clipped(self, values: np.ndarray) -> np.ndarray:
+        return np.maximum(values, 0) / self._clipped_mass if self._clips else values
+
+    @cached_property
+    def _clipped_mass(self) -> float:
+        assert isinstance(self._distribution, Tabulated)
+        return float(self._distribution.masses.sum())
+
+    @cached_property
+    def _distribution(self) -> FromKernels | Tabulated:
+        section, smoother = self._section, self._section.smoother
+        numerical = not smoother.is_product and 1 < smoother.sample.d <= 3
+        if not (self._clips or section.fixed or smoother.own or numerical):
+            return FromKernels(smoother)
+
+        def pdf(points: np.ndarray) -> np.ndarray:
+            return np.maximum(section.density(points, False), 0 if self._clips else -np.inf)
+
+        return Tabulated(pdf, section.rows, section.extent(26), boxes.limits(section.box))
+
+    def _cdf(self, points: np.ndarray) -> np.ndarray:
+        return self._bounded(
+            self._distribution.cdf(points) / (self._clipped_mass if self._clips else 1)
+        )
+
+    def _bounded(self, masses: np.ndarray) -> np.ndarray:
+        return (
+            np.clip(masses, 0, 1) if self._section.smoother.is_positive or self._clips else masses
+        )
 
     def _axes_of(self, order: int | Sequence[int]) -> Monomial:
-        counts, d = np.atleast_1d(order), self._sample.d
+        counts, d = np.atleast_1d(order), self._rows.d
         if counts.shape != (d,) or counts.dtype.kind not in "iu" or (counts < 0).any():
             raise ValueError(f"order is {order!r}; give {d} non-negative integer(s), one per axis")
         if counts.sum() > MAX_ORDER:

@@ -6,13 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpukde.engine import columns
+from gpukde.engine import cells, columns
 from gpukde.engine.density import grid_nodes
 from gpukde.engine.field import Field, Whitened, log_variance
 from gpukde.engine.sample import Sample
-from gpukde.estimators.grid import make_axes
-from gpukde.estimators.kde import KDE
-from gpukde.features import cells
+from gpukde.estimators.base import Estimator
 from gpukde.features.testing import check_alpha
 from gpukde.kernels.gaussian import log_peak, whitener
 
@@ -36,7 +34,7 @@ class Band:
 
 
 def confidence_band(
-    kde: KDE,
+    kde: Estimator,
     size: int | Sequence[int] | None = None,
     window: ArrayLike | None = None,
     *,
@@ -69,7 +67,7 @@ def confidence_band(
 
     check_alpha(alpha)
     sample, H = kde._plain("confidence_band")
-    axes = make_axes(size, window, sample.limits, kde.bandwidth_.h)
+    axes = kde._axes(size, window)
     nodes, n = grid_nodes(axes), sample.size
     # Densities are in units of one row's peak.
     unit = log_peak(whitener(H)) - np.log(n)
@@ -81,9 +79,8 @@ def confidence_band(
         largest = _largest_deviations(sample, H, nodes[mean > 1], np.random.default_rng(seed))
         z = max(z, np.quantile(largest, 1 - alpha))
     # As in Fay and Feuer's limits for a weighted count, the upper one allows for an unseen row.
-    # Half of one, as in a mid-p interval, is enough.
     lower = _gamma_quantile(mean, variance, -z)
-    upper = _gamma_quantile(mean + 0.5, variance + 0.25, z)
+    upper = _gamma_quantile(mean + 1, variance + 1, z)
     shape = tuple(map(len, axes))
     return Band(axes, *(each.reshape(shape) * np.exp(unit) for each in (mean, lower, upper)))
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpukde.engine import cells
 from gpukde.estimators.kde import KDE
-from gpukde.features import cells
 from gpukde.features.landscape import Landscape, groups
 
 #: The side, in bandwidths, of the cells that are searched for a change of sign.

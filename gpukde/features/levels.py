@@ -5,22 +5,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpukde.engine.density import density
 from gpukde.engine.inputs import as_numbers
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import check_choice
-from gpukde.estimators.kde import KDE
+from gpukde.estimators.base import Estimator
 
 #: With this many even draws, a region's mass is right to about 0.002.
 _DRAWS = 1 << 16
 
 
-def contour_levels(kde: KDE, probabilities: ArrayLike, *, of: str = "mass") -> np.ndarray:
+def contour_levels(kde: Estimator, probabilities: ArrayLike, *, of: str = "mass") -> np.ndarray:
     """The levels t for which the regions {density >= t} hold the given shares.
 
     Parameters
     ----------
-    kde : KDE
-        A fitted estimate.
+    kde : a fitted estimator
     probabilities : array_like of shape (k,)
         Shares between 0 and 1.
     of : {"mass", "sample"}
@@ -34,7 +34,7 @@ def contour_levels(kde: KDE, probabilities: ArrayLike, *, of: str = "mass") -> n
     check_choice("of", of, ("mass", "sample"))
     shares = check_shares(probabilities)
     if of == "sample":
-        return kde._sample.quantiles_of(kde.pdf(kde._sample.rows), 1 - shares)
+        return kde._rows.quantiles_of(kde.pdf(kde._rows.rows), 1 - shares)
     return Draws.of(kde).levels(shares)
 
 
@@ -55,10 +55,13 @@ class Draws(NamedTuple):
     volumes: np.ndarray  # of the space that each stands for
 
     @classmethod
-    def of(cls, kde: KDE) -> "Draws":
-        points = _even_draws(kde._sample, kde._scale)
+    def of(cls, kde: Estimator) -> "Draws":
+        # Other estimates are weighed against a Gaussian one that is wide enough to cover them.
+        H = kde._scale * (1 if kde._is_plain else 2.5)
+        points = _even_draws(kde._rows, H)
         heights = kde.pdf(points)
-        return cls(points, heights, 1 / (len(points) * heights))
+        followed = heights if kde._is_plain else density(kde._rows, H, points, log=False)
+        return cls(points, heights, 1 / (len(points) * followed))
 
     def levels(self, shares: np.ndarray) -> np.ndarray:
         order = np.argsort(-self.heights)[: np.count_nonzero(self.heights > 0)]

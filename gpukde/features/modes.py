@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpukde.engine import cells
 from gpukde.engine.sources import spread_indices
 from gpukde.estimators.kde import KDE
-from gpukde.features import cells
 from gpukde.features.landscape import NEAR_ROWS, SAME, Landscape, groups
 
 #: A walk that comes this many bandwidths from a known mode ends there.

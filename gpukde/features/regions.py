@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpukde.engine import cells
 from gpukde.engine.field import Whitened
-from gpukde.estimators.kde import KDE
-from gpukde.features import cells
+from gpukde.estimators.base import Estimator
 from gpukde.features.landscape import components
 from gpukde.features.levels import Draws, check_shares, contour_levels
 
@@ -37,7 +38,7 @@ class Region:
     polygons: list[np.ndarray] | None = None
 
 
-def density_regions(kde: KDE, probabilities: ArrayLike, *, of: str = "mass") -> list[Region]:
+def density_regions(kde: Estimator, probabilities: ArrayLike, *, of: str = "mass") -> list[Region]:
     """The smallest regions that hold the given shares.
 
     Parameters
@@ -52,11 +53,11 @@ def density_regions(kde: KDE, probabilities: ArrayLike, *, of: str = "mass") -> 
     list of k Region
     """
     shares, levels = check_shares(probabilities), contour_levels(kde, probabilities, of=of)
-    pairs, d = list(zip(shares.tolist(), levels.tolist(), strict=True)), kde._sample.d
+    pairs, d = list(zip(shares.tolist(), levels.tolist(), strict=True)), kde._rows.d
     if d > 2:
         draws = Draws.of(kde)
         return [Region(share, level, draws.volume_above(level)) for share, level in pairs]
-    space = Whitened(kde._sample, kde._scale)
+    space = Whitened(kde._rows, kde._scale)
     islands = list(_islands(kde, space, levels.min()))
     regions = []
     for share, level in pairs:
@@ -74,11 +75,11 @@ def signed_area(ring: np.ndarray) -> float:
     return float((x[:-1] * y[1:] - x[1:] * y[:-1]).sum() / 2)
 
 
-def _islands(kde: KDE, space: Whitened, level: float) -> Iterator[tuple[list, np.ndarray]]:
+def _islands(kde: Estimator, space: Whitened, level: float) -> Iterator[tuple[list, np.ndarray]]:
     """Whitened axes and densities for each group of touching blocks that rise above the level."""
     from scipy.spatial import KDTree
 
-    d, new = kde._sample.d, cells.occupied(space.into(kde._sample.rows), _BLOCK)
+    d, new = kde._rows.d, cells.occupied(space.into(kde._rows.rows), _BLOCK)
     side = int(np.clip((_NODES / (len(new) + 3**d)) ** (1 / d), 6, 1024 if d == 1 else 64))
     blocks, values = new[:0], np.zeros((0, side**d))
     while len(new):  # A region may reach beyond the blocks that hold rows.
@@ -113,4 +114,5 @@ def _outlines(axes: list[np.ndarray], values: np.ndarray, level: float) -> list[
         return [(x[at] + (level - values[at]) / np.diff(values)[at] * (x[1] - x[0]))[:, None]]
     from contourpy import contour_generator
 
-    return list(contour_generator(*axes, values.T, line_type="Separate").lines(level))
+    rings: Any = contour_generator(axes[0], axes[1], values.T, line_type="Separate").lines(level)
+    return list(rings)

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.bandwidth.result import as_matrix
+from gpukde.engine import cells
 from gpukde.engine.sources import spread_indices
 from gpukde.estimators.kde import KDE
-from gpukde.features import cells
 from gpukde.features.landscape import Landscape
 from gpukde.features.levels import contour_levels
 
@@ -69,7 +69,7 @@ def find_ridges(
     y, tangents = _converge(
         landscape, starts, landscape.space.frame.matrix * units, valleys, lowest
     )
-    kept = cells.one_in_each(y, 0.3) if len(y) else []
+    kept = cells.one_in_each(y, 0.3) if len(y) else np.zeros(0, int)
     y, tangents = y[kept], tangents[kept]
     points = landscape.space.back(y)
     return Ridges(points, [points[path] for path in _paths(y, tangents)] if sample.d == 2 else None)

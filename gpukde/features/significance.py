@@ -19,7 +19,7 @@ from gpukde.engine.field import Field, variance_factor
 from gpukde.engine.progress import Progress
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import Settings
-from gpukde.estimators.grid import make_axes
+from gpukde.estimators.grid import around, make_axes
 from gpukde.features.testing import ENOUGH, check_alpha, hochberg, rows_nearby
 
 #: Points at a time, which bounds the memory for their Hessians.
@@ -101,7 +101,7 @@ def significance(
         raise ValueError(f"a grid in {d} dimensions is too large; pass points, such as the rows")
     chosen = settle_bandwidth(sample, bandwidth, form, derivative_order=2)
     if points is None:
-        axes = make_axes(size, window, sample.limits, chosen.h)
+        axes = make_axes(size, window, around(sample.limits, chosen.h))
         nodes = grid_nodes(axes)
     else:
         nodes = inputs.as_points(points, d)
@@ -118,16 +118,19 @@ def significance(
         downward[part][maybe] = np.linalg.eigvalsh(bend[maybe])[:, -1] < 0
     precision = 2 * np.exp(logs - variance_factor(chosen.H, sample.size))
     tested = rows_nearby(logs, chosen.H, sample.size) >= ENOUGH
-    arrays = [
-        np.exp(logs),
-        precision * slopes,
-        precision * bends,
-        tested,
-        hochberg(precision * slopes, d, tested, alpha),
-        hochberg(precision * bends, d * (d + 1) // 2, tested, alpha) & (downward > 0),
-    ]
-    shaped: list[Any] = [a.reshape(tuple(map(len, axes)) if axes else -1) for a in arrays]
-    return Significance(axes, *[*shaped, chosen, sample.names])
+    shape = tuple(map(len, axes)) if axes else -1
+    modal = hochberg(precision * bends, d * (d + 1) // 2, tested, alpha) & (downward > 0)
+    return Significance(
+        axes,
+        np.exp(logs).reshape(shape),
+        (precision * slopes).reshape(shape),
+        (precision * bends).reshape(shape),
+        tested.reshape(shape),
+        hochberg(precision * slopes, d, tested, alpha).reshape(shape),
+        modal.reshape(shape),
+        chosen,
+        sample.names,
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,7 +197,7 @@ def sizer(
     matrices = [as_matrix(each, 1, "bandwidths") for each in h]
     if not matrices:
         raise ValueError("bandwidths is empty; give at least one, or how many")
-    (positions,) = make_axes(size, window, sample.bulk.limits, h.min(keepdims=True))
+    (positions,) = make_axes(size, window, around(sample.bulk.limits, h.min()))
     codes = np.zeros((len(h), len(positions)), int)
     with Progress("bandwidths", len(h)) as progress:
         for row, H in zip(codes, matrices, strict=True):

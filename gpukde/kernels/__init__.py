@@ -1,1 +1,5 @@
-"""Constants and coefficients of the kernels. Nothing here touches a sample."""
+"""The kernels, and their constants and coefficients. Nothing here touches a sample."""
+
+from gpukde.kernels.catalogue import Kernel, equivalent_bandwidth, get, names
+
+__all__ = ["Kernel", "equivalent_bandwidth", "get", "names"]

@@ -2,6 +2,7 @@
 
 from gpukde.plot.density import contour, curve, image, scatter, wireframe
 from gpukde.plot.features import difference, modal_regions, modes, populations, ridges, sizer
+from gpukde.plot.kernels import kernel
 from gpukde.plot.panels import pairs, slices
 from gpukde.plot.selectors import criteria
 
@@ -11,6 +12,7 @@ __all__ = [
     "curve",
     "difference",
     "image",
+    "kernel",
     "modal_regions",
     "modes",
     "pairs",

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpukde.estimators.grid import Grid, make_axes
-from gpukde.estimators.kde import KDE
+from gpukde.estimators.base import Estimator
+from gpukde.estimators.grid import Grid, as_window
 from gpukde.features.levels import Draws
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 #: Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#777777"]
+STYLES = list(zip(COLOURS, ["-", "--", "-.", ":"] * 2, strict=True))
 BLUE, RED, GREEN, PINK, ORANGE, SKY = COLOURS[:6]
 
 
@@ -34,9 +35,9 @@ def labelled_axes(names: Sequence[str] | None, d: int, ax: "Axes | None", **kind
     return ax
 
 
-def axes_for(kde: KDE, d: int, plot: str, ax: "Axes | None", **kind: Any) -> "Axes":
-    check_columns(kde._sample.d, (d,), plot)
-    return labelled_axes(kde._sample.names, d, ax, **kind)
+def axes_for(kde: Estimator, d: int, plot: str, ax: "Axes | None", **kind: Any) -> "Axes":
+    check_columns(kde._rows.d, (d,), plot)
+    return labelled_axes(kde._rows.names, d, ax, **kind)
 
 
 def check_columns(d: int, allowed: tuple[int, ...], plot: str) -> None:
@@ -58,18 +59,20 @@ def key(ax: "Axes", colours: dict[str, Any], title: str | None = None) -> None:
         text.set_parse_math(False)
 
 
-def frame(kde: KDE, shares: np.ndarray, window: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
+def frame(
+    kde: Estimator, shares: np.ndarray, window: ArrayLike | None
+) -> tuple[np.ndarray, np.ndarray]:
     """A window, (d, 2), that shows the regions of these shares, and their levels."""
     draws, h = Draws.of(kde), np.sqrt(kde._scale.diagonal())
     levels = draws.levels(shares)
     if window is not None:
-        return np.array(make_axes(2, window, kde._sample.limits, h)), levels
+        return as_window(window, len(h)), levels
     shown = draws.points[draws.heights >= levels.min()]
     margin = h + 0.04 * np.ptp(shown, axis=0)
     return np.stack([shown.min(axis=0) - margin, shown.max(axis=0) + margin], axis=1), levels
 
 
-def view(kde: KDE, shares: np.ndarray, window: ArrayLike | None) -> tuple[Grid, np.ndarray]:
+def view(kde: Estimator, shares: np.ndarray, window: ArrayLike | None) -> tuple[Grid, np.ndarray]:
     """A grid that shows the regions of these shares in full detail, and their levels."""
     window, levels = frame(kde, shares, window)
     most_nodes = 16384 if len(window) == 1 else 1024
@@ -93,7 +96,9 @@ def dots(ax: "Axes", rows: np.ndarray, values: np.ndarray, **style: Any) -> Any:
     if len(rows) <= 5000:
         order = np.argsort(values)
         size = np.clip(6000 / len(rows), 3, 14)
-        drawn: Any = ax.scatter(*rows[order].T, s=size, c=values[order], linewidths=0, **style)
+        drawn: Any = ax.scatter(
+            rows[order, 0], rows[order, 1], s=size, c=values[order], linewidths=0, **style
+        )
     else:
         side = 320 if len(rows) < 200_000 else 480
         x, y = (

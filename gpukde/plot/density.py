@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.engine.sources import spread_indices
+from gpukde.estimators.base import Estimator
 from gpukde.estimators.grid import Grid
-from gpukde.estimators.kde import KDE
 from gpukde.features.bands import confidence_band
 from gpukde.features.levels import check_shares
 from gpukde.plot.canvas import BLUE, axes_for, dots, extent, frame, key, view
@@ -20,7 +20,7 @@ _NEARLY_ALL = np.array([0.995])
 
 
 def curve(
-    kde: KDE,
+    kde: Estimator,
     *,
     rug: bool = False,
     band: bool = False,
@@ -45,16 +45,16 @@ def curve(
     """
     ax = axes_for(kde, 1, "curve", ax)
     ((x,), y), _ = view(kde, _NEARLY_ALL, window)
-    sample, ends = kde._sample, (x[0], x[-1])
+    sample, ends = kde._rows, (x[0], x[-1])
     (line,) = ax.plot(x, y)
-    shade = {"color": line.get_color(), "alpha": 0.25, "linewidth": 0}
+    shade: dict[str, Any] = {"color": line.get_color(), "alpha": 0.25, "linewidth": 0}
     if histogram:
         bins = int(np.clip(np.ptp(x) / np.sqrt(kde._scale[0, 0]) / 1.5, 10, 200))
         mass, edges = np.histogram(sample.rows[:, 0], bins, ends, weights=sample.shares)
         ax.stairs(mass / np.diff(edges), edges, fill=True, color="0.85", zorder=0)
     if band:
         limits = confidence_band(kde, min(len(x), 2048), ends)
-        ax.fill_between(*limits.axes, limits.lower, limits.upper, label="95% band", **shade)
+        ax.fill_between(limits.axes[0], limits.lower, limits.upper, label="95% band", **shade)
         ax.legend(frameon=False)
     elif not histogram:
         ax.fill_between(x, y, **shade)
@@ -68,7 +68,7 @@ def curve(
 
 
 def contour(
-    kde: KDE,
+    kde: Estimator,
     probabilities: ArrayLike = SHARES,
     *,
     points: bool = False,
@@ -91,7 +91,7 @@ def contour(
     ax = axes_for(kde, 2, "contour", ax)
     grid, levels = view(kde, shares, window)
     if points:
-        rows = kde._sample.rows[spread_indices(len(kde._sample.rows), 20_000)]
+        rows = kde._rows.rows[spread_indices(len(kde._rows.rows), 20_000)]
         size = np.clip(150 / np.sqrt(len(rows)), 1.5, 5)
         ax.plot(
             *rows.T, ".", color="0.7", markersize=size, markeredgewidth=0, zorder=0, rasterized=True
@@ -122,7 +122,7 @@ def draw_levels(
 
 
 def image(
-    kde: KDE, *, log: bool = False, window: ArrayLike | None = None, ax: "Axes | None" = None
+    kde: Estimator, *, log: bool = False, window: ArrayLike | None = None, ax: "Axes | None" = None
 ) -> "Axes":
     """Draw a 2-D estimate as colours.
 
@@ -151,7 +151,7 @@ def image(
 
 
 def scatter(
-    kde: KDE, *, log: bool = False, window: ArrayLike | None = None, ax: "Axes | None" = None
+    kde: Estimator, *, log: bool = False, window: ArrayLike | None = None, ax: "Axes | None" = None
 ) -> "Axes":
     """Draw every row of a 2-D sample, coloured by the density there.
 
@@ -166,14 +166,14 @@ def scatter(
     ax = axes_for(kde, 2, "scatter", ax)
     xlim, ylim = frame(kde, np.array([0.999]), window)[0]
     ax.set(xlim=xlim, ylim=ylim)
-    rows = kde._sample.rows
+    rows = kde._rows.rows
     drawn = dots(ax, rows, kde.pdf(rows), cmap="viridis", norm="log" if log else "linear")
     ax.figure.colorbar(drawn, ax=ax, label="density")
     return ax
 
 
 def wireframe(
-    kde: KDE, size: int = 50, *, window: ArrayLike | None = None, ax: "Axes | None" = None
+    kde: Estimator, size: int = 50, *, window: ArrayLike | None = None, ax: "Axes | None" = None
 ) -> "Axes":
     """Draw a 2-D estimate as a surface of wires.
 

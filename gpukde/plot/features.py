@@ -1,6 +1,6 @@
 """Pictures of features and tests."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -193,7 +193,7 @@ def difference(result: LocalComparison, *, ax: "Axes | None" = None) -> "Axes":
     axes, values = result.axes, result.difference
     check_columns(len(axes), (1, 2), "difference")
     ax = labelled_axes(result.names, len(axes), ax)
-    regions = [(result.first_higher, RED, "-"), (result.second_higher, BLUE, "--")]
+    regions: list[Any] = [(result.first_higher, RED, "-"), (result.second_higher, BLUE, "--")]
     if len(axes) == 1:
         for mask, colour, _ in regions:
             ax.fill_between(axes[0], values, where=mask.tolist(), color=colour, linewidth=0)
@@ -203,7 +203,13 @@ def difference(result: LocalComparison, *, ax: "Axes | None" = None) -> "Axes":
         key(ax, {"first": RED, "second": BLUE}, "significantly\nhigher")
     else:
         top = np.abs(values).max() or 1
-        style = {"cmap": "RdBu_r", "vmin": -top, "vmax": top, "origin": "lower", "aspect": "auto"}
+        style: dict[str, Any] = {
+            "cmap": "RdBu_r",
+            "vmin": -top,
+            "vmax": top,
+            "origin": "lower",
+            "aspect": "auto",
+        }
         drawn = ax.imshow(values.T, extent=extent(axes), **style)
         ax.figure.colorbar(drawn, ax=ax, label="first density less second")
         for mask, _, dash in regions:
@@ -227,11 +233,13 @@ def _backdrop(kde: KDE, plot: str, window: ArrayLike | None, ax: "Axes | None") 
 
 def _zoom(ax: "Axes", axes: tuple[np.ndarray, ...], tested: np.ndarray) -> None:
     """Show the tested nodes with a margin, as a grid's default window reaches the last outlier."""
-    for axis, index, limit in zip(
-        axes, np.nonzero(tested), (ax.set_xlim, ax.set_ylim), strict=False
-    ):
+    for name, axis, index in zip(("xlim", "ylim"), axes, np.nonzero(tested), strict=False):
         if len(index) and np.ptp(index):
             margin = np.ptp(index) // 10 + 1
-            limit(
-                axis[max(index.min() - margin, 0)], axis[min(index.max() + margin, len(axis) - 1)]
+            ax.set(
+                **{
+                    name: axis[
+                        np.clip([index.min() - margin, index.max() + margin], 0, len(axis) - 1)
+                    ]
+                }
             )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpukde.estimators.base import Estimator
 from gpukde.estimators.grid import Grid
 from gpukde.estimators.kde import KDE
 from gpukde.features.levels import check_shares
@@ -16,7 +17,7 @@ _MOST_COLUMNS = 12
 
 
 def slices(
-    kde: KDE,
+    kde: Estimator,
     axis: int | str = 2,
     count: int = 6,
     probabilities: ArrayLike = SHARES,
@@ -38,7 +39,7 @@ def slices(
         (low, high) for each column. That of `axis` gives the first slice and the last.
     ax : array of `count` matplotlib.axes.Axes, optional
     """
-    sample, shares = kde._sample, np.unique(check_shares(probabilities))[::-1]
+    sample, shares = kde._rows, np.unique(check_shares(probabilities))[::-1]
     check_columns(sample.d, (3,), "slices")
     (fixed,), names = sample.columns([axis]), names_of(sample.names, 3)
     ends, levels = frame(kde, shares, window)
@@ -72,10 +73,10 @@ def pairs(kde: KDE, probabilities: ArrayLike = SHARES, *, ax: Any = None) -> np.
     probabilities : array_like of shape (k,)
     ax : array of matplotlib.axes.Axes, shape (d, d), optional
     """
-    d, shares = kde._sample.d, np.unique(check_shares(probabilities))[::-1]
+    d, shares = kde._rows.d, np.unique(check_shares(probabilities))[::-1]
     if not 2 <= d <= _MOST_COLUMNS:
         raise ValueError(f"plot.pairs needs 2 to {_MOST_COLUMNS} columns, and there are {d}")
-    panels, names = _panels(ax, d, d, 2.1, d * d).reshape(d, d), names_of(kde._sample.names, d)
+    panels, names = _panels(ax, d, d, 2.1, d * d).reshape(d, d), names_of(kde._rows.names, d)
     margins = [kde.marginal([k]) for k in range(d)]
     windows = np.concatenate([frame(each, np.array([0.998]), None)[0] for each in margins])
     for k, margin in enumerate(margins):

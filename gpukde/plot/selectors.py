@@ -12,12 +12,10 @@ from gpukde.engine.sample import Sample
 from gpukde.engine.settings import Settings, check_choice
 from gpukde.estimators.kde import KDE
 from gpukde.kernels.tensors import variance_term
-from gpukde.plot.canvas import COLOURS, labelled_axes, names_of, view
+from gpukde.plot.canvas import STYLES, labelled_axes, names_of, view
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_STYLES = list(zip(COLOURS, ["-", "--", "-.", ":"] * 2, strict=True))
 
 
 def criteria(
@@ -63,7 +61,7 @@ def criteria(
         1.3 * np.maximum(chosen.max(axis=0), np.minimum(bound, 8 * chosen.max(axis=0))),
     )
     axes = list(np.geomspace(*ends, 60 if sample.d == 1 else 12).T)
-    for selector, kde, (colour, dash) in zip(selectors, estimates, _STYLES, strict=False):
+    for selector, kde, (colour, dash) in zip(selectors, estimates, STYLES, strict=False):
         style = {"color": colour, "linestyle": dash}
         _draw_criterion(ax[0], sample, selector, kde.bandwidth_.H, axes, style)
         _draw_estimate(ax[1], kde, style)

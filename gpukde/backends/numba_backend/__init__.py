@@ -26,6 +26,7 @@ from gpukde.backends.numba_backend.buffers import BLOCK
 from gpukde.backends.numba_backend.simd import Fixed, fixed
 from gpukde.backends.threads import run_all, slices
 from gpukde.kernels import splines
+from gpukde.kernels.factors import packed
 from gpukde.kernels.gaussian import Monomial
 
 #: Rows below which a cheap pass is not worth another thread.
@@ -95,7 +96,7 @@ class NumbaBackend(Backend):
         return out
 
     def tile_sums(self, job: TileJob, chosen: np.ndarray, edges: np.ndarray) -> None:
-        tree, tiles, (monomials, radial, rates) = job.tree, job.tiles, job.summand
+        tree, tiles, (monomials, radial, rates, factors) = job.tree, job.tiles, job.summand
         d, itemsize = tree.rows.shape[1], np.dtype(job.dtype).itemsize
         items: np.ndarray = np.empty((len(chosen), len(edges) - 1, 5), np.int64)
         items[..., 0], items[..., 1] = chosen[:, None], np.arange(len(edges) - 1)
@@ -106,6 +107,8 @@ class NumbaBackend(Backend):
         coefficients = None if radial is None else tuple(map(tuple, radial.astype(job.dtype)))
         # Rows an odd number of cache lines long do not compete for the same cache sets.
         room = int(np.clip(26_000 // ((d + 3) * itemsize), 256, 1024)) // 32 * 32 + 16
+
+        formula = packed(factors, d) if factors else None
 
         def task(part: slice) -> None:
             sums.tile_sums(
@@ -124,10 +127,11 @@ class NumbaBackend(Backend):
                 job.skips,
                 table,
                 coefficients,
-                np.array(rates, job.dtype),
+                None if factors else np.array(rates, job.dtype),
+                formula,
                 job.sums,
                 job.radii,
-                _axes(d),
+                _axes(0 if factors and d != 2 else d),
                 fixed(128 // itemsize),
                 _aligned((d + 1, BLOCK)),
                 _aligned((d, tiles.size + 8), job.dtype),
@@ -178,7 +182,9 @@ class NumbaBackend(Backend):
                 _positions(out.ndim),
             )
 
-        self._accumulate(add, rows, weights, lattice, order**out.ndim, out.ndim > 1, out)
+        self._accumulate(
+            add, rows, weights, lattice if out.ndim > 1 else None, order**out.ndim, out
+        )
 
     def gather(
         self,
@@ -233,30 +239,43 @@ class NumbaBackend(Backend):
                 _positions(d),
             )
 
-        self._accumulate(add, rows, weights, lattice, 8**d, d == 3, padded)
+        self._accumulate(add, rows, weights, lattice if d == 3 else None, 8**d, padded)
         out += padded[..., :-8].reshape(out.shape)
+
+    def moments(
+        self,
+        rows: np.ndarray,
+        weights: np.ndarray,
+        origin: float,
+        scale: float,
+        splits: np.ndarray,
+        out: np.ndarray,
+    ) -> None:
+        def add(rows: np.ndarray, weights: np.ndarray, low: int, high: int, to: np.ndarray) -> None:
+            lattices.moments(rows, weights, origin, scale, tuple(splits), to, fixed(out.shape[2]))
+
+        self._accumulate(add, rows, weights, None, out.shape[2], out)
 
     def _accumulate(
         self,
         add: Callable[[np.ndarray, np.ndarray, int, int, np.ndarray], None],
         rows: np.ndarray,
         weights: np.ndarray,
-        lattice: Lattice,
+        lattice: Lattice | None,
         stencil: int,
-        has_slabs: bool,
         out: np.ndarray,
     ) -> None:
         """Run `add` on several threads without two of them writing to one node.
 
         Rows are split among private copies of a small lattice, whose number is set by the
-        input. Further threads take slabs of a copy, which does not change any node's sum.
+        input. With `lattice`, further threads take slabs of a copy, which changes no node's sum.
         """
         most = min(16, len(rows) // _GRAIN, len(rows) * stencil // (48 * out.size))
         most = min(most, (1 << 24) // out.size)
         parts = slices(len(rows), 1 << max(most, 1).bit_length() - 1)
         edges = [0, len(out)]
         n_slabs = min(self.n_jobs // len(parts), len(rows) * stencil >> 20)
-        if has_slabs and n_slabs > 1:
+        if lattice is not None and n_slabs > 1:
             y = coordinates(np, rows[:: len(rows) // 1000 + 1], Frame(*lattice[:2]))[0]
             inner = np.quantile(y + lattice.offset[0], np.arange(1, n_slabs) / n_slabs) + 2
             edges[1:1] = np.clip(inner, 0, len(out)).astype(int).tolist()

@@ -103,7 +103,7 @@ def _radial(c: Floats, t: Floats, e: Floats) -> Floats:
 
 
 @inline
-def _close(
+def close(
     packed: Floats, length: int, nothing: float, expand: bool, d: int, lanes: Fixed, box: Floats
 ) -> None:
     """Pad the buffer to whole vectors, and write its lowest and highest coordinates to `box`.
@@ -125,6 +125,15 @@ def _close(
 
 
 @inline
+def gap_to_box(x: Floats, t: int, box: Floats, d: int) -> float:
+    """The squared distance from a target to the box that `close` wrote."""
+    gap = 0.0
+    for k in range(d):
+        gap += max(box[0, k] - x[k, t], x[k, t] - box[1, k], 0.0) ** 2
+    return gap
+
+
+@inline
 def _store_split(packed: Floats, at: int, exponent: Floats) -> None:
     fraction, power = split(exponent)
     store(packed, at, fraction)
@@ -132,7 +141,7 @@ def _store_split(packed: Floats, at: int, exponent: Floats) -> None:
 
 
 @inline
-def _squared(x: Floats, t: int, packed: Floats, j: int, d: int, lanes: Fixed) -> Floats:
+def squared_distances(x: Floats, t: int, packed: Floats, j: int, d: int, lanes: Fixed) -> Floats:
     q = zeros(packed, lanes)
     for k in range(d):
         y = load(packed, k * packed.shape[1] + j, lanes) - x[k, t]
@@ -147,7 +156,7 @@ def _within(
     """The stretch of the buffer, in whole vectors, that holds the sources near a target."""
     begin, end = length, 0
     for j in range(0, length, len(lanes)):
-        near = smallest(_squared(x, t, packed, j, d, lanes)) <= cut
+        near = smallest(squared_distances(x, t, packed, j, d, lanes)) <= cut
         begin, end = min(begin, j if near else length), j + len(lanes) if near else end
     return begin, end
 
@@ -264,7 +273,7 @@ def flush(
 ) -> None:
     """Add the buffer to each target's sums. Target t leaves out the entries up to own + t."""
     stride, nothing = packed.shape[1], -np.inf if radial is None else 0.0
-    _close(packed, length, nothing, expand, d, lanes, box)
+    close(packed, length, nothing, expand, d, lanes, box)
     diagonal = 0.0
     for k in range(d):
         diagonal += (box[1, k] - box[0, k]) ** 2
@@ -276,15 +285,12 @@ def flush(
     for t in range(count):
         if own + t >= 0:
             packed[d, own + t] = nothing
-        gap = 0.0
-        for k in range(d if cut < np.inf else 0):
-            gap += max(box[0, k] - x[k, t], x[k, t] - box[1, k], 0.0) ** 2
-        if gap > cut:
+        if cut < np.inf and gap_to_box(x, t, box, d) > cut:
             continue
         begin, end = _within(x, t, cut, packed, length, d, lanes) if sparse else (0, length)
         if radial is not None:
             for j in range(begin, end, len(lanes)):
-                store(packed, (d + 1) * stride + j, _squared(x, t, packed, j, d, lanes))
+                store(packed, (d + 1) * stride + j, squared_distances(x, t, packed, j, d, lanes))
         column = 0
         for rate in rates:
             if radial is None:

@@ -253,3 +253,26 @@ def scatter(
                         _add(
                             out, line + c, (zeros(out, _EIGHT) + weight) * exp2(-q1 - z * z), _EIGHT
                         )
+
+
+@kernel
+def moments(
+    rows: Floats,
+    weights: Floats,
+    origin: float,
+    scale: float,
+    splits: Floats,
+    out: Floats,
+    powers: Fixed,
+) -> None:
+    step = 1 if len(weights) > 1 else 0
+    for i in range(len(rows)):
+        y = (rows[np.uintp(i), 0] - origin) * scale
+        if y >= 0 and y < len(out):
+            cell = np.floor(y)
+            t, part, term = y - cell, 0, weights[np.uintp(i * step)]
+            for split in splits:
+                part += t > split
+            for power in range(len(powers)):
+                out[np.uintp(cell), np.uintp(part), power] += term
+                term *= t

@@ -16,7 +16,7 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from gpukde.kernels.gaussian import exp2_coefficients
@@ -31,8 +31,9 @@ _njit: Any = numba.njit
 _I32 = ir.IntType(32)
 # Permits fused multiply-adds, and nothing that reorders a sum.
 _FUSE = ("contract",)
+_HELPER_FILES = "simd.py", "buffers.py", "factors.py"
 _HELPERS = zlib.crc32(
-    b"".join(Path(__file__).with_name(name).read_bytes() for name in ("simd.py", "buffers.py"))
+    b"".join(Path(__file__).with_name(name).read_bytes() for name in _HELPER_FILES)
     + repr([exp2_coefficients(32), exp2_coefficients(64)]).encode()
 )
 
@@ -198,6 +199,35 @@ def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
 #: The sum of a vector's lanes, and the least of them.
 total = _reduction(lambda builder, a, b: builder.fadd(a, b))
 smallest = _reduction(_smaller)
+
+
+@intrinsic
+def within(typing: Any, a: Any, low: Any, high: Any, value: Any) -> Any:
+    """`value` in the lanes where low <= a < high, and 0 in the others."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lowest, highest = (
+            _as_vector(context, builder, args[i], signature.args[i], a) for i in (1, 2)
+        )
+        above, below = (
+            builder.fcmp_ordered(">=", args[0], lowest),
+            builder.fcmp_ordered("<", args[0], highest),
+        )
+        return builder.select(builder.and_(above, below), args[3], _constant(context, value, 0.0))
+
+    return value(a, low, high, value), emit
+
+
+@intrinsic
+def root(typing: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind, name = args[0].type, f"llvm.sqrt.v{value.lanes}f{value.dtype.bitwidth}"
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(kind, [kind]), name
+        )
+        return builder.call(function, args)
+
+    return value(value), emit
 
 
 def _constant(context: Any, vector: Vector, number: float) -> Any:

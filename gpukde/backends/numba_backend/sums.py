@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpukde.backends.numba_backend.buffers import BLOCK, flush, pack, whiten
+from gpukde.backends.numba_backend.factors import flush_factors
 from gpukde.backends.numba_backend.simd import (
     Fixed,
     Floats,
@@ -87,7 +88,8 @@ def tile_sums(
     skips: Ints,
     monomials: Ints | None,
     radial: Floats | None,
-    rates: Floats,
+    rates: Floats | None,
+    factors: Floats | None,
     sums: Floats,
     radii: Floats,
     axes: Fixed,
@@ -130,25 +132,31 @@ def tile_sums(
                 whiten(rows, start, block, centre, matrix, half, d, raw, packed, length)
                 if start <= skips[tile] < start + block:
                     raw[d, skips[tile] - start] = np.nan  # Not within any cut.
-                length = pack(weights, shifts[tile], start, block, cut, d, raw, packed, length)
+                shift = shifts[tile] if factors is None else 0.0
+                length = pack(weights, shift, start, block, cut, d, raw, packed, length)
                 start += block
             elif start < stop or not node:
-                flush(
-                    x,
-                    count,
-                    own,
-                    cut,
-                    expand,
-                    packed,
-                    length,
-                    d,
-                    lanes,
-                    monomials,
-                    radial,
-                    rates,
-                    raw,
-                    out,
-                )
+                if factors is not None:
+                    flush_factors(
+                        x, count, cut, shifts[tile], packed, length, d, lanes, factors, raw, out
+                    )
+                if rates is not None:
+                    flush(
+                        x,
+                        count,
+                        own,
+                        cut,
+                        expand,
+                        packed,
+                        length,
+                        d,
+                        lanes,
+                        monomials,
+                        radial,
+                        rates,
+                        raw,
+                        out,
+                    )
                 own, length = own - length, 0
             else:
                 begin = (node * level - leaves) * leaf

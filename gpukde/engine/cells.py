@@ -18,10 +18,10 @@ def distinct(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         key += column - start
     if math.prod(spans) > 8 * len(cells):
         return np.unique(key, return_index=True, return_inverse=True)[1:]
-    key, table = key.astype(np.intp), np.full(int(math.prod(spans)), -1)
-    table[key] = np.arange(len(cells))
+    index, table = key.astype(np.intp), np.full(int(math.prod(spans)), -1)
+    table[index] = np.arange(len(cells))
     used = table >= 0
-    return table[used], (np.cumsum(used) - 1)[key]
+    return table[used], (np.cumsum(used) - 1)[index]
 
 
 def one_in_each(points: np.ndarray, size: float) -> np.ndarray:

@@ -1,0 +1,77 @@
+"""How many shifted histograms to average: cross-validation on the counts in narrow bins."""
+
+import math
+
+import numpy as np
+
+from gpukde.engine.sample import Sample
+from gpukde.kernels import Kernel
+
+#: The most bins that cross-validation lays out, once long empty stretches are closed up.
+_MOST_BINS = 1 << 24
+
+
+def weights(kernel: Kernel, m: int) -> np.ndarray:
+    """The shares p of a bin's count that go to the bins around it, centred in an odd length."""
+    last = math.ceil(m * kernel.base.reach(52)) - 1
+    values = kernel(np.arange(-last, last + 1) / m)
+    if not values.sum() > 0:
+        raise ValueError(f"the {kernel.name} kernel has no weight at {m} shift(s); use more")
+    return values / values.sum()
+
+
+def criterion(bins: Sample, kernel: Kernel, method: str, candidates: np.ndarray) -> np.ndarray:
+    """UCV or BCV, in units of a bin, for each row of shifts. `bins` holds the bins' indices."""
+    from scipy.signal import fftconvolve
+
+    n, values = bins.size, []
+    shares = _laid_out(bins, [len(weights(kernel, int(m))) + 2 for m in candidates.max(axis=0)])
+    for shifts in candidates:
+        each, estimate = [weights(kernel, int(m)) for m in shifts], shares
+        for k, p in enumerate(each):
+            shape = [-1 if j == k else 1 for j in range(bins.d)]
+            estimate = fftconvolve(estimate, p.reshape(shape), "same", axes=k)
+        if method == "ucv":
+            own = math.prod(p[len(p) // 2] for p in each)
+            values.append(
+                (estimate**2).sum() - 2 * ((shares * estimate).sum() - own / n) / (1 - 1 / n)
+            )
+            continue
+        (p,), variance = each, (each[0] ** 2).sum() / n
+        spread = p @ (np.arange(len(p)) - len(p) // 2) ** 2
+        roughness = (np.diff(estimate, 2) ** 2).sum() - (np.diff(np.pad(p, 2), 2) ** 2).sum() / n
+        values.append(variance + spread**2 * roughness / 4)
+    return np.array(values)
+
+
+def cross_validated(bins: Sample, kernel: Kernel, method: str, most: np.ndarray) -> np.ndarray:
+    """The largest local minimum among the fractions of `most` shifts, (d,), or else `most`."""
+    if method == "bcv" and bins.d > 1:
+        raise ValueError(f"shifts='bcv' is defined for one column, and X has {bins.d}; use 'ucv'")
+    top = max(int(most.max()), 1)
+    steps = np.unique(np.geomspace(1, top, 200 if bins.d == 1 else 24).round())
+    candidates = np.maximum(np.round(steps[:, None] * most / top), 1).astype(int)
+    values = criterion(bins, kernel, method, candidates)
+    dips = np.flatnonzero((values[1:-1] < values[:-2]) & (values[1:-1] <= values[2:]))
+    if len(dips):
+        return candidates[dips[-1] + 1]
+    return candidates[0 if method == "ucv" and values[0] < values[-1] else -1]
+
+
+def _laid_out(bins: Sample, spans: list[int]) -> np.ndarray:
+    """The shares as a full array, with room around them, and no gap wider than a kernel."""
+    places = []
+    for x, span in zip(bins.rows.T, spans, strict=True):
+        values, inverse = np.unique(x, return_inverse=True)
+        places.append(
+            np.cumsum(np.minimum(np.diff(values, prepend=-np.inf), span)).astype(int)[inverse]
+        )
+    shape = [int(place.max()) + span for place, span in zip(places, spans, strict=True)]
+    if math.prod(shape) > _MOST_BINS:
+        raise ValueError(
+            f"cross-validation would lay out {math.prod(shape):,} bins, and the limit is "
+            f"{_MOST_BINS:,}; use fewer bins, or leave shifts at its default"
+        )
+    return np.bincount(np.ravel_multi_index(places, shape), bins.shares, math.prod(shape)).reshape(
+        shape
+    )

@@ -1,0 +1,180 @@
+"""The limits of a density's support, what is done at each, and the images that mirror rows."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukde.engine.inputs import column_label
+from gpukde.engine.sample import Sample
+from gpukde.engine.settings import check_choice
+
+#: Scott's kernels, which vary with the point of estimation or with the row.
+BY_POINT, BY_ROW = ("floating", "zero-by-point"), ("zero", "floating-by-row")
+BOUNDARIES = ("reflect", "periodic", "linear", *BY_POINT, *BY_ROW)
+#: The most numbers that rows and their images may hold, unless that is under 4 times the sample.
+_MOST_NUMBERS = 1 << 27
+
+
+class Axis(NamedTuple):
+    """An open end is infinite, and its boundary is ""."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    boundaries: tuple[str, str] = ("", "")
+
+    @property
+    def is_bounded(self) -> bool:
+        return any(self.boundaries)
+
+    def has(self, *kinds: str) -> bool:
+        return any(kind in kinds for kind in self.boundaries)
+
+    @property
+    def ends(self) -> list[tuple[float, int, str]]:
+        """Each end's place, the direction that leads inside from it, and its boundary."""
+        return [(self.low, 1, self.boundaries[0]), (self.high, -1, self.boundaries[1])]
+
+    def images(self, x: np.ndarray, reach: float) -> Iterator[np.ndarray]:
+        """Mirrored or shifted copies of x, as far as they may come within reach of the ends."""
+        length, repeats = self.high - self.low, self.boundaries[0] == self.boundaries[1]
+        for end, inward, kind in self.ends:
+            for k in count(1) if kind in ("reflect", "periodic") else ():
+                if k > 1 and not (repeats and (k - 1) * length <= reach):
+                    break
+                if kind == "reflect" and k % 2:
+                    yield end - (x - end) - (inward * (k - 1) * length if k > 1 else 0)
+                else:
+                    yield x - inward * k * length
+
+    def folded(self, x: np.ndarray) -> np.ndarray:
+        """Points that fell outside, brought back as the images are."""
+        length = self.high - self.low
+        if self.has("periodic"):
+            return self.low + (x - self.low) % length
+        if length < math.inf:
+            return self.high - np.abs((x - self.low) % (2 * length) - length)
+        return np.where(
+            x < self.low, 2 * self.low - x, np.where(x > self.high, 2 * self.high - x, x)
+        )
+
+
+Box = tuple[Axis, ...]
+
+
+def as_box(bounds: Any, boundary: Any, sample: Sample) -> Box:
+    """Check what a user passed, and that the rows obey it."""
+    d = sample.d
+    if bounds is None:
+        if boundary is not None:
+            raise ValueError("boundary was given without bounds; pass a (low, high) for each axis")
+        return (Axis(),) * d
+    if d == 1 and _is_pair(bounds) and not np.iterable(bounds[0]):
+        bounds = [bounds]
+    if not (_has_length(bounds, d) and all(b is None or _is_pair(b) for b in bounds)):
+        raise ValueError(
+            f"bounds is {bounds!r}; give {d} pair(s) of (low, high), with None for an open end"
+        )
+    if boundary is None or isinstance(boundary, str):
+        boundary = [boundary] * d
+    elif d == 1 and _is_pair(boundary):
+        boundary = [boundary]
+    if not (_has_length(boundary, d)):
+        raise ValueError(
+            f"boundary is {boundary!r}; give one name, or an entry for each of {d} axes"
+        )
+    box = tuple(_as_axis(k, *given) for k, given in enumerate(zip(bounds, boundary, strict=True)))
+    check_rows(sample, limits(box), "bounds")
+    return box
+
+
+def check_rows(sample: Sample, ends: np.ndarray, argument: str) -> None:
+    """Raise for the first row outside the ends, (2, d)."""
+    for k in np.flatnonzero((sample.limits[0] < ends[0]) | (sample.limits[1] > ends[1])).tolist():
+        x, (low, high) = sample.rows[:, k], ends[:, k].tolist()
+        row = int(((x < low) | (x > high)).argmax())
+        given = row if sample.kept is None else np.flatnonzero(sample.kept)[row]
+        raise ValueError(
+            f"row {given} of X has the value {x[row]} in {column_label([k], sample.names)}, "
+            f"outside ({low}, {high}); fix it, or widen the {argument}"
+        )
+
+
+def _has_length(value: Any, length: int) -> bool:
+    return isinstance(value, tuple | list | np.ndarray) and len(value) == length
+
+
+def _is_pair(value: Any) -> bool:
+    return _has_length(value, 2)
+
+
+def _as_axis(k: int, ends: Any, kinds: Any) -> Axis:
+    low, high = (None, None) if ends is None else ends
+    low, high = -math.inf if low is None else float(low), math.inf if high is None else float(high)
+    if not low < high:
+        raise ValueError(f"bounds {k} is ({low}, {high}); give low < high")
+    kinds = [kind or "reflect" for kind in (kinds if _is_pair(kinds) else (kinds, kinds))]
+    for kind in kinds:
+        check_choice("boundary", kind, BOUNDARIES)
+    axis = Axis(low, high, (kinds[0] * (low > -math.inf), kinds[1] * (high < math.inf)))
+    if axis.has("periodic") and axis.boundaries != ("periodic", "periodic"):
+        raise ValueError(
+            f"axis {k} is periodic at only one end; it needs two bounds, both periodic"
+        )
+    return axis
+
+
+def limits(box: Box) -> np.ndarray:
+    """(2, d)."""
+    return np.array([axis[:2] for axis in box]).T
+
+
+def inside(box: Box, points: np.ndarray) -> np.ndarray:
+    result = np.ones(len(points), bool)
+    for x, axis in zip(points.T, box, strict=True):
+        if axis.is_bounded:
+            result &= (x >= axis.low) & (x <= axis.high)
+    return result
+
+
+def with_images(sample: Sample, box: Box, scales: np.ndarray, reach: float, every: bool) -> Sample:
+    """The rows, and their images within `reach` of the box once each axis is times its scale.
+
+    With `every`, all the images beside the box are there, however far from it they lie.
+    """
+    if not any(axis.has("reflect", "periodic") for axis in box):
+        return sample
+    # For each block of rows: the rows, their weights and their squared distances from the box.
+    blocks = [(sample.rows, sample.weights, np.zeros(1))]
+    numbers, ends = sample.rows.size, sample.limits.copy()
+    for k, (axis, scale) in enumerate(zip(box, scales, strict=True)):
+        for rows, weights, used in list(blocks):
+            x = rows[:, k]
+            near = (x < axis.low + reach / scale) | (x > axis.high - reach / scale)
+            index = np.flatnonzero((near | every) & axis.has("reflect", "periodic"))
+            for image in axis.images(x[index], reach / scale) if len(index) else ():
+                gap = np.maximum(axis.low - image, image - axis.high) * scale
+                spent = used[index if len(used) > 1 else 0] + gap**2 * (not every)
+                kept = np.flatnonzero(spent <= reach**2)
+                numbers += len(kept) * sample.d
+                if numbers > max(_MOST_NUMBERS, 4 * sample.rows.size) or len(blocks) > 1 << 16:
+                    raise ValueError(
+                        "the rows have too many images beyond the bounds to hold in memory; "
+                        "bound fewer axes, or use a smaller bandwidth"
+                    )
+                if len(kept):
+                    moved = rows.take(index[kept], axis=0)
+                    moved[:, k] = image[kept]
+                    ends[:, k] = (
+                        min(ends[0, k], moved[:, k].min()),
+                        max(ends[1, k], moved[:, k].max()),
+                    )
+                    blocks.append(
+                        (moved, None if weights is None else weights[index[kept]], spent[kept])
+                    )
+    every_row, every_weight, _ = zip(*blocks, strict=True)
+    weights = None if sample.weights is None else np.concatenate(every_weight)
+    return replace(sample, rows=np.concatenate(every_row), weights=weights, limits=ends)

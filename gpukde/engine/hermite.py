@@ -1,0 +1,78 @@
+"""A polynomial times the Gaussian is a sum of its derivatives, which the lattice route serves."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.polynomial.hermite_e import poly2herme
+
+from gpukde.engine import density
+from gpukde.engine.sample import Sample
+from gpukde.kernels.factors import Argument, Factor
+from gpukde.kernels.gaussian import Monomial, log_peak
+
+Polynomial = dict[Monomial, float]
+
+#: Higher derivatives would need a tolerance that no lattice meets.
+_MOST_DEGREE = 6
+#: Below this many pairs, adding the kernels one by one is as fast.
+LEAST_PAIRS = 1 << 24
+
+
+def sums(
+    sample: Sample, whiten: np.ndarray, factors: Sequence[Factor], points: np.ndarray
+) -> np.ndarray | None:
+    """What `FactorSums.at` gives, within the tolerance of the peak; None if this cannot serve."""
+    settings, weights = sample.settings, sample.weights
+    large = settings.route == "auto" and len(sample.rows) * len(points) >= LEAST_PAIRS
+    if not (large or settings.route == "grid") or (weights is not None and weights.min() <= 0):
+        return None
+    polynomial = _polynomial(factors, sample.d)
+    if polynomial is None or max(map(len, polynomial)) > _MOST_DEGREE:
+        return None
+
+    root, combination = np.linalg.inv(whiten), defaultdict[Monomial, float](float)
+    for monomial, coefficient in polynomial.items():
+        term: Polynomial = {(): coefficient}
+        for k in set(monomial):
+            # He_j(y) phi is (-1)^j times phi's j-th derivative along a whitened axis.
+            along: Polynomial = {(j,): -entry for j, entry in enumerate(root[:, k]) if entry}
+            term = times(term, _composed(poly2herme([0] * monomial.count(k) + [1]), along))
+        for axes, value in term.items():
+            combination[axes] += value
+    orders = [axes for axes, value in combination.items() if value]
+    finer = sample.with_settings(rtol=settings.rtol / len(orders))
+    found = density.derivatives(finer, root @ root.T, points, orders)
+    total = len(sample.rows) if weights is None else weights.sum()
+    values = np.einsum("mk,k->m", found, [combination[axes] for axes in orders])
+    return values * total * math.exp(-log_peak(whiten))
+
+
+def _polynomial(factors: Sequence[Factor], d: int) -> Polynomial | None:
+    """The p for which the factors are p(y) exp(-|y|^2 / 2), if there is one."""
+    result: Polynomial = {(): 1.0}
+    rates = np.zeros(d)
+    for profile, axes, argument in factors:
+        (piece, *others), squared = profile.pieces, argument == Argument.SQUARE
+        if others or piece.high < math.inf or not (squared or piece.low == -math.inf):
+            return None
+        rates[list(axes)] += profile.decay if squared else profile.gauss
+        inner: Polynomial = {(k,) * (1 + squared): 1.0 for k in axes}
+        result = times(result, _composed(piece.coefficients, inner))
+    return result if (rates == 0.5).all() else None
+
+
+def _composed(coefficients: np.ndarray, inner: Polynomial) -> Polynomial:
+    result: Polynomial = {}
+    for coefficient in coefficients[::-1]:
+        result = times(result, inner) | ({(): coefficient} if coefficient else {})
+    return result
+
+
+def times(a: Polynomial, b: Polynomial) -> Polynomial:
+    result: Polynomial = defaultdict(float)
+    for first, x in a.items():
+        for second, y in b.items():
+            result[tuple(sorted(first + second))] += x * y
+    return dict(result)

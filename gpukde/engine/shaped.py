@@ -1,0 +1,129 @@
+"""Sums of any kernel that is a product of factors, added one by one in float64."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpukde.backends import SMALL
+from gpukde.backends.base import Array, Summand
+from gpukde.engine import tiles as tiling
+from gpukde.engine.progress import Progress
+from gpukde.engine.report import Step, record
+from gpukde.engine.sample import Sample
+from gpukde.engine.settings import FINEST
+from gpukde.engine.walker import WORKSPACE, Walker
+from gpukde.kernels.factors import Factor, squared_reach
+
+#: Centring on a wider tile than this would cost a compact kernel's edge too many digits.
+_WIDEST = 300.0
+#: A first cut suits sums down to 2^-this of an average row's own term.
+SPARE_BITS = 12
+#: Shifted terms stop growing at 2^900, so a sum is trusted between 2^-this and 2^this.
+_RANGE = 700
+
+
+class FactorSums:
+    """Sums over the rows of weight times the factors at whiten (x - row). Weights may be signed."""
+
+    def __init__(
+        self, sample: Sample, whiten: np.ndarray, factors: Sequence[Factor], m: int
+    ) -> None:
+        settings, n = sample.settings, len(sample.rows)
+        self.factors, self.tolerance = tuple(factors), max(settings.rtol, FINEST)
+        self.unit = 1.0 if sample.weights is None else float(np.abs(sample.weights).max())
+        given = sample.sources(settings.backend_for(n * m))
+        self.backend, self.total = given.backend, float(given.backend.xp.abs(given.weights).sum())
+        self.total *= n if len(given.weights) == 1 else 1
+        self.least = self.total / n * 2.0**-SPARE_BITS
+        self.prune = settings.route != "direct" and (n * m > SMALL or settings.route != "auto")
+        with np.errstate(all="ignore"):
+            self.sources = given.ordered(whiten).sources if self.prune else given
+            self.tree = self.sources.tree(whiten, self.sources.weights, self.prune)
+        route, reason = "pruned" if self.prune else "direct", "the kernel has no lattice route"
+        record(Step(route, self.backend.name, "float64", n, m, {}, reason))
+
+    def at(self, points: np.ndarray) -> np.ndarray:
+        """The sums, (m,). A kernel with tails is cut where they cannot matter to `least`."""
+        return self.unit * self._tiled(points, np.full(1, self.least))
+
+    def logs_at(self, points: np.ndarray) -> np.ndarray:
+        """Their logarithms, to a relative tolerance, for weights and kernels that are positive."""
+        sums, shifts = self._tiled(points, np.full(1, self.least)), np.zeros(len(points))
+        if any(factor.profile.decays for factor in self.factors):
+            low = np.flatnonzero((sums < self.least) & (sums > 2.0**-_RANGE) & self.prune)
+            sums[low] = self._tiled(points[low], sums[low])
+            far = np.flatnonzero(sums <= 2.0**-_RANGE)
+            sums[far], shifts[far] = self._shifted(points[far])
+        with np.errstate(divide="ignore"):
+            return np.log(np.maximum(sums, 0)) - shifts * math.log(2) + math.log(self.unit)
+
+    def _cuts(self, least_log2: np.ndarray) -> np.ndarray:
+        bits = math.log2(self.total / (0.2 * self.tolerance)) - least_log2
+        return 0 * bits + (squared_reach(self.factors, bits) * 1.000001 if self.prune else np.inf)
+
+    def _tiled(self, points: np.ndarray, least: np.ndarray) -> np.ndarray:
+        backend, m = self.backend, len(points)
+        result, cuts = np.zeros(m), np.broadcast_to(self._cuts(np.log2(least)), m)
+        for start in range(0, m, WORKSPACE):
+            index = np.arange(start, min(start + WORKSPACE, m))
+            targets = backend.to_device(points[start : start + WORKSPACE])
+            if len(index) > backend.tile and len(index) * self.sources.n > SMALL:
+                with np.errstate(all="ignore"):
+                    order = tiling.spatial_order(backend, targets, self.tree.frame)
+                targets, index = backend.take(targets, order), index[backend.to_host(order)]
+            result[index], wide = self._run(targets, backend.tile, cuts[index], None)
+            if len(index := index[wide]):
+                result[index] = self._run(backend.to_device(points[index]), 1, cuts[index], None)[0]
+        return result
+
+    def _run(
+        self, targets: Array, size: int, cuts: np.ndarray, shifts: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The sums, and which targets were left out because their tiles are too wide."""
+        backend, m = self.backend, len(targets)
+        with np.errstate(all="ignore"), Progress("kernel sums", m) as progress:
+            walker = Walker(backend, self.tree, Summand(factors=self.factors), 1.0, progress)
+            tiles = tiling.make_tiles(
+                backend, targets, size, self.tree.frame, backend.to_device(cuts)
+            )
+            narrow = (tiling.tile_radii(backend, tiles) <= _WIDEST) | (size == 1)
+            job = walker.job(tiles)
+            if shifts is not None:
+                job = job._replace(shifts=backend.to_device(shifts))
+            walker.run(job, narrow, np.float64)
+        return backend.to_host(job.sums.sum(axis=0))[:, 0], np.repeat(~narrow, size)[:m]
+
+    def _shifted(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Sums that would underflow, times 2^shift, and the shifts, which a search finds."""
+        m, frame = len(points), self.tree.frame
+        sums, shifts = np.zeros(m), np.full(m, float(_RANGE))
+        low, high, index = np.zeros(m), np.full(m, np.inf), np.arange(m)
+        # No source is farther than this, so a sum that is still 0 there has none in its support.
+        corners = self.backend.to_host(
+            self.backend.bounds(self.sources.rows, frame, self.sources.n)
+        )
+        with np.errstate(all="ignore"):
+            farthest = (
+                (np.abs((points - frame.origin) @ frame.matrix.T) + np.abs(corners).max()) ** 2
+            ).sum(axis=1)
+        while len(index):
+            now = shifts[index]
+            targets = self.backend.to_device(points[index])
+            found = sums[index] = self._run(targets, 1, self._cuts(-now - _RANGE), now)[0]
+            small, large = found < 2.0**-_RANGE, found > 2.0**_RANGE
+            low[index], high[index] = (
+                np.where(small, now, low[index]),
+                np.where(large, now, high[index]),
+            )
+            # Once the exponents' rounding exceeds the range, any shift nearby is as good.
+            coarse = high[index] - low[index] < 1e-14 * now
+            sums[index[coarse]] = 1.0
+            hopeless = (
+                small
+                & (np.isinf(high[index]))
+                & ~(now < np.minimum(1e4 * (1 + farthest[index]), 1e300))
+            )
+            index = index[(small | large) & ~coarse & ~hopeless]
+            shifts[index] = np.where(np.isinf(high), 4 * low, (low + high) / 2)[index]
+        return sums, shifts

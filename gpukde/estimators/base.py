@@ -1,0 +1,239 @@
+"""What every estimator does alike: parameters, checked points, grids and pickling."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpukde import backends
+from gpukde.bandwidth.result import Bandwidth
+from gpukde.engine import inputs
+from gpukde.engine.density import grid_nodes
+from gpukde.engine.sample import Sample
+from gpukde.engine.settings import Settings
+from gpukde.estimators.grid import Grid, around, make_axes
+
+#: The layout of a pickled estimator. Every later release must read each earlier one.
+FORMAT = 1
+_SAMPLE_FIELDS = "rows", "limits", "weights", "are_counts", "names", "precision", "kept"
+
+
+class Estimator:
+    """A subclass stores its keywords under their own names, and defines the private methods."""
+
+    backend: str
+    rtol: float
+    algorithm: str
+    n_jobs: int | None
+    nan_policy: str
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("gpukde.estimators"):
+            cls.__module__ = "gpukde"  # Pickles then name no inner module, which might move.
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: Any = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        counts: ArrayLike | None = None,
+    ) -> Self:
+        """Copy the sample and settle the amount of smoothing.
+
+        Parameters
+        ----------
+        X : array_like of shape (n, d) or (n,)
+        y : ignored
+        sample_weight, counts : array_like of shape (n,), optional
+            Sampling weights, or how often each row occurred. They give the same density
+            for one bandwidth, but different bandwidths.
+        """
+        return self._fit(Sample.prepare(X, sample_weight, counts, self._settings()))
+
+    def pdf(self, P: ArrayLike) -> np.ndarray:
+        """The density, shape (m,), at points P of shape (m, d), (d,) or, if d = 1, (m,)."""
+        return self._at(P, partial(self._density, log=False))
+
+    def logpdf(self, P: ArrayLike) -> np.ndarray:
+        """The log density, shape (m,). It stays accurate where `pdf` underflows.
+
+        It is -inf where the estimate is 0, and NaN where it is negative.
+        """
+        return self._at(P, partial(self._density, log=True))
+
+    def grid(
+        self,
+        size: int | Sequence[int] | None = None,
+        window: ArrayLike | None = None,
+        *,
+        log: bool = False,
+    ) -> Grid:
+        """The density, or its log, at the nodes of a regular grid, as for `KDE.grid`."""
+        axes = self._axes(size, window)
+        return Grid(axes, self._density(grid_nodes(axes), log).reshape(tuple(map(len, axes))))
+
+    def score_samples(self, X: ArrayLike) -> np.ndarray:
+        """`logpdf`, under scikit-learn's name."""
+        return self.logpdf(X)
+
+    def score(self, X: ArrayLike, y: Any = None) -> float:
+        """The log likelihood of the rows of X."""
+        return float(self.logpdf(X).sum())
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's keywords."""
+        names = list(inspect.signature(type(self).__init__).parameters)[1:]
+        return {name: getattr(self, name) for name in names}
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Change the constructor's keywords. They take effect at the next `fit`."""
+        for name in parameters.keys() - self.get_params().keys():
+            raise ValueError(
+                f"{type(self).__name__} has no parameter {name!r}; it has {list(self.get_params())}"
+            )
+        vars(self).update(parameters)
+        return self
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(type(self).__init__).parameters
+        shown = {name: repr(value) for name, value in self.get_params().items()}
+        changed = [f"{k}={text}" for k, text in shown.items() if text != repr(defaults[k].default)]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags
+
+        return Tags("density_estimator", TargetTags(required=False))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {
+            "format": FORMAT,
+            "parameters": {k: _plain(v) for k, v in self.get_params().items()},
+        }
+        if hasattr(self, "_fitted"):
+            sample = {name: getattr(self._fitted, name) for name in _SAMPLE_FIELDS}
+            fitted = {name: _plain(value) for name, value in self._saved().items()}
+            state |= {"sample": sample, "settings": vars(self._fitted.settings), "fitted": fitted}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > FORMAT:
+            raise ValueError(
+                f"this estimator was saved in format {state['format']} by a later gpukde, and "
+                f"this one reads up to {FORMAT}; upgrade gpukde"
+            )
+        parameters = {name: _rich(value) for name, value in state["parameters"].items()}
+        type(self).__init__(self, **parameters)
+        if "sample" in state:
+            backend = state["settings"]["backend"]
+            if backend in backends.NAMES and backends.why_unavailable(backend):
+                backend = self.backend = "auto"
+            settings = Settings(**state["settings"] | {"backend": backend})
+            fitted = {name: _rich(value) for name, value in state["fitted"].items()}
+            self._restore(Sample(settings=settings, **state["sample"]), **fitted)
+
+    def _fit(self, sample: Sample) -> Self:
+        """Make the choices, and hand them to `_restore`."""
+        raise NotImplementedError
+
+    def _saved(self) -> dict[str, Any]:
+        """The keywords of `_restore`: plain values and arrays, or a `Bandwidth`."""
+        raise NotImplementedError
+
+    #: Takes the sample and the keywords of `_saved`, sets `_fitted`, and returns the estimator.
+    _restore: Callable[..., Self]
+    _fitted: Sample
+
+    def _density(self, points: np.ndarray, log: bool) -> np.ndarray:
+        raise NotImplementedError
+
+    @property
+    def _scale(self) -> np.ndarray:
+        """The covariance of a Gaussian kernel that smooths about as much, (d, d)."""
+        raise NotImplementedError
+
+    @property
+    def _support(self) -> np.ndarray:
+        """(2, d): a box that holds all but a trace of the estimate."""
+        return around(self._sample.limits, np.sqrt(self._scale.diagonal()))
+
+    @property
+    def _sample(self) -> Sample:
+        if not hasattr(self, "_fitted"):
+            raise ValueError(f"this {type(self).__name__} has no sample yet; call fit(X) first")
+        return self._fitted
+
+    @property
+    def _rows(self) -> Sample:
+        """Weighted points that show where the estimate's mass lies."""
+        return self._sample
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether it is the fixed Gaussian estimate with the bandwidth `_scale`."""
+        return False
+
+    def _plain(self, purpose: str) -> tuple[Sample, np.ndarray]:
+        """The sample and H, for work that holds only for a plain Gaussian estimate."""
+        if not self._is_plain:
+            raise ValueError(f"{purpose} needs a KDE with the Gaussian kernel and no bounds")
+        return self._sample, self._scale
+
+    def _settings(self) -> Settings:
+        return Settings(self.backend, self.rtol, self.algorithm, self.n_jobs, self.nan_policy)
+
+    def _axes(self, size: Any, window: Any) -> tuple[np.ndarray, ...]:
+        return make_axes(size, window, self._support)
+
+    def _at(self, P: ArrayLike, evaluate: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        sample = self._rows
+        points = inputs.as_points(P, sample.d)
+        keep = inputs.finite_rows(points, "P", sample.settings.nan_policy, sample.names)
+        return evaluated_where(evaluate, points, keep, np.nan)
+
+
+def evaluated_where(
+    evaluate: Callable[[np.ndarray], np.ndarray],
+    points: np.ndarray,
+    keep: np.ndarray | None,
+    other: float,
+) -> np.ndarray:
+    """The values at the points that `keep` marks, or at all for None, and `other` at the rest."""
+    if keep is None or keep.all():
+        return evaluate(points)
+    values = evaluate(points[keep])
+    result = np.full((len(points), *values.shape[1:]), other, values.dtype)
+    result[keep] = values
+    return result
+
+
+def logarithm(values: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.log(values)
+
+
+def reweighted(sample: Sample, logs: np.ndarray) -> Sample:
+    """With each row's weight times exp(log). Rows left with next to none are dropped."""
+    logs = logs + np.log(sample.shares)
+    weights = np.exp(logs - logs.max())
+    return replace(sample, weights=weights, are_counts=False, kept=None).subset(weights > 1e-300)
+
+
+def _plain(value: Any) -> Any:
+    return {"Bandwidth": vars(value)} if isinstance(value, Bandwidth) else value
+
+
+def _rich(value: Any) -> Any:
+    return (
+        Bandwidth(**value["Bandwidth"])
+        if isinstance(value, dict) and "Bandwidth" in value
+        else value
+    )

@@ -1,0 +1,253 @@
+"""A fixed-bandwidth estimate with any kernel and bounds, as sums for the engine."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gpukde import kernels
+from gpukde.bandwidth.result import Bandwidth
+from gpukde.engine import bounds, density, hermite, moments
+from gpukde.engine.bounds import BY_POINT, BY_ROW, Box
+from gpukde.engine.sample import Sample
+from gpukde.engine.settings import FINEST
+from gpukde.engine.shaped import SPARE_BITS, FactorSums
+from gpukde.estimators import edges
+from gpukde.estimators.base import evaluated_where, logarithm
+from gpukde.kernels import Kernel, gaussian
+from gpukde.kernels.factors import Factor, squared_reach
+from gpukde.kernels.forms import Product, form_of, needs_diagonal
+from gpukde.kernels.gaussian import Monomial
+
+
+def suited(chosen: Bandwidth, kernel: Kernel, product: bool, box: Box, selected: bool) -> Bandwidth:
+    """The bandwidth, checked against the kernel and bounds. A selected one may be narrowed."""
+    H, d = chosen.H, len(box)
+    correlated = np.count_nonzero(H, axis=0) > 1
+    if correlated.any() and needs_diagonal(kernel, product):
+        raise ValueError(f"a product of {kernel.name} kernels needs a diagonal bandwidth matrix")
+    for k, axis in enumerate(box):
+        if axis.is_bounded and correlated[k]:
+            raise ValueError(
+                f"axis {k} is bounded, so the bandwidth must not correlate it with others"
+            )
+        if not kernel.symmetric and axis.has("reflect", "linear"):
+            raise ValueError(
+                f"the {kernel.name} kernel is not symmetric, so it takes only periodic bounds"
+            )
+        most = (axis.high - axis.low) / 2 * kernels.get("biweight").deviation
+        if axis.has(*BY_POINT, *BY_ROW) and chosen.h[k] > most * (1 + 1e-9):
+            if not selected:
+                raise ValueError(
+                    f"with these boundary kernels, h for axis {k} can be at most {most:.6g}"
+                )
+            H = H * np.where(np.eye(d)[k], most**2 / H[k, k], 1)
+            note = f"h for axis {k} is held at the most that its boundary kernels allow."
+            chosen = replace(chosen, H=H, notes=(*chosen.notes, note))
+    return chosen
+
+
+@dataclass(eq=False)
+class Smoother:
+    sample: Sample
+    H: np.ndarray
+    kernel: Kernel
+    product: bool
+    box: Box
+    hidden: int = 0  # axes of a spherical kernel that a marginal has integrated out
+    mass: float = 1.0  # what the rows' weights add up to
+
+    def __post_init__(self) -> None:
+        #: The axes with boundary kernels, each with the kernel that it has far from its ends.
+        self.own = {
+            k: kernels.get("biweight") if axis.has(*BY_POINT, *BY_ROW) else self.kernel
+            for k, axis in enumerate(self.box)
+            if axis.has("linear", *BY_POINT, *BY_ROW)
+        }
+        self.shared = tuple(k for k in range(len(self.H)) if k not in self.own)
+        self.form = form_of(self.kernel, len(self.shared), self.product, self.hidden)
+        self.is_product = isinstance(self.form, Product)
+        self.is_gaussian = self.kernel.name == "gaussian" and not self.own
+        self.is_bounded = any(axis.is_bounded for axis in self.box)
+        self.is_positive = not self.own and self.kernel.order <= 2
+        deviations = [self.own.get(k, self.form).deviation for k in range(len(self.H))]
+        #: Takes differences to the kernel's standard form.
+        self.whiten = gaussian.whitener(self.H) * np.array(deviations)[:, None]
+
+    def density(self, points: np.ndarray, log: bool) -> np.ndarray:
+        def within(points: np.ndarray) -> np.ndarray:
+            if not self.is_positive:
+                values = self._signed(self._near, points, [*self.own], self._factors()[0])
+                return logarithm(values) if log else values
+            values = self._positive(self._near, points, log)
+            if self._near is not self.sample and self.kernel.base.decays:
+                # Far in the tails, even the images of rows that are far from the bounds matter.
+                floor = self._log_peak - math.log(len(self.sample.rows)) - SPARE_BITS * math.log(2)
+                low = np.flatnonzero(values < (floor if log else math.exp(min(floor, 700))))
+                if len(low := low[self._by_bounds(points[low])]):
+                    values[low] = self._positive(self._every, points[low], log)
+            return values
+
+        keep = bounds.inside(self.box, points) if self.is_bounded else None
+        return evaluated_where(within, points, keep, -np.inf if log else 0.0)
+
+    def derivatives(self, points: np.ndarray, orders: Sequence[Monomial]) -> np.ndarray:
+        """(m, len(orders))."""
+        order, name = max(map(len, orders)), self.kernel.name
+        if order > self.kernel.derivatives:
+            raise ValueError(
+                f"the {name} kernel has {self.kernel.derivatives} continuous derivative(s), and "
+                f"this needs {order}; use a smoother one, such as 'triweight' or 'gaussian'"
+            )
+        if order and self.own:
+            raise ValueError("boundary kernels give no derivatives; use boundary='reflect'")
+
+        def within(points: np.ndarray) -> np.ndarray:
+            if self.is_gaussian:
+                return density.derivatives(self._near, self.H, points, orders) * self._gain(
+                    self._near
+                )
+            return np.column_stack([self._derivative(points, each) for each in orders])
+
+        return evaluated_where(within, points, bounds.inside(self.box, points), 0.0)
+
+    def on_grid(self, axes: Sequence[np.ndarray]) -> np.ndarray:
+        """The density, to a tolerance relative to its peak."""
+        scale, profile = float(self.whiten[0, 0]), self.kernel.profile
+        on_a_line = len(axes) == 1 and not (self.own or self.hidden)
+        if self.is_gaussian:
+            values = density.on_grid(self._near, self.H, axes)
+            values *= self._gain(self._near)
+        elif on_a_line and moments.serves(self._near, scale, profile, axes[0]):
+            values = moments.sums_on_grid(self._near, scale, profile, axes[0])
+            values = (np.maximum(values, 0) if self.is_positive else values) * math.exp(
+                self._log_unit
+            )
+        else:
+            return self.density(density.grid_nodes(axes), False).reshape(tuple(map(len, axes)))
+        for k, (x, axis) in enumerate(zip(axes, self.box, strict=True)):
+            np.moveaxis(values, k, 0)[(x < axis.low) | (x > axis.high)] = 0
+        return values
+
+    def extent(self, bits: float) -> np.ndarray:
+        """How far a kernel reaches down and up each axis before it is below 2^-bits: (2, d)."""
+        widths = np.linalg.norm(np.linalg.inv(self.whiten), axis=1)
+        profiles = [self.own.get(k, self.kernel).base for k in range(len(widths))]
+        ends = np.array([profile.finite_breaks(bits)[[0, -1]] for profile in profiles]).T
+        # Scott's kernels reach a whole width from the boundary.
+        return (
+            ends * widths * [1 + (k in self.own and not p.decays) for k, p in enumerate(profiles)]
+        )
+
+    @property
+    def images(self) -> tuple[Sample, float]:
+        """The rows and the images that matter, and the factor that makes a sum a probability."""
+        return self._near, self.mass / _total(self.sample)
+
+    def _factors(self, order: Monomial = ()) -> list[list[Factor]]:
+        return self.form.factors(self.shared, order)
+
+    @cached_property
+    def _reach(self) -> float:
+        rtol = max(self.sample.settings.rtol, FINEST)
+        bits = math.log2(len(self.sample.rows) / (0.05 * rtol)) + SPARE_BITS
+        own = [Factor(kernel.profile, (k,)) for k, kernel in self.own.items()]
+        if self.kernel.name == "gaussian" and not own:
+            return gaussian.reach(2**-bits)
+        return math.sqrt(squared_reach([*self._factors()[0], *own], bits)) * (1 + bool(own))
+
+    @cached_property
+    def _near(self) -> Sample:
+        return bounds.with_images(self.sample, self.box, self.whiten.diagonal(), self._reach, False)
+
+    @cached_property
+    def _every(self) -> Sample:
+        return bounds.with_images(self.sample, self.box, self.whiten.diagonal(), self._reach, True)
+
+    def _by_bounds(self, points: np.ndarray) -> np.ndarray:
+        """Which points may be as near to an image that `_near` lacks as they are to any row."""
+        margins = self._reach / self.whiten.diagonal()
+        low, high = bounds.limits(self.box)
+        wraps = any(axis.has("periodic") for axis in self.box)
+        return ((points < low + margins) | (points > high - margins)).any(axis=1) | wraps
+
+    def _gain(self, images: Sample) -> float:
+        """What undoes the engine's division by the weight of the rows and the images together."""
+        return self.mass * (1 if images is self.sample else _total(images) / _total(self.sample))
+
+    @cached_property
+    def _log_unit(self) -> float:
+        return float(np.log(self.whiten.diagonal()).sum()) + math.log(
+            self.mass / _total(self.sample)
+        )
+
+    @cached_property
+    def _log_peak(self) -> float:
+        return gaussian.log_peak(gaussian.whitener(self.H))
+
+    def _positive(self, images: Sample, points: np.ndarray, log: bool) -> np.ndarray:
+        if self.is_gaussian:
+            values, gain = density.density(images, self.H, points, log), self._gain(images)
+            return values if gain == 1 else values + math.log(gain) if log else values * gain
+        sums = FactorSums(images, self.whiten, self._factors()[0], len(points))
+        logs = sums.logs_at(points) + self._log_unit
+        return logs if log else np.exp(logs)
+
+    def _signed(
+        self, sample: Sample, points: np.ndarray, axes: list[int], factors: list[Factor]
+    ) -> np.ndarray:
+        """The estimate from these factors and the boundary kernels of these axes."""
+        if not axes:
+            found = hermite.sums(sample, self.whiten, factors, points)
+            if found is None:
+                found = FactorSums(sample, self.whiten, factors, len(points)).at(points)
+            return found * math.exp(self._log_unit)
+        (k, *rest), result = axes, np.zeros(len(points))
+        profile, scale = self.own[k].profile, self.whiten[k, k]
+        for targets, rows, part in edges.parts(
+            self.box[k], profile, scale, points[:, k], sample.rows[:, k]
+        ):
+            if not len(targets.which) or (
+                rows and not np.any(rows.coefficients * np.ones(len(rows.which)))
+            ):
+                continue
+            chosen = sample
+            if rows:
+                weights = np.ones(len(sample.rows)) if sample.weights is None else sample.weights
+                weights = weights[rows.which] * rows.coefficients
+                chosen = replace(sample, rows=_moved(sample.rows, k, rows), weights=weights)
+            found = self._signed(
+                chosen, _moved(points, k, targets), rest, [*factors, Factor(part, (k,))]
+            )
+            result[targets.which] += targets.coefficients * found
+        return result
+
+    def _derivative(self, points: np.ndarray, order: Monomial) -> np.ndarray:
+        """By the chain rule, from the derivatives along the standard form's axes."""
+        terms: dict[Monomial, float] = {(): 1.0}
+        for j in order:
+            column: hermite.Polynomial = {
+                (k,): entry for k, entry in enumerate(self.whiten[:, j]) if entry
+            }
+            terms = hermite.times(terms, column)
+        return sum(
+            (
+                coefficient * self._signed(self._near, points, [*self.own], factors)
+                for axes, coefficient in terms.items()
+                for factors in self._factors(axes)
+            ),
+            np.zeros(len(points)),
+        )
+
+
+def _total(sample: Sample) -> float:
+    return len(sample.rows) if sample.weights is None else float(sample.weights.sum())
+
+
+def _moved(points: np.ndarray, k: int, side: edges.Side) -> np.ndarray:
+    chosen = points.take(side.which, axis=0)
+    if side.moved_to is not None:
+        chosen[:, k] = side.moved_to
+    return chosen

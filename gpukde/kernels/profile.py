@@ -1,0 +1,187 @@
+"""Functions of one variable in the form that every backend can evaluate."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+from numpy.polynomial.legendre import leggauss
+from numpy.polynomial.polynomial import polyval
+
+_DEGREE = 12
+
+
+class Piece(NamedTuple):
+    """A polynomial in a - origin, for low <= a < high."""
+
+    low: float
+    high: float
+    origin: float
+    coefficients: np.ndarray  # constant first
+
+    @classmethod
+    def of(cls, formula: Callable[[Any], Any], low: float, high: float) -> "Piece":
+        """From a formula in a that does only what polynomials can."""
+        origin = (low + high) / 2 if high - low < math.inf else 0.0
+        a = Polynomial([origin, 1.0])
+        return cls(low, high, origin, (formula(a) + 0 * a).coef)
+
+    def changed(self, change: Callable[[Any, Any], Any]) -> "Piece":
+        """With change(polynomial, a) for its polynomial."""
+        new = change(Polynomial(self.coefficients), Polynomial([self.origin, 1.0]))
+        return self._replace(coefficients=new.coef)
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """Adjoining polynomial pieces, times exp(-decay |a - anchor| - gauss a^2); 0 outside them."""
+
+    pieces: tuple[Piece, ...]
+    decay: float = 0.0
+    anchor: float = 0.0
+    gauss: float = 0.0
+
+    @classmethod
+    def of(
+        cls, formula: Callable[[Any], Any], low: float, high: float, **rates: float
+    ) -> "Profile":
+        return cls((Piece.of(formula, low, high),), **rates)
+
+    @classmethod
+    def fitted(
+        cls, function: Callable[[np.ndarray], np.ndarray], breaks: Sequence[float], error: float
+    ) -> "Profile":
+        """Pieces that are halved until they match a function, to `error` or that share of it."""
+
+        def fit(low: float, high: float, depth: int) -> list[Piece]:
+            series = Chebyshev.interpolate(function, _DEGREE, domain=[low, high])
+            middle = (low + high) / 2
+            if np.abs(series.coef[-2:]).sum() > error * max(1, abs(series.coef[0])) and depth < 40:
+                return fit(low, middle, depth + 1) + fit(middle, high, depth + 1)
+            powers = np.polynomial.chebyshev.cheb2poly(series.coef)
+            return [Piece(low, high, middle, powers / (high - middle) ** np.arange(len(powers)))]
+
+        return cls(tuple(piece for ends in pairwise(breaks) for piece in fit(*ends, 0)))
+
+    def __call__(self, a: Any) -> np.ndarray:
+        a = np.asarray(a, float)
+        return self.polynomial(a) * np.exp(self.exponent(a))
+
+    def polynomial(self, a: np.ndarray) -> np.ndarray:
+        result = np.zeros(a.shape)
+        for low, high, origin, coefficients in self.pieces:
+            within = (low <= a) & (a < high)
+            result[within] = polyval(a[within] - origin, coefficients)
+        return result
+
+    def exponent(self, a: np.ndarray) -> np.ndarray:
+        return -self.decay * np.abs(a - self.anchor) - self.gauss * a * a
+
+    @property
+    def breaks(self) -> list[float]:
+        return [self.pieces[0].low, *(piece.high for piece in self.pieces)]
+
+    @property
+    def decays(self) -> bool:
+        return bool(self.decay or self.gauss)
+
+    def reach(self, bits: Any) -> Any:
+        """The |a| beyond which the function is below 2^-bits."""
+        if not self.decays:
+            return max(-self.breaks[0], self.breaks[-1])
+        # The allowance for the polynomial holds wherever the result is a float above 0.
+        nats = (bits + 5 * (len(self.pieces[-1].coefficients) - 1)) * math.log(2)
+        return (nats / self.gauss) ** 0.5 if self.gauss else nats / self.decay + abs(self.anchor)
+
+    def changed(self, change: Callable[[Any, Any], Any]) -> "Profile":
+        return replace(self, pieces=tuple(piece.changed(change) for piece in self.pieces))
+
+    def times(self, formula: Callable[[Any], Any]) -> "Profile":
+        return self.changed(lambda p, a: p * formula(a))
+
+    def scaled(self, factor: float) -> "Profile":
+        return self.times(lambda a: factor)
+
+    def derivative(self) -> "Profile":
+        """Within the pieces, and above the anchor."""
+        return self.changed(lambda p, a: p.deriv() - p * (self.decay + 2 * self.gauss * a))
+
+    def mirrored(self) -> "Profile":
+        """The function of -a."""
+        pieces = (
+            Piece(-high, -low, -origin, c * (-1.0) ** np.arange(len(c)))
+            for low, high, origin, c in reversed(self.pieces)
+        )
+        return replace(self, pieces=tuple(pieces), anchor=-self.anchor)
+
+    def stretched(self, by: float) -> "Profile":
+        """The function of a / by."""
+        pieces = (
+            Piece(low * by, high * by, origin * by, c / by ** np.arange(len(c), dtype=float))
+            for low, high, origin, c in self.pieces
+        )
+        return Profile(tuple(pieces), self.decay / by, self.anchor * by, self.gauss / by**2)
+
+    def on_whole_numbers(self, last: int) -> "Profile":
+        """The same at the whole numbers up to +-last, with ends that rounding cannot cross."""
+        ends = np.ceil(np.clip(self.breaks, -last, last + 1)) - 0.5
+        pieces = (
+            p._replace(low=a, high=b) for p, (a, b) in zip(self.pieces, pairwise(ends), strict=True)
+        )
+        return replace(self, pieces=tuple(pieces))
+
+    def two_sided(self) -> "Profile":
+        """The function of |a|, from one that starts at 0."""
+        return replace(self, pieces=self.mirrored().pieces + self.pieces)
+
+    def finite_breaks(self, bits: float = 64) -> np.ndarray:
+        """Ends of short intervals, on each of which the function is smooth."""
+        far = self.reach(bits)
+        inner = np.arange(-far // 2, far / 2) * 2 if self.decays else [0]  # |a| has a corner at 0.
+        low, high = max(self.breaks[0], -far), min(self.breaks[-1], far)
+        return np.unique(np.clip([*self.breaks, *inner], low, high))
+
+    def integrate(self, formula: Callable[[Any, Any], Any], bits: float = 200) -> float:
+        """The integral of formula(value, a)."""
+        a, weights = quadrature(self.finite_breaks(bits))
+        return float((weights * formula(self(a), a)).sum())
+
+    @cached_property
+    def integral(self) -> "Profile":
+        """The integral from minus infinity, to about 1e-14."""
+        plain = (
+            Profile.fitted(self, self.finite_breaks(56).tolist(), 1e-14) if self.decays else self
+        )
+        pieces, total = [], 0.0
+        for piece in plain.pieces:
+            rising = Polynomial(piece.coefficients).integ(k=total, lbnd=piece.low - piece.origin)
+            pieces.append(piece._replace(coefficients=rising.coef))
+            total = float(rising(piece.high - piece.origin))
+        return Profile((*pieces, Piece(pieces[-1].high, math.inf, 0.0, np.array([total]))))
+
+    def quantiles(self, shares: np.ndarray, power: int = 0) -> np.ndarray:
+        """Of the distribution whose density is proportional to a^power times the function."""
+        ends = self.finite_breaks(40 + 6 * power)
+        edges = np.linspace(ends[0], ends[-1], 1 << 15)
+        middles = (edges[1:] + edges[:-1]) / 2
+        mass = np.append(0, np.cumsum(np.maximum(self(middles), 0) * (middles / ends[-1]) ** power))
+        return np.interp(shares * mass[-1], mass, edges)
+
+
+def quadrature(breaks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Legendre nodes and weights for the intervals along the last axis."""
+    nodes, weights = _legendre()
+    half = np.diff(breaks)[..., None] / 2
+    shape = (*breaks.shape[:-1], -1)
+    return (breaks[..., :-1, None] + half * (1 + nodes)).reshape(shape), (half * weights).reshape(
+        shape
+    )
+
+
+@cache
+def _legendre() -> tuple[np.ndarray, np.ndarray]:
+    return leggauss(24)

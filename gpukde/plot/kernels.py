@@ -1,0 +1,73 @@
+"""Pictures of kernels."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpukde import kernels
+from gpukde.engine.settings import check_choice
+from gpukde.estimators.series import KINDS, harmonic_weights
+from gpukde.kernels import boundary as edges
+from gpukde.plot.canvas import STYLES, labelled_axes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def kernel(
+    names: str | Sequence[str] = "gaussian",
+    *,
+    boundary: str | None = None,
+    terms: int = 5,
+    penalty: float = 1e-6,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Draw kernels in their standard form.
+
+    Parameters
+    ----------
+    names : str or sequence of str
+        From `gpukde.kernels.names()`; or "kronmal-tarter" or "wahba", for a series estimate's
+        kernel over one period; or "floating" or "zero", as for `boundary`.
+    boundary : {"linear", "floating", "zero"}, optional
+        Draw instead the kernel at several distances from a lower bound at 0.
+    terms, penalty : optional
+        For the series kernels, as for `SeriesDensity`.
+    ax : matplotlib.axes.Axes, optional
+    """
+    check_choice("boundary", boundary, (None, "linear", "floating", "zero"))
+    curves: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+    for name in [names] if isinstance(names, str) else names:
+        if name in KINDS:
+            weights = harmonic_weights(2048, penalty, 2) if name == "wahba" else np.ones(terms + 1)
+            values = np.fft.irfft(weights, size := max(8192, 16 * len(weights))) * size
+            curves[name] = np.arange(size) / size - 0.5, np.fft.fftshift(values)
+        elif name in ("floating", "zero") or boundary:
+            curves |= _near_a_bound(name, boundary or name)
+        else:
+            ends = kernels.get(name).base.finite_breaks(10)[[0, -1]]
+            t = np.linspace(ends[0] - 0.1, ends[1] + 0.1, 2001)
+            curves[name] = t, kernels.get(name)(t)
+    ax = labelled_axes(["t", "K(t)"], 2, ax)
+    ax.axhline(0, color="0.7", linewidth=0.5)
+    for k, (label, curve) in enumerate(curves.items()):
+        colour, dash = STYLES[k % len(STYLES)]
+        ax.plot(*curve, color=colour, linestyle=dash, label=label)
+    ax.legend(frameon=False)
+    return ax
+
+
+def _near_a_bound(name: str, boundary: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    profile = kernels.get(name if boundary == "linear" else "biweight").profile
+    t, curves = np.linspace(0, 1 + profile.reach(10), 1001), {}
+    for distance in np.array([0, 0.25, 0.5, 1])[:, None]:
+        if boundary == "linear":
+            parts, u = edges.linear(profile, -distance, distance + np.inf), t - distance
+        else:
+            parts, u = edges.scott(boundary, -distance), t - 1
+        curves[f"{boundary}, {distance[0]:g} from the bound"] = (
+            t,
+            sum(c * each(u) for c, each in parts) + 0 * t,
+        )
+    return curves

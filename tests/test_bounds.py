@@ -1,0 +1,197 @@
+"""Bounds and boundary kernels."""
+
+import numpy as np
+import pytest
+
+import gpukde
+from gpukde.kernels import boundary
+from tests import oracle, shapes
+
+SAME = ["reflect", "periodic", "linear", "floating", "zero", "floating-by-row", "zero-by-point"]
+KINDS = [(kind, kind) for kind in SAME] + [
+    ("reflect", "linear"),
+    ("zero", "floating"),
+    ("floating", "reflect"),
+    ("linear", "zero"),
+]
+
+
+def sample(n=150):
+    r = np.random.default_rng(0)
+    X = np.c_[2 + 3 * r.beta(1, 2, n), r.exponential(size=n), r.normal(size=n)]
+    X[:2, 0] = 2, 5
+    return X, r.exponential(size=n)
+
+
+@pytest.mark.parametrize("c", [-1, -0.7, -0.3, 0])
+def test_scotts_kernels_have_their_moments(c):
+    expected = {
+        "floating": [
+            1,
+            0,
+            -(5 * c + 6) * (7 * c + 2) / 35,
+            (106 * c * c + 172 * c + 91) / 35,
+            3 * (c + 1),
+        ],
+        "zero": [1, 0, -(7 * c * c + 14 * c + 6) / 7, 5 * (49 * c * c + 98 * c + 60) / 77, 0],
+    }
+    for family, values in expected.items():
+
+        def K(t, family=family):
+            return sum(
+                k[0] * each(t - c - 1) for k, each in boundary.scott(family, np.array([c], float))
+            )
+
+        moments = [shapes.integral(lambda t, j=j: t**j * K(t), c, c + 2) for j in range(3)]
+        found = [*moments, shapes.integral(lambda t: K(t) ** 2, c, c + 2), K(c)]
+        np.testing.assert_allclose(found, values, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("floating-by-row", [1.5, 1.1645, 0.9473, 0.8750, 0.9902, 1]),
+        ("zero", [0, 0.6665, 1.5537, 1.4375, 0.5010, 1]),
+        ("floating", [1] * 6),
+        ("zero-by-point", [1] * 6),
+    ],
+)
+def test_what_they_make_of_a_flat_density(kind, expected):
+    kde = gpukde.KDE(7**-0.5, bounds=(0, None), boundary=kind).fit((np.arange(4000) + 0.5) / 1000)
+    np.testing.assert_allclose(4 * kde.pdf([0, 0.25, 0.5, 1, 1.5, 2]), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["gaussian", "epanechnikov"])
+@pytest.mark.parametrize("kinds", KINDS, ids="+".join)
+def test_every_boundary_matches_its_definition(backend, kinds, name):
+    X, weights = sample()
+    P = np.r_[X[:25], X[:2] + 0.05, X[:2] - 0.05]
+    along = [
+        shapes.along_axis(name, (2, 5), kinds, 0.35, P[:, 0], X[:, 0]),
+        shapes.along_axis(name, (0, np.inf), ("reflect", ""), 0.3, P[:, 1], X[:, 1]),
+        shapes.along_axis(name, (-np.inf, np.inf), ("", ""), 0.5, P[:, 2], X[:, 2]),
+    ]
+    for d, algorithm in (1, "auto"), (1, "grid"), (3, "pruned"):
+        if algorithm == "grid" and name != "gaussian":
+            continue
+        kde = gpukde.KDE(
+            [0.35, 0.3, 0.5][:d],
+            kernel=name,
+            product=True,
+            bounds=[(2, 5), (0, None), None][:d],
+            boundary=[kinds, "reflect", None][:d],
+            backend=backend,
+            algorithm=algorithm,
+        ).fit(X[:, :d], sample_weight=weights)
+        exact = np.prod(along[:d], axis=0) @ oracle.shares(X, weights)
+        np.testing.assert_allclose(kde.pdf(P[:, :d]), exact, atol=1e-5 * exact.max())
+
+
+def test_two_axes_with_boundary_kernels():
+    (X, _), kinds = sample(), ("zero", "floating")
+    kde = gpukde.KDE(0.3, bounds=[(2, 5), (0, None)], boundary=[kinds, "linear"]).fit(X[:, :2])
+    first = shapes.along_axis("gaussian", (2, 5), kinds, 0.3, X[:30, 0], X[:, 0])
+    second = shapes.along_axis("gaussian", (0, np.inf), ("linear", ""), 0.3, X[:30, 1], X[:, 1])
+    np.testing.assert_allclose(kde.pdf(X[:30, :2]), (first * second).mean(axis=1), atol=1e-7)
+
+
+@pytest.mark.parametrize("kind", ["reflect", "periodic"])
+@pytest.mark.parametrize("h", [0.02, 4])
+def test_images_keep_the_relative_error_in_far_tails_and_wide_kernels(kind, h):
+    x, P = np.array([0.3, 0.35]), np.array([0, 0.001, 0.3, 0.85, 1])
+    exact = shapes.along_axis("gaussian", (0, 1), (kind, kind), h, P, x).mean(axis=1)
+    found = gpukde.KDE(h, bounds=(0, 1), boundary=kind).fit(x).pdf(P)
+    np.testing.assert_allclose(found, exact, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["reflect", "periodic", "zero", "floating-by-row"])
+@pytest.mark.parametrize("name", ["gaussian", "triangle", "double-exponential"])
+def test_they_integrate_to_1(kind, name):
+    X = sample(40)[0][:, :2]
+    kde = gpukde.KDE(0.4, kernel=name, bounds=[(2, 5), (0, None)], boundary=[kind, "reflect"]).fit(
+        X
+    )
+    (x, y), values = kde.grid(301)
+    assert (x[0], x[-1], y[0]) == (2, 5, 0)
+    assert np.trapezoid(np.trapezoid(values, y), x) == pytest.approx(1, abs=1e-3)
+    assert not kde.grid(3, [(0, 1.9), (0, 1)]).values.any()
+
+
+def test_derivatives_vanish_across_a_mirror():
+    kde = gpukde.KDE(0.3, bounds=[(2, 5), None]).fit(sample()[0][:, :2])
+    gradient = kde.gradient([[2, 1], [5, 1], [2.5, 1], [1, 1]])
+    assert np.abs(gradient[:2, 0]).max() < 1e-8 and not gradient[3].any()
+    assert gradient[2, 1] == pytest.approx(
+        np.diff(kde.pdf([[2.5, 0.9999], [2.5, 1.0001]]))[0] / 2e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "rate"), [("reflect", 1), ("linear", 2), ("floating", 2), ("zero-by-point", 2)]
+)
+def test_the_bias_at_a_bound_falls_at_its_rate(kind, rate):
+    x = -np.log1p(-(np.arange(200_000) + 0.5) / 200_000)
+    errors = [
+        gpukde.KDE(h, bounds=(0, None), boundary=kind, rtol=0).fit(x).pdf(0)[0] - 1
+        for h in (0.04, 0.02)
+    ]
+    assert np.log2(errors[0] / errors[1]) == pytest.approx(rate, abs=0.1)
+
+
+def test_the_default_does_not_sag():
+    samples = np.random.default_rng(0).exponential(size=(20, 10_000))
+    errors = [abs(gpukde.KDE(bounds=[(0, None)]).fit(x).pdf(0)[0] - 1) for x in samples]
+    assert np.mean(errors) < 0.1
+
+
+@pytest.mark.parametrize("method", ["auto", "ucv", "plugin"])
+def test_selectors_see_no_edge(method):
+    r = np.random.default_rng(0)
+    x = np.abs(r.normal(size=5000))
+    # Reflected, these are 10,000 normal rows.
+    h = gpukde.select_bandwidth(x, method, bounds=(0, None)).h[0]
+    assert (
+        h == pytest.approx(1.06 * 10_000**-0.2, 0.25)
+        and h > 2 * gpukde.select_bandwidth(x, method).h[0]
+    )
+    far = gpukde.select_bandwidth(x + 100, method, bounds=(0, None))
+    assert far.h == pytest.approx(gpukde.select_bandwidth(x, method).h, 1e-3)
+    angles = r.vonmises(0, 2, 5000)
+    turned = [
+        gpukde.select_bandwidth(
+            (angles + by) % (2 * np.pi), method, bounds=(0, 2 * np.pi), boundary="periodic"
+        ).h[0]
+        for by in (0, np.pi)
+    ]
+    assert turned[0] == pytest.approx(turned[1], 0.2)
+
+
+def test_bounded_axes_are_uncorrelated_and_counts_are_rows():
+    X, counts = sample()[0] @ np.triu(np.ones((3, 3))), np.arange(150) % 3 + 1
+    options = {"bounds": [(2, 5), None, None], "form": "full"}
+    H = gpukde.select_bandwidth(X, "plugin", counts=counts, **options).H
+    assert not H[0, 1:].any() and H[1, 2] > 0
+    repeated = gpukde.select_bandwidth(np.repeat(X, counts, axis=0), "plugin", **options)
+    np.testing.assert_allclose(H, repeated.H, rtol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (
+            {"bounds": [(2.5, None), None]},
+            r"row 0 of X has the value 2.0 in column 0, outside \(2.5, inf\)",
+        ),
+        ({"bounds": (2, 5)}, "give 2 pair"),
+        ({"bounds": [(5, 2), None]}, "low < high"),
+        ({"boundary": "linear"}, "without bounds"),
+        ({"bounds": [(2, 5), None], "boundary": "wrap"}, "boundary is 'wrap'"),
+        ({"bounds": [(2, None), None], "boundary": "periodic"}, "periodic at only one end"),
+        ({"bounds": [(2, 5), None], "kernel": "skewed"}, "not symmetric"),
+        ({"bounds": [(2, 5), None], "bandwidth": [[1, 0.5], [0.5, 1]]}, "must not correlate"),
+        ({"bounds": [(2, 5), None], "bandwidth": 1, "boundary": "zero"}, "at most 0.566947"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(ValueError, match=message):
+        gpukde.KDE(**options).fit(sample()[0][:, :2])
