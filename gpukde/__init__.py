@@ -1,6 +1,6 @@
 """Kernel density estimation and bandwidth selection on a GPU or a CPU, with a stated error."""
 
-from gpukde import kernels, plot, theory
+from gpukde import cytometry, kernels, plot, theory
 from gpukde.bandwidth.curves import criterion
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import select_bandwidth
@@ -46,6 +46,7 @@ __all__ = [
     "contour_levels",
     "criterion",
     "critical_points",
+    "cytometry",
     "density_regions",
     "explain",
     "find_modes",

@@ -46,3 +46,14 @@ INLINE void transform(const double* row, const double* origin, const double* mat
     FOR_AXES(j, D) if (!TRIANGULAR || j <= k) y[k] += matrix[k * D + j] * centred[j];
   }
 }
+
+// The arguments and the pieces of a factor, from the table that kernels/factors.py describes.
+enum { COORDINATE, SQUARE, LENGTH, SCALED };
+
+INLINE double piecewise(const double* at, int pieces, int terms, double a) {
+  double value = 0;
+  for (int piece = 0; piece < pieces; ++piece, at += 3 + terms)
+    if (at[0] <= a && a < at[1])
+      for (int i = 0; i < terms; ++i) value = value * (a - at[2]) + at[3 + i];
+  return value;
+}

@@ -68,9 +68,13 @@ __global__ void gather(const double* rows, Index n, const double* values, const 
 // u holds the node minus the row on those axes, and q their part of the squared distance.
 template <class T, int D, int K>
 INLINE void scatter_axis(const double* y, double* u, double q, Index node, double weight,
-                         const Index* shape, const double* whiten, double cut, double* out) {
+                         const Index* shape, const double* whiten, double cut,
+                         const double* factor, double* out) {
   if constexpr (K == D) {
-    atomicAdd(out + node, weight * power_of_two(T(-q)));
+    const double value =
+        factor[0] ? piecewise(factor + 7, factor[2], factor[3], factor[1] == LENGTH ? sqrt(q) : q)
+                  : power_of_two(T(-q));
+    atomicAdd(out + node, weight * value);
   } else {
     double shear = 0;
     FOR_AXES(j, K) shear += whiten[K * D + j] * u[j];
@@ -81,7 +85,7 @@ INLINE void scatter_axis(const double* y, double* u, double q, Index node, doubl
       u[K] = i - y[K];
       const double z = shear + scale * u[K];
       scatter_axis<T, D, K + 1>(y, u, q + z * z, node * shape[K] + (Index)i, weight, shape,
-                                whiten, cut, out);
+                                whiten, cut, factor, out);
     }
   }
 }
@@ -89,13 +93,14 @@ INLINE void scatter_axis(const double* y, double* u, double q, Index node, doubl
 template <class T, int D>
 __global__ void scatter(const double* rows, Index n, const double* weights, Index weight_step,
                         const double* lattice, const Index* shape, const double* whiten,
-                        double cut, double* out) {
+                        double cut, const double* factor, double* out) {
   const Index row = thread_index();
   if (row >= n) return;
   double y[D], u[D];
   locate<D>(rows + row * D, lattice, y);
   FOR_AXES(k, D) if (!(fabs(y[k]) < 1e300)) return;
-  scatter_axis<T, D, 0>(y, u, 0.0, 0, weight_of(weights, weight_step, row), shape, whiten, cut, out);
+  scatter_axis<T, D, 0>(y, u, 0.0, 0, weight_of(weights, weight_step, row), shape, whiten, cut,
+                        factor, out);
 }
 
 template <int POWERS>

@@ -79,7 +79,6 @@ template <class T, int D, int TERMS, int RATES, class... MONOMIALS> struct Total
 template <int D> struct FactorTotals {
   typedef double Real;
   static const int DIMENSIONS = D, COLUMNS = 1;
-  enum { COORDINATE, SQUARE, LENGTH, SCALED };
 
   const double* table;
   double shift, total;
@@ -94,17 +93,14 @@ template <int D> struct FactorTotals {
     const double* at = table + 1;
     for (int factor = 0; factor < (int)table[0]; ++factor) {
       const int kind = at[0], pieces = at[1], terms = at[2];
-      double a = 0, value = 0;
+      double a = 0;
       FOR_AXES(k, D) if (at[6 + k] != 0) a += kind == COORDINATE ? y[k] : y[k] * y[k];
       if (kind == SCALED) a *= fabs(y[D - 1]) * (1 / PASSENGER);
       if (kind == LENGTH) a = sqrt(a);
       if (at[3] != 0 || at[5] != 0) exponent -= at[3] * fabs(a - at[4]) + at[5] * a * a;
-      at += 6 + D;
-      for (int piece = 0; piece < pieces; ++piece, at += 3 + terms)
-        if (at[0] <= a && a < at[1])
-          for (int i = 0; i < terms; ++i) value = value * (a - at[2]) + at[3 + i];
-      if (value == 0) return;
-      term *= value;
+      term *= piecewise(at + 6 + D, pieces, terms, a);
+      if (term == 0) return;
+      at += 6 + D + pieces * (3 + terms);
     }
     total += exponent == 0 ? term : term * power_of_two(smaller(exponent, 900.0));
   }

@@ -117,6 +117,16 @@ def test_they_integrate_to_1(kind, name):
     assert not kde.grid(3, [(0, 1.9), (0, 1)]).values.any()
 
 
+@pytest.mark.parametrize("kind", ["reflect", "periodic"])
+def test_a_grid_with_fewer_nodes_than_rows(backend, kind):
+    X = sample(400)[0][:, :2]
+    kde = gpukde.KDE([1.2, 0.3], bounds=[(2, 5), (0, None)], boundary=[kind, None], backend=backend)
+    axes, values = kde.fit(X).grid(9, [(1, 5), (0, 2)])
+    np.testing.assert_allclose(
+        values.ravel(), kde.pdf(oracle.nodes(axes)), atol=1e-5 * values.max()
+    )
+
+
 def test_derivatives_vanish_across_a_mirror():
     kde = gpukde.KDE(0.3, bounds=[(2, 5), None]).fit(sample()[0][:, :2])
     gradient = kde.gradient([[2, 1], [5, 1], [2.5, 1], [1, 1]])

@@ -92,7 +92,7 @@ def test_names_stay_text(run, folder):
     ("text", "command", "message"),
     [
         (None, "bandwidth none.csv", "no file none.csv"),
-        (None, "bandwidth in.csv -c z", "no column named 'z'; its columns are ['a', 'b', 'label']"),
+        (None, "bandwidth in.csv -c z", "no column named 'z'; it has a, b, label"),
         (None, "bandwidth in.csv -c label", "data row 1, column 'label': 'cell 0' is not a number"),
         (None, "density in.csv --bandwidth wide", "method is 'wide'"),
         (None, "density in.csv --bandwidth 0", "must be positive"),
@@ -101,10 +101,14 @@ def test_names_stay_text(run, folder):
         (None, "density in.csv --out o.png --plot o.png", "same name"),
         (None, "density in.csv --plot p.txt", "must end in .png"),
         (None, "density in.csv --grid g.npz --size 9999999", "GB of memory"),
-        ("", "bandwidth bad.csv", "Empty CSV"),
+        ("", "bandwidth bad.csv", "no rows"),
         ("a,b\n", "bandwidth bad.csv", "no rows"),
         ("a,b\n1,2\n3\n", "bandwidth bad.csv", "Expected 2 columns"),
-        ("a;b\n1;2\n3;4\n", "bandwidth bad.csv", "separated by commas"),
+        ("a|b\nx|y\n", "bandwidth bad.csv", "separated by commas"),
+        ("a\tb\n1,234\t5\n987\t6\n", "bandwidth bad.csv", "1,234, which can be read two ways"),
+        ("a\n#DIV/0!\n2\n3\n", "bandwidth bad.csv", "data row 1, column 'a': '#DIV/0!'"),
+        ("id,a\nx,1\ny,2\nTotal,3\n", "bandwidth bad.csv", "a row labelled 'Total'"),
+        ("a,b\nmm,kg\n1,2\n", "bandwidth bad.csv", "lines 1 and 2 both look like a header"),
         ("a,b\n1,2\n2,\n", "bandwidth bad.csv", "data row 2, column 'b': the value is missing"),
         ("a,b\n1,2\n2,4\n3,5o\n", "bandwidth bad.csv", "data row 3, column 'b': '5o'"),
         ("a,b\n1,(2)\n2,4-\n3,5\n", "bandwidth bad.csv", "data row 1, column 'b': '(2)'"),
@@ -142,3 +146,53 @@ def test_every_selector_in_one_table(run, capsys):
     main(["bandwidth", "in.csv", "-c", "a", "--method", "all"])
     rows = [line.split() for line in capsys.readouterr().out.splitlines()[2:]]
     assert [row[0] for row in rows] == list(METHODS) and all(float(row[1]) > 0 for row in rows)
+
+
+def lines(delimiter=",", decimal="."):
+    return [
+        delimiter.join(repr(value).replace(".", decimal) for value in row) for row in X.tolist()
+    ]
+
+
+UNTIDY = {
+    "semicolons": ["Plate 7, well 3", "", "a;b", *lines(";", ",")],
+    "tabs": ["\ufeffa\tb", *lines("\t")],
+    "blank rows": ["", "Export,", ",", "a,b", *lines()[:5], ",", "", "  ", *lines()[5:], ","],
+    "quoted": ['"a","b"', *('"' + line.replace(";", '","') + '"' for line in lines(";", ","))],
+    "index and text": [",id,a,b", *(f'{k},"é, {k}",{line}' for k, line in enumerate(lines()))],
+    "spaces": ["sep=;", "a ; b", *lines(" ; ")],
+}
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("kind", UNTIDY)
+def test_untidy_tables_give_the_clean_result(run, folder, kind, ending):
+    (folder / "u.csv").write_bytes(ending.join(UNTIDY[kind]).encode())
+    assert run("bandwidth u.csv --method normal") == run("bandwidth in.csv --method normal")
+
+
+def test_one_column_of_decimal_commas_is_not_read_as_two(run, folder, capsys):
+    (folder / "u.csv").write_text("x\n1,5\n2,25\n4,5\n")
+    assert main(["bandwidth", "u.csv"]) == 2 and "--decimal comma" in capsys.readouterr().err
+    expected = gpukde.select_bandwidth([1.5, 2.25, 4.5], "normal").H.tolist()
+    assert run("bandwidth u.csv --method normal --decimal comma")["H"] == expected
+
+
+@pytest.mark.parametrize(
+    "command", ["bandwidth {}", "density {}", "populations {}", "compare {0} {0}"]
+)
+def test_every_command_takes_every_format(run, folder, command):
+    import pyarrow.parquet
+
+    from tests.fcs_files import fcs_bytes
+
+    np.save("in.npy", X)
+    pyarrow.parquet.write_table(
+        pyarrow.table({"a": X[:, 0], "t": ["x"] * 120, "b": X[:, 1]}), "in.parquet"
+    )
+    (folder / "in.fcs").write_bytes(fcs_bytes(X))
+    expected = run(command.format("in.csv"))["H"]
+    for file in "in.npy", "in.parquet", "in.fcs":
+        np.testing.assert_allclose(
+            run(f"{command.format(file)} --transform linear")["H"], expected, rtol=1e-3
+        )

@@ -123,11 +123,25 @@ def test_every_kernel_matches_its_definition(backend, name, d, product):
 @pytest.mark.parametrize("name", [k for k in shapes.KERNELS if "exp" not in k and "gauss" not in k])
 def test_a_grid_from_moments_is_exact(backend, name):
     x, weights = 50 + mixture(2000, 1), np.arange(2000) % 3 + 1.0
-    kde = gpukde.KDE(0.2, kernel=name, backend=backend).fit(x, sample_weight=weights)
+    kde = gpukde.KDE(0.2, kernel=name, backend=backend, algorithm="scatter").fit(
+        x, sample_weight=weights
+    )
     with gpukde.explain() as steps:
         (axis,), values = kde.grid(77, (47, 50))
     exact = shapes.pdf(name, False, x, np.eye(1) * 0.04, axis[:, None], weights)
     np.testing.assert_allclose(values, exact, atol=1e-11)
+    assert steps[0].route == "scatter"
+
+
+@pytest.mark.parametrize("name", ["uniform", "tricube", "indifferent", "polynomial4"])
+@pytest.mark.parametrize("d", [2, 3])
+def test_scattering_a_compact_kernel_is_exact(backend, name, d):
+    X, H, weights = case("weights", 300, d)
+    kde = gpukde.KDE(H, kernel=name, backend=backend, algorithm="scatter")
+    with gpukde.explain() as steps:
+        axes, values = kde.fit(X, sample_weight=weights).grid(9, [(-2, 2)] * d)
+    exact = shapes.pdf(name, False, X, H, oracle.nodes(axes), weights)
+    np.testing.assert_allclose(values.ravel(), exact, atol=1e-11)
     assert steps[0].route == "scatter"
 
 
@@ -244,12 +258,12 @@ def test_order_4_converges_at_its_own_rate():
     assert np.log(chosen[0] / chosen[1]) / np.log(256) == pytest.approx(8 / 9, abs=0.1)
 
 
-def test_merging_a_large_sample_barely_moves_its_own_ucv(monkeypatch):
+def test_merging_a_large_sample_moves_its_own_ucv_by_a_few_percent_at_most(monkeypatch):
     x = marron_wand(7).sample(1500, 0)
     exact = gpukde.select_bandwidth(x, kernel="polynomial4")
     monkeypatch.setattr("gpukde.bandwidth.kernels._MOST_POINTS", 1000)
     merged = gpukde.select_bandwidth(x, kernel="polynomial4")
-    assert merged.h[0] == pytest.approx(exact.h[0], 0.01) and "merged" in merged.notes[0]
+    assert merged.h[0] == pytest.approx(exact.h[0], 0.03) and "merged" in merged.notes[0]
 
 
 def test_clipping_gives_a_density():

@@ -213,10 +213,12 @@ class Backend(ABC):
         whiten: np.ndarray,
         cut: float,
         dtype: type[np.floating],
+        factor: Factor | None,
         out: Array,
     ) -> None:
         """Add weight exp2(-q) to each node of `out`, where q = |whiten (node - y)|^2.
 
+        A `factor` of q or its root, with no exponential, takes the place of exp2(-q).
         Nodes with q above `cut` may be skipped. `whiten` is lower-triangular, the lattice's
         matrix is diagonal, and d is at most 3.
         """

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpukde.backends.base import Array, Backend, Costs, Lattice, TileJob, Tree
 from gpukde.kernels import splines
-from gpukde.kernels.factors import PASSENGER, packed
+from gpukde.kernels.factors import PASSENGER, Factor, packed
 from gpukde.kernels.gaussian import exp2_coefficients
 
 THREADS = 256
@@ -202,6 +202,7 @@ class CudaBackend(Backend):
         whiten: np.ndarray,
         cut: float,
         dtype: type[np.floating],
+        factor: Factor | None,
         out: Array,
     ) -> None:
         self._launch(
@@ -214,6 +215,7 @@ class CudaBackend(Backend):
             *_packed(lattice, out),
             whiten,
             float(cut),
+            packed([factor] if factor else [], 0),
             out,
         )
 

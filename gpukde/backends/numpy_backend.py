@@ -98,6 +98,7 @@ class NumpyBackend(Backend):
         whiten: np.ndarray,
         cut: float,
         dtype: type[np.floating],
+        factor: Factor | None,
         out: np.ndarray,
     ) -> None:
         weights = _each(weights, len(rows))
@@ -109,7 +110,9 @@ class NumpyBackend(Backend):
             y = _position(rows[part], lattice)
             nodes = np.clip(np.ceil(y - half), 0, shape - span).astype(int)[:, :, None] + stencil
             z = np.einsum("kj,jns->kns", whiten, nodes - y[:, :, None])
-            terms = weights[part, None] * np.exp2(-(z * z).sum(axis=0))
+            terms = weights[part, None] * (
+                factor.profile(factor.argument_of(z)) if factor else np.exp2(-(z * z).sum(axis=0))
+            )
             np.add.at(out.ravel(), np.ravel_multi_index(tuple(nodes), out.shape), terms)
 
     def moments(

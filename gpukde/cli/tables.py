@@ -1,114 +1,131 @@
-"""Read columns of numbers from a CSV file, and write them to one."""
+"""Read any kind of file as a `Sample`, and write tables."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
-#: One number with any punctuation, such as (1.5) or 1,200, but not several fields in one.
-_DIGITS = re.compile(r"[^\w;\t]*(\d[^\w;\t]*)+")
+from gpukde.cytometry import Sample, read_fcs
+from gpukde.cytometry.sample import Channel
+from gpukde.engine.inputs import as_rows
+
+#: Each column's name, whether it is used by default, and a function from its place to its values.
+Columns = tuple[Sequence[str], Sequence[bool], Callable[[int], np.ndarray]]
 
 
-@dataclass(frozen=True)
-class Table:
-    path: Path
-    columns: pa.Table
+def read(path: Path, decimal: str | None = None, **options: Any) -> Sample:
+    """`options` are those of `read_fcs`."""
+    if not path.is_file():
+        raise ValueError(f"there is no file {path}")
+    suffix = path.suffix.lower()
+    if suffix in (".fcs", ".lmd"):
+        return read_fcs(path, **options)
+    if suffix in (".xlsx", ".xls", ".ods", ".npz", ".zip", ".gz"):
+        raise ValueError(f"{path} cannot be read; use CSV, TSV, Parquet, .npy or FCS")
+    n, (names, used, column) = _npy(path) if suffix == ".npy" else _arrow(path, decimal)
+    if not n:
+        raise ValueError(f"{path} has no rows")
+    # One with no name is a data frame's row index.
+    channels = [
+        Channel(name or f"(column {k + 1})", kind="linear" if name and use else "text")
+        for k, (name, use) in enumerate(zip(names, used, strict=True))
+    ]
+    whole, matrix = cache(column), options.get("compensation")
+    return Sample(
+        str(path),
+        n,
+        channels,
+        lambda k, rows: whole(k)[rows],
+        compensation=None if matrix == "file" else matrix,
+        transforms=options.get("transforms"),
+        allow_missing=options.get("allow_missing", False),
+    )
 
-    @classmethod
-    def read(cls, path: Path) -> "Table":
-        if not path.is_file():
-            raise ValueError(f"there is no file {path}")
-        options = pyarrow.csv.ParseOptions(newlines_in_values=True)
+
+def _npy(path: Path) -> tuple[int, Columns]:
+    try:
+        array = np.lib.format.open_memmap(path, "r")
+        if names := array.dtype.names:
+            used = [array.dtype[name].kind in "iuf" for name in names]
+            return array.size, (names, used, lambda k: array[names[k]].ravel().astype(np.float64))
+        rows = as_rows(array)
+    except (ValueError, TypeError) as error:
+        raise ValueError(
+            f"{path} is not an array of numbers with a row for each point: {error}"
+        ) from None
+    numbered = [str(k + 1) for k in range(rows.shape[1])]
+    return len(rows), (numbered, [True] * len(numbered), lambda k: rows[:, k].astype(np.float64))
+
+
+def _arrow(path: Path, decimal: str | None) -> tuple[int, Columns]:
+    import pyarrow as pa
+
+    from gpukde.cli import text_tables
+
+    def has_numbers(kind: pa.DataType) -> bool:
+        return bool(
+            pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+        )
+
+    if path.suffix.lower() in (".parquet", ".pq"):
+        import pyarrow.parquet
+
         try:
-            columns = pyarrow.csv.read_csv(path, parse_options=options)
-            if all(map(_is_number, columns.column_names)):  # The first line is data.
-                unnamed = pyarrow.csv.ReadOptions(autogenerate_column_names=True)
-                columns = pyarrow.csv.read_csv(path, unnamed, options)
-                columns = columns.rename_columns([str(k + 1) for k in range(columns.num_columns)])
-            names = [name.strip() for name in columns.column_names]
-        except (pa.ArrowInvalid, UnicodeDecodeError) as error:
-            raise ValueError(
-                f"{path} is not UTF-8 text with one header line and commas between fields: {error}"
-            ) from None
-        if not columns.num_rows:
-            raise ValueError(f"{path} has a header but no rows")
-        return cls(path, columns.rename_columns(names))
-
-    @property
-    def names(self) -> list[str]:
-        return self.columns.column_names
-
-    @property
-    def numeric_names(self) -> list[str]:
-        """The named columns that are mostly numbers. One with no name is a frame's row index."""
-        return [
-            name
-            for name, column in zip(self.names, self.columns.columns, strict=True)
-            if name and _mostly_numbers(column)
+            table, mark = pyarrow.parquet.read_table(path), "."
+        except pa.ArrowException as error:
+            raise ValueError(f"{path} is not a Parquet file: {error}") from None
+        used = [
+            has_numbers(each.type) and not each.name.startswith("__index_level")
+            for each in table.schema
+        ]
+    else:
+        table, used, mark = text_tables.read(path, decimal)
+        used = [
+            has_numbers(each.type) or (use and each.type == pa.string())
+            for each, use in zip(table.schema, used, strict=True)
         ]
 
-    def numbers(self, names: Sequence[str], allow_missing: bool) -> np.ndarray:
-        """The named columns as floats, (rows, len(names)), with NaN for missing values."""
-        return np.column_stack([self._column(name, allow_missing) for name in names])
-
-    def _column(self, name: str, allow_missing: bool) -> np.ndarray:
-        if self.names.count(name) != 1:
-            fault = "more than one column" if name in self.names else "no column"
-            raise ValueError(
-                f"{self.path} has {fault} named {name!r}; its columns are {self.names}"
-            )
-        column = self.columns[name]
-        if not _has_numeric_type(column):
-            cells = [_cell(value) for value in column.to_pylist()]
-            for row, cell in enumerate(cells):
-                if not _is_number(cell):
-                    problem = f"{cell!r} is not a number; correct it, or choose columns with -c"
-                    raise self._fault(row, name, problem)
-            column = pa.array(map(float, cells))
-        values = pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        if not allow_missing and not np.isfinite(values).all():
-            problem = "the value is missing or infinite; correct it, or add --drop-missing"
-            raise self._fault(int(np.isfinite(values).argmin()), name, problem)
+    def column(k: int) -> np.ndarray:
+        if has_numbers(table.schema[k].type):
+            return table.column(k).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        values = np.empty(table.num_rows)
+        for row, cell in enumerate(table.column(k).to_pylist()):
+            text = "" if cell is None else str(cell).strip()
+            try:
+                values[row] = np.nan if text in text_tables.MISSING else _number(text, mark)
+            except ValueError:
+                raise ValueError(
+                    f"{path}, data row {row + 1}, column {table.column_names[k]!r}: {text!r} is "
+                    "not "
+                    "a number; correct it, or choose columns with -c"
+                ) from None
         return values
 
-    def _fault(self, row: int, name: str, problem: str) -> ValueError:
-        return ValueError(f"{self.path}, data row {row + 1}, column {name!r}: {problem}")
+    return table.num_rows, (table.column_names, used, column)
 
 
-def write_csv(path: Path, names: Sequence[str], columns: Sequence[np.ndarray]) -> None:
-    """NaN is written as an empty field."""
-    # A spreadsheet would run a name that starts like a formula.
-    safe = [f"'{name}" if name.startswith(tuple("=+-@\t\r")) else name for name in names]
-    arrays = [pa.array(column, mask=np.isnan(column)) for column in columns]
-    pyarrow.csv.write_csv(pa.table(arrays, names=safe), path)
+def _number(text: str, mark: str) -> float:
+    """Python reads 1_000 as a number, so the other mark is made into something that it cannot."""
+    return float(text.translate(str.maketrans(",._", ".!!" if mark == "," else "!.!")))
 
 
-def _has_numeric_type(column: pa.ChunkedArray) -> bool:
-    return bool(pa.types.is_integer(column.type) or pa.types.is_floating(column.type))
+def write_csv(path: Path, names: Sequence[str], batches: Any) -> None:
+    """Each batch is a list of columns. NaN and None are written as empty fields."""
+    import pyarrow as pa
+    import pyarrow.csv
+
+    with path.open("wb") as file:
+        for k, columns in enumerate(batches):
+            arrays = [
+                each if isinstance(each, pa.Array) else pa.array(each, from_pandas=True)
+                for each in columns
+            ]
+            table = pa.table(arrays, names=[as_text(name) for name in names])
+            pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=not k))
 
 
-def _mostly_numbers(column: pa.ChunkedArray) -> bool:
-    """True also for numbers that are mistyped or oddly spelled, which must not be passed over."""
-    if not pa.types.is_string(column.type):
-        return _has_numeric_type(column)
-    cells = [cell for cell in map(_cell, column[:200].to_pylist()) if cell != "nan"]
-    like_numbers = [_is_number(cell) or bool(_DIGITS.fullmatch(cell)) for cell in cells]
-    return 2 * sum(like_numbers) > len(cells)
-
-
-def _cell(value: object) -> str:
-    text = "" if value is None else str(value).strip()
-    return "nan" if text in ("", "NA", "N/A") else text
-
-
-def _is_number(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True
+def as_text(text: str) -> str:
+    """A spreadsheet would run a field that starts like a formula."""
+    return f"'{text}" if text.startswith(tuple("=+-@\t\r")) else text

@@ -19,6 +19,18 @@ BOUNDARIES = ("reflect", "periodic", "linear", *BY_POINT, *BY_ROW)
 _MOST_NUMBERS = 1 << 27
 
 
+class Move(NamedTuple):
+    """x goes to landing + sign (x - pivot), outside the end from which `inward` leads inside."""
+
+    sign: int
+    pivot: float
+    landing: float
+    inward: int
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return self.landing + (x - self.pivot if self.sign > 0 else self.pivot - x)
+
+
 class Axis(NamedTuple):
     """An open end is infinite, and its boundary is ""."""
 
@@ -38,17 +50,17 @@ class Axis(NamedTuple):
         """Each end's place, the direction that leads inside from it, and its boundary."""
         return [(self.low, 1, self.boundaries[0]), (self.high, -1, self.boundaries[1])]
 
-    def images(self, x: np.ndarray, reach: float) -> Iterator[np.ndarray]:
-        """Mirrored or shifted copies of x, as far as they may come within reach of the ends."""
+    def moves(self, reach: float) -> Iterator[Move]:
+        """The mirrorings or shifts that may bring a row within reach of an end, from outside."""
         length, repeats = self.high - self.low, self.boundaries[0] == self.boundaries[1]
         for end, inward, kind in self.ends:
             for k in count(1) if kind in ("reflect", "periodic") else ():
                 if k > 1 and not (repeats and (k - 1) * length <= reach):
                     break
                 if kind == "reflect" and k % 2:
-                    yield end - (x - end) - (inward * (k - 1) * length if k > 1 else 0)
+                    yield Move(-1, end, end - inward * (k - 1) * length if k > 1 else end, inward)
                 else:
-                    yield x - inward * k * length
+                    yield Move(1, end, end - inward * k * length, inward)
 
     def folded(self, x: np.ndarray) -> np.ndarray:
         """Points that fell outside, brought back as the images are."""
@@ -140,41 +152,49 @@ def inside(box: Box, points: np.ndarray) -> np.ndarray:
     return result
 
 
-def with_images(sample: Sample, box: Box, scales: np.ndarray, reach: float, every: bool) -> Sample:
-    """The rows, and their images within `reach` of the box once each axis is times its scale.
+def images(
+    rows: np.ndarray, box: Box, scales: np.ndarray, reach: float, every: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows followed by their images near the box, and the row that each image comes from.
 
-    With `every`, all the images beside the box are there, however far from it they lie.
+    An image is near if it is within `reach` on each axis, once that is times its scale. With
+    `every`, all the images beside the box are there, however far from it they lie.
     """
-    if not any(axis.has("reflect", "periodic") for axis in box):
-        return sample
-    # For each block of rows: the rows, their weights and their squared distances from the box.
-    blocks = [(sample.rows, sample.weights, np.zeros(1))]
-    numbers, ends = sample.rows.size, sample.limits.copy()
+    n, d = rows.shape
+    # Each block is the indices of some rows, or None for all, and their moves on each axis.
+    blocks: list[tuple[Any, list[tuple[int, Move]]]] = [(None, [])]
+    total = n
     for k, (axis, scale) in enumerate(zip(box, scales, strict=True)):
-        for rows, weights, used in list(blocks):
-            x = rows[:, k]
-            near = (x < axis.low + reach / scale) | (x > axis.high - reach / scale)
-            index = np.flatnonzero((near | every) & axis.has("reflect", "periodic"))
-            for image in axis.images(x[index], reach / scale) if len(index) else ():
-                gap = np.maximum(axis.low - image, image - axis.high) * scale
-                spent = used[index if len(used) > 1 else 0] + gap**2 * (not every)
-                kept = np.flatnonzero(spent <= reach**2)
-                numbers += len(kept) * sample.d
-                if numbers > max(_MOST_NUMBERS, 4 * sample.rows.size) or len(blocks) > 1 << 16:
+        before = list(blocks)
+        for move in axis.moves(reach / scale):
+            # The image is near for the rows on one side of a threshold.
+            beyond = axis.low - reach / scale if move.inward > 0 else axis.high + reach / scale
+            threshold = move.pivot + move.sign * (beyond - move.landing)
+            compare = np.greater_equal if move.sign == move.inward else np.less_equal
+            near = np.ones(n, bool) if every else compare(rows[:, k], threshold)
+            for index, moves in before:
+                kept = np.flatnonzero(near) if index is None else index[near[index]]
+                blocks += [(kept, [*moves, (k, move)])] * bool(len(kept))
+                total += len(kept)
+                if total * d > max(_MOST_NUMBERS, 4 * rows.size) or len(blocks) > 1 << 16:
                     raise ValueError(
                         "the rows have too many images beyond the bounds to hold in memory; "
                         "bound fewer axes, or use a smaller bandwidth"
                     )
-                if len(kept):
-                    moved = rows.take(index[kept], axis=0)
-                    moved[:, k] = image[kept]
-                    ends[:, k] = (
-                        min(ends[0, k], moved[:, k].min()),
-                        max(ends[1, k], moved[:, k].max()),
-                    )
-                    blocks.append(
-                        (moved, None if weights is None else weights[index[kept]], spent[kept])
-                    )
-    every_row, every_weight, _ = zip(*blocks, strict=True)
-    weights = None if sample.weights is None else np.concatenate(every_weight)
-    return replace(sample, rows=np.concatenate(every_row), weights=weights, limits=ends)
+    origins = np.concatenate([np.zeros(0, int), *(index for index, _ in blocks[1:])])
+    result, at = np.empty((total, d)), n
+    result[:n] = rows
+    rows.take(origins, 0, result[n:], "clip")
+    for index, moves in blocks[1:]:
+        for k, move in moves:
+            result[at : at + len(index), k] = move(result[at : at + len(index), k])
+        at += len(index)
+    return result, origins
+
+
+def with_images(sample: Sample, box: Box, scales: np.ndarray, reach: float, every: bool) -> Sample:
+    if not any(axis.has("reflect", "periodic") for axis in box):
+        return sample
+    rows, origins = images(sample.rows, box, scales, reach, every)
+    weights = None if sample.weights is None else np.append(sample.weights, sample.weights[origins])
+    return replace(sample, rows=rows, weights=weights)  # Sums do not use the limits.

@@ -12,6 +12,7 @@ from gpukde.engine.progress import row_blocks
 from gpukde.engine.question import Question
 from gpukde.engine.sources import Sources
 from gpukde.kernels import splines
+from gpukde.kernels.factors import Factor
 from gpukde.kernels.gaussian import BASE2
 from gpukde.kernels.splines import ENVELOPE
 
@@ -127,15 +128,28 @@ def sums_by_scatter(
     dtype: type[np.floating],
 ) -> Array:
     """The sums at the nodes of a regular grid, (nodes, 1)."""
-    backend = sources.backend
-    steps = node_steps(axes, question.whiten)
-    lattice = Lattice(np.array([axis[0] for axis in axes]), np.diag(1 / steps), np.zeros(len(axes)))
-    whiten, cut = question.whiten * steps * BASE2, (question.reach * BASE2) ** 2
-    values = backend.xp.zeros(tuple(map(len, axes)))
-    for part in row_blocks("scattering", sources.n, row_cost):
-        backend.scatter(*sources.part(part), lattice, whiten, cut, dtype, values)
+    cut = (question.reach * BASE2) ** 2
+    values = scattered(sources, axes, question.whiten * BASE2, cut, row_cost, dtype, None)
     values *= math.exp(question.log_scale)
     return values.reshape(-1, 1)
+
+
+def scattered(
+    sources: Sources,
+    axes: Sequence[np.ndarray],
+    whiten: np.ndarray,
+    cut: float,
+    row_cost: float,
+    dtype: type[np.floating],
+    factor: Factor | None,
+) -> Array:
+    """The backend's `scatter` of all the sources, on a grid with these axes."""
+    backend, steps = sources.backend, node_steps(axes, whiten)
+    lattice = Lattice(np.array([axis[0] for axis in axes]), np.diag(1 / steps), np.zeros(len(axes)))
+    values = backend.xp.zeros(tuple(map(len, axes)))
+    for part in row_blocks("scattering", sources.n, row_cost):
+        backend.scatter(*sources.part(part), lattice, whiten * steps, cut, dtype, factor, values)
+    return values
 
 
 def node_steps(axes: Sequence[np.ndarray], whiten: np.ndarray) -> np.ndarray:

@@ -152,20 +152,22 @@ class ASH(Estimator):
 
     def _near_plane(self, fixed: dict[int, float]) -> tuple[np.ndarray, np.ndarray]:
         """The bins whose kernels reach the fixed values, and the counts that they bring there."""
-        bins = self._sample
-        index: Any = None
-        weights: Any = None
-        for k, value in fixed.items():
-            p = np.pad(shifts.weights(kernels.get(self._kernel), self.shifts_[k]), 1)
-            place, last = (value - self.window_[k, 0]) / self._widths[k], len(p) // 2
-            x = bins.rows[:, k] if index is None else bins.rows[index, k]
-            gaps = (place - 0.5 if self._polygon else math.floor(place)) - x
-            near = np.flatnonzero(np.abs(gaps) < last)
-            shares = np.interp(gaps[near], np.arange(-last, last + 1), p)
-            index, weights = (
-                (near, shares) if index is None else (index[near], weights[near] * shares)
+        bins, kernel = self._sample, kernels.get(self._kernel)
+        tables = {k: np.pad(shifts.weights(kernel, self.shifts_[k]), 1) for k in fixed}
+        places = {k: (value - self.window_[k, 0]) / self._widths[k] for k, value in fixed.items()}
+        places = {k: at - 0.5 if self._polygon else math.floor(at) for k, at in places.items()}
+        found = []
+        for start in range(0, len(bins.rows), 1 << 14):  # A block stays in the cache.
+            rows = bins.rows[start : start + (1 << 14)]
+            near = [np.abs(rows[:, k] - at) < len(tables[k]) // 2 for k, at in places.items()]
+            found.append(start + np.flatnonzero(np.logical_and.reduce(near)))
+        index = np.concatenate(found)
+        weights = np.ones(len(index)) if bins.weights is None else bins.weights[index]
+        for k, p in tables.items():
+            weights *= np.interp(
+                places[k] - bins.rows[index, k], np.arange(len(p)) - len(p) // 2, p
             )
-        return index, weights * (1 if bins.weights is None else bins.weights[index])
+        return index, weights
 
     def _fit(self, sample: Sample) -> Self:
         kernel, given = kernels.get(self.kernel), self.shifts

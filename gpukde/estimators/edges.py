@@ -70,7 +70,7 @@ def masses(axis: Axis, kernel: Profile, scale: float, rows: np.ndarray) -> np.nd
         edges = np.linspace(0, min(4 * reach, axis.high - axis.low), 129)
         x, weights = quadrature(edges)
         x, probes, total = end + inward * x, end + inward * depths, np.zeros(len(depths))
-        images = [probes, *axis.images(probes, reach)]
+        images = [probes, *(move(probes) for move in axis.moves(reach))]
         for each in images:
             for targets, sources, profile in parts(axis, kernel, scale, x, each):
                 sources = sources or Side(np.arange(len(each)))

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpukde import kernels
 from gpukde.bandwidth.result import Bandwidth
-from gpukde.engine import bounds, density, hermite, moments
+from gpukde.engine import bounds, compact_grids, density, hermite
 from gpukde.engine.bounds import BY_POINT, BY_ROW, Box
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import FINEST
@@ -115,18 +115,28 @@ class Smoother:
 
     def on_grid(self, axes: Sequence[np.ndarray]) -> np.ndarray:
         """The density, to a tolerance relative to its peak."""
-        scale, profile = float(self.whiten[0, 0]), self.kernel.profile
-        on_a_line = len(axes) == 1 and not (self.own or self.hidden)
-        if self.is_gaussian:
+        if (
+            self.is_gaussian
+            and self.is_bounded
+            and math.prod(map(len, axes)) < len(self.sample.rows)
+        ):
+            values = self._by_mirrored_nodes(density.grid_nodes(axes)).reshape(
+                tuple(map(len, axes))
+            )
+        elif self.is_gaussian:
             values = density.on_grid(self._near, self.H, axes)
             values *= self._gain(self._near)
-        elif on_a_line and moments.serves(self._near, scale, profile, axes[0]):
-            values = moments.sums_on_grid(self._near, scale, profile, axes[0])
-            values = (np.maximum(values, 0) if self.is_positive else values) * math.exp(
+        else:
+            found = (
+                None
+                if self.own
+                else compact_grids.sums(self._near, self.whiten, self._factors()[0], axes)
+            )
+            if found is None:
+                return self.density(density.grid_nodes(axes), False).reshape(tuple(map(len, axes)))
+            values = (np.maximum(found, 0) if self.is_positive else found) * math.exp(
                 self._log_unit
             )
-        else:
-            return self.density(density.grid_nodes(axes), False).reshape(tuple(map(len, axes)))
         for k, (x, axis) in enumerate(zip(axes, self.box, strict=True)):
             np.moveaxis(values, k, 0)[(x < axis.low) | (x > axis.high)] = 0
         return values
@@ -146,6 +156,17 @@ class Smoother:
         """The rows and the images that matter, and the factor that makes a sum a probability."""
         return self._near, self.mass / _total(self.sample)
 
+    def _by_mirrored_nodes(self, nodes: np.ndarray) -> np.ndarray:
+        """The kernel is symmetric, so the nodes' images can stand for those of the rows."""
+        low, high = bounds.limits(self.box)
+        reach = gaussian.reach_for_peak(max(self.sample.settings.rtol, FINEST) / 8, len(low))
+        points, origins = bounds.images(
+            np.clip(nodes, low, high), self.box, self.whiten.diagonal(), reach, False
+        )
+        finer = self.sample.with_settings(rtol=self.sample.settings.rtol / 2 ** len(low))
+        values = np.maximum(density.derivatives(finer, self.H, points, [()])[:, 0], 0) * self.mass
+        return values[: len(nodes)] + np.bincount(origins, values[len(nodes) :], len(nodes))
+
     def _factors(self, order: Monomial = ()) -> list[list[Factor]]:
         return self.form.factors(self.shared, order)
 
@@ -156,7 +177,8 @@ class Smoother:
         own = [Factor(kernel.profile, (k,)) for k, kernel in self.own.items()]
         if self.kernel.name == "gaussian" and not own:
             return gaussian.reach(2**-bits)
-        return math.sqrt(squared_reach([*self._factors()[0], *own], bits)) * (1 + bool(own))
+        each = [squared_reach([factor], bits) for factor in [*self._factors()[0], *own]]
+        return math.sqrt(max(each)) * (1 + bool(own))
 
     @cached_property
     def _near(self) -> Sample:

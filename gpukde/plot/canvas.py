@@ -40,6 +40,19 @@ def axes_for(kde: Estimator, d: int, plot: str, ax: "Axes | None", **kind: Any) 
     return labelled_axes(kde._rows.names, d, ax, **kind)
 
 
+def panels_for(ax: Any, count: int, across: int, inches: float) -> np.ndarray:
+    """The given axes or new ones, shape (count,), laid out with so many across."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        rows, across = -(-count // across), min(count, across)
+        figure = pyplot.figure(figsize=(inches * across + 0.6, inches * rows), layout="constrained")
+        ax = [figure.add_subplot(rows, across, k + 1) for k in range(count)]
+    if np.size(ax) != count:
+        raise ValueError(f"ax holds {np.size(ax)} axes, and this plot needs {count}")
+    return np.ravel(ax)
+
+
 def check_columns(d: int, allowed: tuple[int, ...], plot: str) -> None:
     if d not in allowed:
         raise ValueError(

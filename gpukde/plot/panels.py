@@ -10,7 +10,7 @@ from gpukde.estimators.base import Estimator
 from gpukde.estimators.grid import Grid
 from gpukde.estimators.kde import KDE
 from gpukde.features.levels import check_shares
-from gpukde.plot.canvas import check_columns, frame, key, labelled_axes, names_of, view
+from gpukde.plot.canvas import check_columns, frame, key, labelled_axes, names_of, panels_for, view
 from gpukde.plot.density import SHARES, curve, draw_levels
 
 _MOST_COLUMNS = 12
@@ -47,7 +47,7 @@ def slices(
         ends[fixed] = sample.quantiles_of(sample.rows[:, fixed], [0.05, 0.95])
         ends[fixed] += np.sqrt(kde._scale[fixed, fixed]) * np.array([-0.1, 0.1])
     axes, values = kde.grid([count if k == fixed else 160 for k in range(3)], ends)
-    panels = _panels(ax, -(-count // 3), min(count, 3), 3.2, count).ravel()
+    panels = panels_for(ax, count, 3, 3.2)
     free = [k for k in range(3) if k != fixed]
     for panel, value, plane in zip(
         panels, axes[fixed], np.moveaxis(values, fixed, 0), strict=False
@@ -57,10 +57,8 @@ def slices(
             panel, Grid(tuple(axes[k] for k in free), plane), shares, levels, True
         )
         panel.set_title(f"{names[fixed]} = {value:.3g}", fontsize="medium", parse_math=False)
-    for spare in panels[count:]:
-        spare.set_visible(False)
     key(panels[min(count, 3) - 1], colours, "mass")
-    return panels[:count]
+    return panels
 
 
 def pairs(kde: KDE, probabilities: ArrayLike = SHARES, *, ax: Any = None) -> np.ndarray:
@@ -76,7 +74,7 @@ def pairs(kde: KDE, probabilities: ArrayLike = SHARES, *, ax: Any = None) -> np.
     d, shares = kde._rows.d, np.unique(check_shares(probabilities))[::-1]
     if not 2 <= d <= _MOST_COLUMNS:
         raise ValueError(f"plot.pairs needs 2 to {_MOST_COLUMNS} columns, and there are {d}")
-    panels, names = _panels(ax, d, d, 2.1, d * d).reshape(d, d), names_of(kde._rows.names, d)
+    panels, names = panels_for(ax, d * d, d, 2.1).reshape(d, d), names_of(kde._rows.names, d)
     margins = [kde.marginal([k]) for k in range(d)]
     windows = np.concatenate([frame(each, np.array([0.998]), None)[0] for each in margins])
     for k, margin in enumerate(margins):
@@ -94,14 +92,3 @@ def pairs(kde: KDE, probabilities: ArrayLike = SHARES, *, ax: Any = None) -> np.
     key(panels[0, -1], colours, "mass")
     panels[0, -1].get_legend().set_bbox_to_anchor((0, 1))
     return panels
-
-
-def _panels(ax: Any, rows: int, columns: int, inches: float, needed: int) -> np.ndarray:
-    if ax is None:
-        from matplotlib import pyplot
-
-        size = inches * columns + 0.6, inches * rows
-        ax = pyplot.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)[1]
-    elif np.size(ax) != needed:
-        raise ValueError(f"ax holds {np.size(ax)} axes, and this plot needs {needed}")
-    return np.asarray(ax)

@@ -26,7 +26,7 @@ from gpukde.backends.numba_backend.buffers import BLOCK
 from gpukde.backends.numba_backend.simd import Fixed, fixed
 from gpukde.backends.threads import run_all, slices
 from gpukde.kernels import splines
-from gpukde.kernels.factors import packed
+from gpukde.kernels.factors import Factor, packed
 from gpukde.kernels.gaussian import Monomial
 
 #: Rows below which a cheap pass is not worth another thread.
@@ -217,6 +217,7 @@ class NumbaBackend(Backend):
         whiten: np.ndarray,
         cut: float,
         dtype: type[np.floating],
+        factor: Factor | None,
         out: np.ndarray,
     ) -> None:
         d = out.ndim
@@ -232,6 +233,7 @@ class NumbaBackend(Backend):
                 matrix,
                 cut,
                 np.arange(8, dtype=dtype),
+                packed([factor], 0) if factor else None,
                 low,
                 high,
                 to,

@@ -35,6 +35,15 @@ def _piece(table: Floats, at: int, terms: int, a: Floats, zero: Floats) -> Float
 
 
 @inline
+def radial_profile(table: Floats, q: Floats, zero: Floats) -> Floats:
+    """For a table of one factor, with no axes and no exponential."""
+    a, terms, value = root(q) if table[1] == _LENGTH else q, int(table[3]), zero
+    for piece in range(int(table[2])):
+        value += _piece(table, 7 + piece * (3 + terms), terms, a, zero)
+    return value
+
+
+@inline
 def _argument(
     table: Floats, at: int, x: Floats, t: int, packed: Floats, j: int, d: int, lanes: Fixed
 ) -> Floats:
@@ -89,8 +98,9 @@ def flush_factors(
 ) -> None:
     """Add the buffer to each target's sum."""
     close(packed, length, 0.0, False, d, lanes, box)
-    # One polynomial in the squared distance, such as Epanechnikov's, gets a loop of its own.
-    simple = table[0] == 1 and table[1] == _SQUARE and table[2] == 1 and table[4] == 0
+    # One polynomial in the distance or its square, as most kernels are, gets a loop of its own.
+    rooted = table[1] == _LENGTH
+    simple = table[0] == 1 and (table[1] == _SQUARE or rooted) and table[2] == 1 and table[4] == 0
     for k in range(d):
         simple &= table[7 + k] == 1
     zero, terms = zeros(packed, lanes), int(table[3])
@@ -101,8 +111,9 @@ def flush_factors(
         if simple:
             for j in range(0, length, len(lanes)):
                 q = squared_distances(x, t, packed, j, d, lanes)
-                weight = load(packed, d * packed.shape[1] + j, lanes)
-                value += _piece(table, 7 + d, terms, q, zero) * weight
+                if smallest(q) <= cut:
+                    weight = load(packed, d * packed.shape[1] + j, lanes)
+                    value += _piece(table, 7 + d, terms, root(q) if rooted else q, zero) * weight
         else:
             for j in range(0, length, len(lanes)):
                 value += _terms(table, shift, x, t, packed, j, d, lanes)

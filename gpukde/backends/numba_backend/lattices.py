@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from gpukde.backends.numba_backend.factors import radial_profile
 from gpukde.backends.numba_backend.simd import (
     Fixed,
     Floats,
@@ -210,6 +211,7 @@ def scatter(
     whiten: Floats,
     cut: float,
     ramp: Floats,
+    table: Floats | None,
     low: int,
     high: int,
     out: Floats,
@@ -250,9 +252,16 @@ def scatter(
                     line = (a * out.shape[1] + b) * out.shape[2]
                     for c in range(first, first + length, 8):
                         z = along + (c - centre) * w22
-                        _add(
-                            out, line + c, (zeros(out, _EIGHT) + weight) * exp2(-q1 - z * z), _EIGHT
-                        )
+                        zero = zeros(out, _EIGHT)
+                        if table is None:
+                            _add(out, line + c, (zero + weight) * exp2(-q1 - z * z), _EIGHT)
+                        else:
+                            _add(
+                                out,
+                                line + c,
+                                radial_profile(table, z * z + q1, zero) * weight,
+                                _EIGHT,
+                            )
 
 
 @kernel

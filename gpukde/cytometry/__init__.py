@@ -1,0 +1,32 @@
+"""Flow and mass cytometry: FCS files, their scales, populations, and gates."""
+
+from gpukde.cytometry.comparison import FileComparison, compare_files
+from gpukde.cytometry.fcs import read_fcs
+from gpukde.cytometry.gates import Gate
+from gpukde.cytometry.gating import Count, Gating, apply_gates, gate_populations
+from gpukde.cytometry.gatingml import Gates
+from gpukde.cytometry.pictures import plot_comparison, plot_gating
+from gpukde.cytometry.sample import Dimension, Sample
+from gpukde.cytometry.scales import Arcsinh, Linear, Log, Logicle
+from gpukde.cytometry.spillover import Spillover
+
+__all__ = [
+    "Arcsinh",
+    "Count",
+    "Dimension",
+    "FileComparison",
+    "Gate",
+    "Gates",
+    "Gating",
+    "Linear",
+    "Log",
+    "Logicle",
+    "Sample",
+    "Spillover",
+    "apply_gates",
+    "compare_files",
+    "gate_populations",
+    "plot_comparison",
+    "plot_gating",
+    "read_fcs",
+]

@@ -1,0 +1,89 @@
+"""Write FCS files, and simulate a plate. The benchmarks use them too."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+REAL = Path(__file__).parents[2] / "shared" / "fcs"
+needs_real = pytest.mark.skipif(not REAL.is_dir(), reason="the real FCS files are not here")
+
+
+def fcs_bytes(
+    events, keywords=(), *, bits=None, order="<", version="3.1", delimiter="/", header=True
+):
+    """Floats, or with `bits` integers of those widths. A keyword of None is left out."""
+    n, d = events.shape
+    text = {
+        "$MODE": "L",
+        "$DATATYPE": "F" if bits is None else "I",
+        "$PAR": d,
+        "$TOT": n,
+        "$NEXTDATA": 0,
+    }
+    text["$BYTEORD"] = "1,2,3,4" if order == "<" else "4,3,2,1"
+    for k, width in enumerate(bits or [32] * d, 1):
+        text |= {
+            f"$P{k}N": f"FL{k}",
+            f"$P{k}B": width,
+            f"$P{k}E": "0,0",
+            f"$P{k}R": 2**width if bits else 2**18,
+        }
+    if bits is None:
+        data = events.astype(order + "f4").tobytes()
+    else:
+        each = events.astype("<u8").view(np.uint8).reshape(n, d, 8)
+        data = np.hstack(
+            [each[:, k, : b // 8][:, :: 1 if order == "<" else -1] for k, b in enumerate(bits)]
+        ).tobytes()
+    start, end = 8192, 8191 + len(data)
+    text |= {"$BEGINDATA": start, "$ENDDATA": end, **dict(keywords)}
+    fields = [
+        str(x).replace(delimiter, 2 * delimiter)
+        for pair in text.items()
+        if pair[1] is not None
+        for x in pair
+    ]
+    segment = delimiter.join(["", *fields, ""]).encode()
+    offsets = [58, 57 + len(segment), *([start, end] if header and end < 1e8 else [0, 0]), 0, 0]
+    head = f"FCS{version}    " + "".join(f"{offset:8}" for offset in offsets)
+    return (head.encode() + segment).ljust(start) + data
+
+
+SPILL = np.array([[1, 0.2, 0.03], [0.05, 1, 0.15], [0, 0.04, 1]])
+NAMES = {"FSC-A": "", "SSC-A": "", "FITC-A": "CD3", "PE-A": "CD4", "APC-A": "CD8"}
+
+
+def tube(path, n, seed, extra=0):
+    """Write one well of a plate. Returns the true shares of their parents, which vary by well."""
+    r = np.random.default_rng(seed)
+    lymph = r.random(n) < r.uniform(0.3, 0.85)
+    t_cell = lymph & (r.random(n) < r.uniform(0.35, 0.9))
+    helper = t_cell & (r.random(n) < r.uniform(0.3, 0.85))
+    scatter = np.where(
+        lymph[:, None], r.normal([6e4, 3e4], 7e3, (n, 2)), r.normal([14e4, 13e4], 2e4, (n, 2))
+    )
+    stained = np.column_stack([t_cell, helper, t_cell & ~helper]) * r.lognormal(9, 0.35, (n, 3))
+    events = np.empty((n, 5 + extra), np.float32)
+    events[:, :2], events[:, 2:5] = scatter, (stained + r.normal(60, 90, (n, 3))) @ SPILL
+    for k in range(extra):
+        events[:, 5 + k] = 500 * r.standard_normal(n, np.float32)
+    keywords = {"$SPILLOVER": ",".join(map(str, [3, *list(NAMES)[2:], *SPILL.ravel()]))}
+    for k, (name, marker) in enumerate(NAMES.items(), 1):
+        keywords |= {f"$P{k}N": name, f"$P{k}S": marker or None}
+    Path(path).write_bytes(fcs_bytes(events, keywords))
+    helpers = helper.sum() / t_cell.sum()
+    return {
+        "lymphocytes": lymph.mean(),
+        "CD3+": t_cell.sum() / lymph.sum(),
+        "CD4+": helpers,
+        "CD8+": 1 - helpers,
+    }
+
+
+#: Pooled over many wells, the first name in each step is that of the larger population.
+STEPS = [
+    "-c FSC-A -c SSC-A --names lymphocytes",
+    "-c cd3 --parent gates.xml:lymphocytes --names CD3+,CD3-",
+    "-c CD4 -c CD8 --parent gates.xml:CD3+ --names CD4+,CD8+",
+]

@@ -1,0 +1,240 @@
+"""Reading FCS files, and the stages of their values."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpukde.cytometry import Arcsinh, Linear, Log, Logicle, Spillover, read_fcs
+from tests.fcs_files import REAL, SPILL, fcs_bytes, needs_real, tube
+
+EVENTS = np.arange(12.0).reshape(4, 3)
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("fcs") / "a.fcs"
+
+    def read(content, **options):
+        path.write_bytes(content)
+        return read_fcs(path, **options)
+
+    return read
+
+
+@settings(max_examples=60)
+@given(
+    bits=st.none() | st.lists(st.sampled_from([8, 16, 24, 32, 40, 48, 64]), min_size=3, max_size=3),
+    order=st.sampled_from("<>"),
+    version=st.sampled_from(["2.0", "3.0", "3.1"]),
+    delimiter=st.sampled_from("/|\\\x0c^]"),
+    header=st.booleans(),
+    markers=st.lists(st.text("ab/|\\é^]", max_size=4), min_size=3, max_size=3),
+)
+def test_what_is_written_is_read(read, markers, **layout):
+    r = np.random.default_rng(0)
+    bits = layout["bits"]
+    events = (
+        r.integers(2 ** np.minimum(bits, 52), size=(5, 3))
+        if bits
+        else r.normal(size=(5, 3)).astype("f4")
+    )
+    sample = read(
+        fcs_bytes(events, {f"$p{k}s": text for k, text in enumerate(markers, 1)}, **layout)
+    )
+    assert (sample.channels, sample.markers) == (("FL1", "FL2", "FL3"), tuple(markers))
+    assert (sample.values(stage="raw") == events).all()
+
+
+@settings(max_examples=300)
+@given(
+    at=st.integers(0, 330),
+    byte=st.sampled_from(b"09-/ ,.e\xff\0"),
+    cut=st.none() | st.integers(0, 8239),
+)
+def test_a_damaged_file_is_read_or_refused_by_name(read, at, byte, cut):
+    content = bytearray(fcs_bytes(EVENTS, bits=[32] * 3))
+    content[at] = byte
+    try:
+        values = read(bytes(content[:cut])).values(stage="compensated")
+    except ValueError as error:
+        assert "a.fcs" in str(error)
+    else:
+        assert cut is None and values.size <= EVENTS.size
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"$TOT": 10**15}, "may be truncated"),
+        ({"$TOT": 3}, r"\$TOT and \$PnB need 36 bytes"),
+        ({"$PAR": 10**12}, r"\$P4B is missing"),
+        ({"$P2B": 10}, r"\$P2B is 10"),
+        ({"$DATATYPE": "A"}, "only I, F and D"),
+        ({"$MODE": "C"}, "histograms"),
+        ({"$BYTEORD": "3,4,1,2"}, "neither byte order"),
+        ({"$BEGINDATA": 9000}, "header puts the data at byte 8192"),
+        ({"$P1R": "wide"}, r"\$P1R is 'wide'"),
+        ({"SPILL": "2,FL1,FL2,1,0,0"}, "SPILL does not hold 2 x 2 numbers"),
+        ({"SPILL": "2,FL1,FL2,1,1,1,1"}, "no inverse"),
+        ({"SPILL": "2,FL1,FL9,1,0.1,0,1"}, "no column named 'FL9'"),
+    ],
+)
+def test_faults_are_named(read, keywords, message):
+    with pytest.raises(ValueError, match=message):
+        read(fcs_bytes(EVENTS, keywords)).values()
+
+
+def test_masks_amplifiers_gains_and_limits(read):
+    keywords = {
+        "$P1R": 1024,
+        "$P1E": "4,0",
+        "$P2R": 1000,
+        "$P2G": 4,
+        "$P3N": "Time",
+        "$TIMESTEP": 0.1,
+        "$TOT": None,
+    }
+    content = fcs_bytes(np.array([[0xF000 + 512, 8, 30], [1023, 999, 0]]), keywords, bits=[16] * 3)
+    sample = read(content)
+    np.testing.assert_allclose(sample.values(["fl1", "FL2", "time"], "scaled")[0], [100, 2, 3])
+    np.testing.assert_allclose(sample.values(), [[0.5, 2], [1023 / 1024, 999 / 4]])
+    assert sample.at_limit().tolist() == [False, True]
+    assert read(content, amplification=False).values()[0].tolist() == [512, 8]
+
+
+def test_names_that_are_unknown_or_ambiguous_list_the_candidates(read):
+    sample = read(fcs_bytes(EVENTS, {"$P1S": "CD14", "$P2S": "CD14", "$P3S": "FL1"}))
+    assert sample.index("fl1") == 0
+    with pytest.raises(
+        ValueError, match=r"more than one column named 'cd14': CD14 \(FL1\), CD14 \(FL2\)"
+    ):
+        sample.values("cd14")
+    with pytest.raises(ValueError, match=r"no column named 'CD4'; it has CD14 \(FL1\), "):
+        sample.values("CD4")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{h}\n1,.2,.03\n.05,1,.15\n0,.04,1",
+        "\ufeff,{h}\r\nPE-A,5,100,15\r\nFITC-A,100,20,3\r\n\r\nAPC-A,0,4,100\r\n",
+    ],
+)
+def test_compensation_from_the_file_or_a_table(tmp_path, text):
+    tube(tmp_path / "a.fcs", 50, 0)
+    (tmp_path / "m.csv").write_text(text.format(h="FITC-A,PE-A,APC-A"), encoding="utf-8")
+    own, given, none = (
+        read_fcs(tmp_path / "a.fcs", compensation=c) for c in ("file", tmp_path / "m.csv", None)
+    )
+    expected = none.values(stage="compensated")
+    expected[:, 2:] = expected[:, 2:] @ np.linalg.inv(SPILL)
+    for sample in own, given:
+        np.testing.assert_allclose(sample.values(stage="compensated"), expected)
+
+
+def test_a_table_that_is_not_a_spillover_matrix(tmp_path):
+    for text, message in ("a,b,c,d\n1,0,0,0\n0,1,0,0", "not square"), ("a,b\n2,0\n0,1", "diagonal"):
+        (tmp_path / "m.csv").write_text(text)
+        with pytest.raises(ValueError, match=message):
+            Spillover.read(tmp_path / "m.csv")
+
+
+def test_scales_follow_the_negatives_and_can_be_changed(read):
+    events = np.column_stack([np.linspace(-1000, 0, 1001)] * 3)
+    sample = read(fcs_bytes(events, {"$P2N": "SSC-A", "$P3N": "Nd146Di"}))
+    W = round((4.5 - np.log10(2**18 / 950)) / 2, 2)
+    assert [each.scale for each in sample.dimensions(sample.channels)] == [
+        Logicle(W=W),
+        Linear(),
+        Arcsinh.of(5),
+    ]
+    sample.transforms = {"fl1": "arcsinh:150"}
+    np.testing.assert_allclose(sample.values("FL1")[:, 0], np.arcsinh(events[:, 0] / 150))
+    for scale in Logicle(W=W), Arcsinh(1e4, 4, 1), Log(), Linear(5, 1):
+        np.testing.assert_allclose(scale.inverse(scale(np.array([0.3, 7e3]))), [0.3, 7e3])
+    with pytest.raises(ValueError, match="not a scale"):
+        read(fcs_bytes(events), transforms="biex").values()
+
+
+@needs_real
+@pytest.mark.parametrize(
+    ("file", "shape", "stage", "first"),
+    [
+        (
+            "diva_8colour",
+            (83411, 12),
+            "raw",
+            {"FITC-A": -1.478727, "APC-A": 6104.419922, "Time": 632.1},
+        ),
+        (
+            "diva_8colour",
+            (83411, 12),
+            "compensated",
+            {"CD20": -6.041632, "CD19": 5987.459690, "Time": 6.321},
+        ),
+        ("diva_8colour", (83411, 12), "display", {"FITC-A": 0.104344, "APC-A": 0.633714}),
+        ("facscan_log", (94569, 4), "raw", {"FL1-H": 648, "FL2-H": 487}),
+        ("facscan_log", (94569, 4), "scaled", {"FL1-H": 339.820833, "FL2-H": 79.862656}),
+        ("cytof_53ch", (15942, 53), "raw", {"CD4": -0.740734, "CD8": 105.960838}),
+        ("cytof_53ch", (15942, 53), "display", {"(Sm149)Di": -0.147610, "(Nd146)Di": 3.747335}),
+        ("accuri_int32", (1589, 14), "raw", {"FL1-A": 13, "FL2-A": 25}),
+        ("accuri_int32", (1589, 14), "compensated", {"FITC-A": 12.205831, "PE-A": 23.317342}),
+        ("cytek_pair_low", (32224, 8), "raw", {"SSC": 719, "FL1": 143}),
+        ("cytek_pair_low", (32224, 8), "scaled", {"SSC": 643.566975, "FL1": 3.619043}),
+        ("cytek_pair_high", (32619, 8), "raw", {"SSC": 733, "FL1": 627}),
+        ("cytek_pair_high", (32619, 8), "scaled", {"SSC": 729.930061, "FL1": 281.331751}),
+    ],
+)
+def test_the_first_event_of_real_files(file, shape, stage, first):
+    sample = read_fcs(REAL / f"{file}.fcs", transforms=Logicle() if "diva" in file else None)
+    assert (sample.n, len(sample.channels)) == shape
+    np.testing.assert_allclose(
+        sample.values(list(first), stage)[0], list(first.values()), 1e-7, 5e-7
+    )
+
+
+@needs_real
+def test_other_facts_of_real_files():
+    diva, scan, cytof, accuri, low, high = (
+        read_fcs(next(REAL.glob(f"*{name}*.fcs")))
+        for name in ("diva", "facscan", "cytof", "accuri", "low", "high")
+    )
+    limits = [diva.at_limit(each).sum() for each in ("SSC-A", "FSC-A", diva.channels[4:])]
+    assert limits == [18577, 1889, 84]
+    negative = (diva.values(["FITC-A", "APC-A", "APC-Cy7-A"], "compensated") < 0).sum(axis=0)
+    assert [*negative[:2], round(negative[2] / diva.n, 2)] == [989, 3337, 0.48]
+    assert len(np.unique(diva.values("PE-Cy7-A", "raw"))) == 7270
+    assert diva.values("Time").max() == pytest.approx(111.1, abs=0.05)
+    raw = scan.values(stage="raw")
+    assert [*(raw[:, 2:] == 0).sum(axis=0), *(raw[:, :2] == 1023).sum(axis=0)] == [
+        283,
+        199,
+        215,
+        782,
+    ]
+    assert (len(np.unique(raw[:, 2])), len(np.unique(raw[:, 2:], axis=0))) == (802, 43695)
+    raw = cytof.values(["CD4", "CD8"], "raw")
+    assert [*(raw <= 0).sum(axis=0), len(np.unique(raw[:, 0]))] == [3678, 3305, 1961]
+    assert cytof.markers.count("CD14") == 2 and cytof.markers[:2] == ("", "")
+    assert (accuri.values(["FL1-A", "FL2-A"], "compensated") < 0).sum(axis=0).tolist() == [147, 99]
+    raw = accuri.values(["FL1-A", "SSC-A"], "raw")
+    assert (np.median(raw[:, 0]), (raw[:, 0] == 0).sum(), raw[:, 1].max()) == (34, 137, 16777215)
+    assert accuri.dimensions(["Width"])[0].scale == Linear()
+    for sample, median in (low, 288), (high, 598):
+        raw = sample.values(["FL1", "FSCW"], "raw")
+        assert (np.median(raw[:, 0]), np.count_nonzero(raw[:, 1]), sample.spillover) == (
+            median,
+            1,
+            None,
+        )
+
+
+@needs_real
+@pytest.mark.parametrize("file", ["diva_8colour", "facscan_log", "cytof_53ch", "accuri_int32"])
+def test_flowio_reads_the_same(file):
+    from flowio import FlowData
+
+    ours, theirs = read_fcs(REAL / f"{file}.fcs"), FlowData(str(REAL / f"{file}.fcs"))
+    assert list(ours.channels) == theirs.pnn_labels
+    assert (ours.values(ours.channels, "raw") == theirs.as_array(preprocess=False)).all()
