@@ -1,6 +1,6 @@
 """Kernel density estimation and bandwidth selection on a GPU or a CPU, with a stated error."""
 
-from gpukde import cytometry, kernels, plot, theory
+from gpukde import compat, cytometry, kernels, plot, theory
 from gpukde.bandwidth.curves import criterion
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import select_bandwidth
@@ -42,6 +42,7 @@ __all__ = [
     "Step",
     "compare",
     "compare_local",
+    "compat",
     "confidence_band",
     "contour_levels",
     "criterion",

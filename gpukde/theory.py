@@ -164,7 +164,7 @@ class NormalMixture:
         ends = np.concatenate([kde._support, self.means - reach, self.means + reach])
         window = np.column_stack([ends.min(axis=0), ends.max(axis=0)])
         axes, values = kde.grid(1 << 14 if self.d == 1 else 512, window)
-        errors = values.ravel() - self.pdf(density.grid_nodes(axes))
+        errors = inputs.as_numbers(values, "values").ravel() - self.pdf(density.grid_nodes(axes))
         return float((errors**2).sum() * math.prod(axis[1] - axis[0] for axis in axes))
 
     def _error(self, n: float, kernel: str, r: int) -> "_Mise | _KernelMise":

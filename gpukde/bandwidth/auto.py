@@ -18,7 +18,6 @@ from gpukde.bandwidth.spread import check_spread, has_spread, in_form
 from gpukde.bandwidth.ties import REPEATS_NOTE, Recording
 from gpukde.bandwidth.working import Working
 from gpukde.engine.sample import Sample
-from gpukde.engine.sources import spread_indices
 from gpukde.kernels.gaussian import ratios, whitener
 
 #: The most rows that the choice looks at, by dimension. More would barely change it.
@@ -43,9 +42,7 @@ def auto(sample: Sample, form: str, r: int) -> Choice:
         notes.append(REPEATS_NOTE)
         sample = rest
     size, most = sample.size, _MOST_ROWS.get(d, 12_000 if d <= 12 else 4000)
-    if len(sample.rows) > most and usable(
-        few := sample.subset(spread_indices(len(sample.rows), most))
-    ):
+    if sample.n > most and usable(few := sample.thinned(most)):
         notes.append(
             f"The choice was made on {most:,} evenly spaced rows, and scaled to all of them."
         )

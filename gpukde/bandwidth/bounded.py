@@ -13,7 +13,7 @@ import numpy as np
 from gpukde.bandwidth import rules
 from gpukde.engine.bounds import Box
 from gpukde.engine.sample import Sample
-from gpukde.engine.sources import spread_indices
+from gpukde.engine.thinning import spread_indices
 from gpukde.kernels.gaussian import whitener
 
 #: Each bounded axis can double the rows, and they are thinned to stay below this.

@@ -14,7 +14,7 @@ from gpukde.bandwidth.working import Working
 from gpukde.engine.field import Field, Whitened
 from gpukde.engine.progress import Progress
 from gpukde.engine.sample import Sample
-from gpukde.engine.sources import spread_indices
+from gpukde.engine.thinning import spread_indices
 from gpukde.kernels.gaussian import log_peak, whitener
 
 #: The most rows that the search looks at.

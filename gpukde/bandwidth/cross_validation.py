@@ -15,7 +15,6 @@ from gpukde.bandwidth.ties import REPEATS_NOTE, Recording
 from gpukde.bandwidth.working import Working, search_sums
 from gpukde.engine.pairs import PairSums
 from gpukde.engine.sample import Sample
-from gpukde.engine.sources import spread_indices
 from gpukde.kernels.gaussian import ratios
 
 _SCOUTS = 1024
@@ -140,11 +139,11 @@ class Uncapped:
         criterion: search.Objective
         if self.method == "likelihood":
             criterion = Likelihood(
-                sample, 1e-6 * bool(sample.settings.rtol), form != "full", rounding
+                sample.local, 1e-6 * bool(sample.settings.rtol), form != "full", rounding
             )
         else:
             criterion = criteria.ucv(self.sums, self.r, rounding)
-        if self.method == "ucv" and len(sample.rows) > 64 * _SCOUTS:
+        if self.method == "ucv" and sample.n > 64 * _SCOUTS:
             start = self._scouted(start, collapsed)
         if form != "scalar":
             return search.descend(criterion, Above.at(start, form, floor), collapsed)
@@ -163,7 +162,7 @@ class Uncapped:
         n, d = sample.rows.shape
 
         def descended(H: np.ndarray, rows: int, flat: float) -> np.ndarray | None:
-            few = search_sums(sample.subset(spread_indices(n, rows)), form)
+            few = search_sums(sample.thinned(rows), form)
             return search.descend(criteria.ucv(few, self.r), Above.at(H, form), collapsed, flat)
 
         def scaled(H: np.ndarray, rows: int, to: int) -> np.ndarray:
@@ -173,7 +172,7 @@ class Uncapped:
         H = descended(start, _SCOUTS, 4 * d)
         if H is None or form == "scalar":
             return start if H is None else H
-        more = max(n // 32, 16 * _SCOUTS)
+        more = int(np.clip(n // 32, 16 * _SCOUTS, 256 * _SCOUTS))
         if ratios(H, start)[-1] < 0.5:
             H = scaled(H, _SCOUTS, more)
         if n < 16 * more or d > 2:  # In three dimensions a lattice costs as much for fewer rows.

@@ -13,6 +13,7 @@ from gpukde.bandwidth.result import as_matrix
 from gpukde.bandwidth.select import Selector
 from gpukde.bandwidth.spread import check_size, check_spread
 from gpukde.bandwidth.working import Working
+from gpukde.engine import remote
 from gpukde.engine.pairs import PairSums
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import DEFAULT_RTOL, Settings, check_choice
@@ -58,7 +59,7 @@ nan_policy
     ndarray of shape (k,)
     """
     settings = Settings(backend, rtol, algorithm, n_jobs, nan_policy)
-    sample = Sample.prepare(X, sample_weight, counts, settings)
+    sample = remote.prepare(X, sample_weight, counts, settings)
     if isinstance(bandwidths, str) or not np.iterable(bandwidths):
         raise TypeError(
             "bandwidths must hold one entry for each candidate; put a single one in a list"
@@ -86,7 +87,7 @@ def _curve(
     """A function of a matrix and of scales that gives the criterion at each product."""
     method, r, rtol = selector.method, selector.r, sample.settings.rtol
     if method == "likelihood":
-        return Likelihood(sample, rtol).values
+        return Likelihood(sample.local, rtol).values
     if method in criteria.CAPPED or (method == "ucv" and not r):
         return criteria.CAPPED.get(method, criteria.ucv)(_sums(sample, many)).values
 

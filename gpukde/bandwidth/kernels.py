@@ -11,7 +11,7 @@ from gpukde.engine import cells
 from gpukde.engine.field import Whitened
 from gpukde.engine.sample import Sample
 from gpukde.engine.shaped import FactorSums
-from gpukde.engine.sources import spread_indices
+from gpukde.engine.thinning import spread_indices
 from gpukde.kernels.forms import Form
 from gpukde.kernels.gaussian import whitener
 

@@ -13,6 +13,7 @@ from gpukde.bandwidth.kernels import converted, cross_validated
 from gpukde.bandwidth.result import Bandwidth, Choice, as_matrix
 from gpukde.bandwidth.spread import FORMS, check_size, check_spread, default_form, in_form
 from gpukde.bandwidth.working import Working
+from gpukde.engine import remote
 from gpukde.engine.bounds import Box, as_box
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import DEFAULT_RTOL, Settings, check_choice
@@ -82,6 +83,8 @@ class Selector:
         check_size(sample)
         is_bounded = any(axis.is_bounded for axis in box)
         diagonal = is_bounded or (kernel is not None and needs_diagonal(kernel, product))
+        if is_bounded or (kernel is not None and kernel.order != 2):
+            sample = sample.local
         checked = replace(self, form=self.form or "diagonal" * diagonal).checked(sample.d)
         seen, share = sample, 1.0
         if is_bounded and self.method not in ("normal", *rules.RULES):
@@ -195,5 +198,5 @@ def select_bandwidth(
     """
     settings = Settings(backend, rtol, algorithm, n_jobs, nan_policy)
     selector = Selector(method, form or "", derivative_order, stages, pilot or "", direct)
-    sample = Sample.prepare(X, sample_weight, counts, settings)
+    sample = remote.prepare(X, sample_weight, counts, settings)
     return selector.select(sample, kernels.get(kernel), product, as_box(bounds, boundary, sample))

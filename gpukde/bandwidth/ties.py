@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukde.backends.base import Array
+from gpukde.engine.foreign import namespace
 from gpukde.engine.sample import Sample
-from gpukde.engine.sources import spread_indices
+from gpukde.engine.stores import Block, taken
 from gpukde.kernels.gaussian import ratios
 
 #: Ties that matter to a selector show in this many rows.
@@ -28,8 +30,8 @@ class Recording:
     """What the distinct values of each column reveal."""
 
     def __init__(self, sample: Sample) -> None:
-        self.sample = sample
-        self._columns = [_examine(sample, k) for k in range(sample.d)]
+        self.sample, self._few = sample, sample.thinned(_ROWS)
+        self._columns = [_examine(self._few, sample, k) for k in range(sample.d)]
         self.units = np.array([column.unit for column in self._columns])
         self.finest = np.array([column.finest for column in self._columns])
         self.repeats = any(column.repeats for column in self._columns)
@@ -57,37 +59,46 @@ class Recording:
             return None
         # Removing all the rows on a rounded value would leave a notch, so their count is cut.
         can_cut = sample.weights is None or sample.are_counts
-        kept = np.ones(len(sample.rows))
-        for x, column in zip(sample.rows.T, self._columns, strict=True):
-            for value, due in column.piles.items():
-                kept[x == value] *= due if column.unit and can_cut else 0
-        if (kept == 1).sum() < 10 * sample.d:
+        piles = [
+            (k, value, due if column.unit and can_cut else 0.0)
+            for k, column in enumerate(self._columns)
+            for value, due in column.piles.items()
+        ]
+        are_cut = any(due for *_, due in piles)
+
+        def levelled(rows: Array, weights: Array) -> Block:
+            kept = namespace(rows).ones(len(rows))
+            for k, value, due in piles:
+                kept[rows[:, k] == value] *= due
+            if are_cut:
+                weights = kept if weights is None else kept * weights
+            return taken(namespace(rows).flatnonzero(kept), rows, weights)
+
+        few = self._few.rows
+        if (~np.any([few[:, k] == value for k, value, _ in piles], axis=0)).sum() < 10 * sample.d:
             return None
-        if ((kept > 0) & (kept < 1)).any():
-            counts = kept if sample.weights is None else kept * sample.weights
-            sample = replace(sample, weights=counts, are_counts=True)
-        return sample.subset(kept > 0)
+        rest = sample.rewritten(levelled)
+        return replace(rest, are_counts=True) if rest and are_cut else rest
 
     def without_repeats(self) -> Sample | None:
         """Identical rows as one row with a sampling weight, or None if there are none."""
         merged = self.sample.merged()
-        return merged if len(merged.rows) < self.sample.observations else None
+        return merged if merged is not self.sample and merged.n < self.sample.observations else None
 
 
-def _examine(sample: Sample, k: int) -> _Column:
-    index = spread_indices(len(sample.rows), _ROWS)
-    if sample.are_counts and sample.weights is not None:
-        values, group = np.unique(sample.rows[index, k], return_inverse=True)
-        copies = np.bincount(group, sample.weights[index])
+def _examine(few: Sample, sample: Sample, k: int) -> _Column:
+    if few.are_counts and few.weights is not None:
+        values, group = np.unique(few.rows[:, k], return_inverse=True)
+        copies = np.bincount(group, few.weights)
     else:
-        values, copies = np.unique(sample.rows[index, k], return_counts=True)
+        values, copies = np.unique(few.rows[:, k], return_counts=True)
     piled, due = _piles(copies)
     gaps = np.diff(values if len(values) > 1 else sample.limits[:, k])
     small = float(np.quantile(gaps, 0.25, method="lower"))
     tied = copies[~piled].sum() / (~piled).sum() - 1
     unit = _unit(gaps, small, (copies * ~piled)[: len(gaps)]) if tied > 0.01 else 0.0
     rounded = tied > 0.05 and unit > 0
-    finest = unit / 4 if rounded else small / 16 * len(index) / len(sample.rows)
+    finest = unit / 4 if rounded else small / 16 * few.n / sample.n
     piles = dict(zip(values[piled].tolist(), due.tolist(), strict=True))
     return _Column(unit if rounded else 0.0, finest, piles, tied > 0.01 and not unit)
 

@@ -10,7 +10,7 @@ import numpy as np
 from gpukde.cytometry.gatingml import Gates
 from gpukde.cytometry.sample import Dimension, Sample, on_scales
 from gpukde.engine.progress import Progress
-from gpukde.engine.sources import spread_indices
+from gpukde.engine.thinning import spread_indices
 
 File = str | PathLike | Sample
 Result = TypeVar("Result")

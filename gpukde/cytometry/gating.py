@@ -13,7 +13,7 @@ from gpukde.cytometry.gates import Gate
 from gpukde.cytometry.gatingml import Gates
 from gpukde.cytometry.sample import Dimension, Sample, on_scales
 from gpukde.engine.field import Whitened
-from gpukde.features.populations import Populations, find_populations
+from gpukde.features.populations import NearestLabel, Populations, find_populations
 
 #: The most events that populations are found from, by dimension. All events are then labelled.
 _MOST_EVENTS = {1: 1 << 20, 2: 1 << 20, 3: 1 << 18, 4: 50_000, 5: 30_000}
@@ -134,7 +134,9 @@ def gate_populations(
     made = _gates(found, pool, chosen, parent)
     for gate in made:
         gates.add(gate)
-    nearest = None if made else _nearest_label(found)
+    space, nearest = Whitened(found.kde._sample, found.kde.bandwidth_.H), None
+    if not made:
+        nearest = NearestLabel(space, space.into(found.kde._sample.rows), found.labels)
 
     def count(k: int, sample: Sample) -> tuple[list[Count], np.ndarray]:
         events = pool.events(k, sample)
@@ -258,16 +260,4 @@ def _gates(found: Populations, pool: Pool, names: list[str], parent: str | None)
     return [
         Gate(name, parent, dimensions, polygon)
         for name, polygon in zip(names, polygons, strict=True)
-    ]
-
-
-def _nearest_label(found: Populations) -> Callable[[np.ndarray], np.ndarray]:
-    """In many dimensions, asking the nearest event that has climbed is far faster than climbing."""
-    from scipy.spatial import KDTree
-
-    sample = found.kde._sample
-    space = Whitened(sample, found.kde.bandwidth_.H)
-    tree = KDTree(space.into(sample.rows))
-    return lambda points: found.labels[
-        tree.query(space.into(points), workers=sample.settings.threads)[1]
     ]

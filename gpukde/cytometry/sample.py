@@ -12,7 +12,7 @@ from gpukde.cytometry import scales
 from gpukde.cytometry.scales import Scale
 from gpukde.cytometry.spillover import Spillover
 from gpukde.engine.settings import check_choice
-from gpukde.engine.sources import spread_indices
+from gpukde.engine.thinning import spread_indices
 
 STAGES = ("raw", "scaled", "compensated", "display")
 #: "file" stands for each file's own matrix, if it has one.

@@ -106,9 +106,9 @@ def as_box(bounds: Any, boundary: Any, sample: Sample) -> Box:
 def check_rows(sample: Sample, ends: np.ndarray, argument: str) -> None:
     """Raise for the first row outside the ends, (2, d)."""
     for k in np.flatnonzero((sample.limits[0] < ends[0]) | (sample.limits[1] > ends[1])).tolist():
-        x, (low, high) = sample.rows[:, k], ends[:, k].tolist()
+        x, (low, high) = sample.local.rows[:, k], ends[:, k].tolist()
         row = int(((x < low) | (x > high)).argmax())
-        given = row if sample.kept is None else np.flatnonzero(sample.kept)[row]
+        given = row if sample.local.kept is None else np.flatnonzero(sample.local.kept)[row]
         raise ValueError(
             f"row {given} of X has the value {x[row]} in {column_label([k], sample.names)}, "
             f"outside ({low}, {high}); fix it, or widen the {argument}"

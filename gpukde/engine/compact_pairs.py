@@ -14,7 +14,7 @@ def polynomial_pair_sum(sample: Sample, kernel: Polynomial, half_width: float) -
     The kernel must be even. Running totals of powers make this exact in O(n log n); taking
     the powers within cells one half-width long keeps them from cancelling.
     """
-    x, weights = sample.rows[:, 0], sample.weights
+    x, weights = sample.local.rows[:, 0], sample.local.weights
     if weights is None:
         x, v = np.sort(x), np.full(len(x), 1 / len(x))
     else:

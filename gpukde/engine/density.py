@@ -8,7 +8,8 @@ import numpy as np
 
 from gpukde.backends import SMALL
 from gpukde.backends.base import Array
-from gpukde.engine import gridded, tiled
+from gpukde.engine import foreign, gridded, stores, tiled
+from gpukde.engine.cluster import Scattered
 from gpukde.engine.planner import plan_points
 from gpukde.engine.question import Question
 from gpukde.engine.restate import restated
@@ -24,7 +25,7 @@ MAX_PATCHES = 64
 
 def density(sample: Sample, H: np.ndarray, points: np.ndarray, log: bool) -> np.ndarray:
     """The density or its logarithm, (m,), to a relative tolerance at every point."""
-    question, sources = ask(sample, H, len(points), ((),), local=True, log=log)
+    question, sources = ask(_for(sample, points), H, len(points), ((),), local=True, log=log)
     return solve(question, sources, points, sample.settings.route)[:, 0]
 
 
@@ -32,9 +33,11 @@ def derivatives(
     sample: Sample, H: np.ndarray, points: np.ndarray, orders: Sequence[Monomial]
 ) -> np.ndarray:
     """Derivatives, (m, len(orders)), each to a tolerance relative to its largest magnitude."""
-    question, sources = ask(sample, H, len(points), tuple(orders), local=False, log=False)
+    question, sources = ask(
+        _for(sample, points), H, len(points), tuple(orders), local=False, log=False
+    )
     lengths = np.linalg.norm(question.whiten, axis=0)
-    units = np.array([lengths[list(order)].prod() for order in orders])
+    units = foreign.beside(points, np.array([lengths[list(order)].prod() for order in orders]))
     route, rtol = sample.settings.route, question.tolerance
     if question.order == 0 or rtol == FINEST:
         return solve(question, sources, points, route) * units
@@ -48,9 +51,10 @@ def derivatives(
     probes = probes + np.linalg.solve(question.whiten, offsets.T).T
     guess = max(rtol * 0.1**question.order / 2, FINEST)
     question = replace(question, orders=(*orders, ()), tolerance=guess)
-    points = np.concatenate([points, probes])
+    xp = foreign.namespace(points)
+    points = xp.concatenate([points, xp.asarray(probes)])
     values = solve(question, sources, points, route)
-    peaks = np.abs(values).max(axis=0)
+    peaks = foreign.to_host(xp.abs(values).max(axis=0))
     needed = max(rtol * (peaks[:-1].min() / peaks[-1] - guess), FINEST) if peaks[-1] else FINEST
     if needed < guess:
         values = solve(replace(question, tolerance=needed), sources, points, route)
@@ -59,10 +63,15 @@ def derivatives(
 
 def on_grid(sample: Sample, H: np.ndarray, axes: Sequence[np.ndarray]) -> np.ndarray:
     """The density at the nodes of a regular grid, to a tolerance relative to its peak."""
-    shape, nodes = tuple(map(len, axes)), grid_nodes(axes)
+    shape, nodes = tuple(map(len, axes)), beside_rows(sample, grid_nodes(axes))
     question, sources = ask(sample, H, len(nodes), ((),), local=False, log=False)
     values = solve(question, sources, nodes, sample.settings.route, axes)
-    return np.maximum(values, 0, out=values).reshape(shape)
+    return foreign.namespace(values).maximum(values, 0, out=values).reshape(shape)
+
+
+def beside_rows(sample: Sample, points: np.ndarray) -> Array:
+    """Points on the GPU if the sample is there, so that the answers stay there too."""
+    return foreign.cupy().asarray(points) if isinstance(sample.rows, stores.OnDevice) else points
 
 
 def grid_nodes(axes: Sequence[np.ndarray]) -> np.ndarray:
@@ -73,11 +82,15 @@ def grid_nodes(axes: Sequence[np.ndarray]) -> np.ndarray:
     return nodes.reshape(-1, len(axes))
 
 
+def _for(sample: Sample, points: Array) -> Sample:
+    return sample if foreign.namespace(points) is np else sample.with_settings(backend="cuda")
+
+
 def ask(
     sample: Sample, H: np.ndarray, m: int, orders: tuple[Monomial, ...], local: bool, log: bool
 ) -> tuple[Question, Sources]:
     """The question for the estimate at m points, and the sample on the backend that suits it."""
-    sources = sample.sources(sample.settings.backend_for(len(sample.rows) * m))
+    sources = sample.sources(sample.settings.backend_for(sample.n * m))
     whiten = gaussian.whitener(H)
     log_scale = gaussian.log_peak(whiten) - math.log(sources.total)
     tolerance = max(sample.settings.rtol, FINEST)
@@ -93,13 +106,17 @@ def solve(
     route: str,
     axes: Sequence[np.ndarray] | None = None,
 ) -> np.ndarray:
-    """The answers at the points, (m, len(question.orders))."""
+    """The answers at the points, (m, len(question.orders)), on the host or the GPU as they are."""
     backend = sources.backend
     if len(points) == 0:
-        return np.empty((0, len(question.orders)))
+        return foreign.namespace(points).empty((0, len(question.orders)))
+    if isinstance(sources, Scattered):
+        held = stores.shared(lambda: points)()
+        return sources.solved(solve, question, held, route, axes).compute()
+    is_on_host = foreign.namespace(points) is np
     # Distances may overflow and sums underflow; the routes expect both.
     with np.errstate(all="ignore"):
-        targets = backend.to_device(points)
+        targets = backend.to_device(points) if is_on_host else points
         values, unsure = _first_pass(question, sources, targets, route, axes, 1.0, 0)
         # A finer lattice serves most of those that the first one could not.
         for tightening in 1e-4, None:
@@ -109,7 +126,7 @@ def solve(
                     question, sources, rows, "auto", None, tightening, 0
                 )
                 unsure = unsure[again]
-        return backend.to_host(values)
+        return backend.to_host(values) if is_on_host else values
 
 
 def _first_pass(

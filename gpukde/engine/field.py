@@ -1,6 +1,7 @@
 """The estimate and its first two derivatives, with errors relative to the local density."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 
 from gpukde.backends.base import Frame, coordinates
 from gpukde.engine import density, gridded
+from gpukde.engine.cluster import on_worker
 from gpukde.engine.patch import Patch
 from gpukde.engine.planner import MAX_NODES, plan_points
 from gpukde.engine.sample import Sample
@@ -34,7 +36,7 @@ class Whitened:
     """The coordinates, centred among the rows, in which the kernel is a standard normal."""
 
     def __init__(self, sample: Sample, H: np.ndarray) -> None:
-        self.frame = Frame(central_point(sample.rows), gaussian.whitener(H))
+        self.frame = Frame(central_point(sample.thinned(63).rows), gaussian.whitener(H))
         self.root = np.linalg.inv(self.frame.matrix)
 
     def into(self, points: np.ndarray) -> np.ndarray:
@@ -92,6 +94,25 @@ class Field:
             bend = turn @ bend @ turn.T
         return Shape(found[:, 0], slope, bend)
 
+    def portable(self) -> Callable[[np.ndarray], np.ndarray]:
+        """The lattice's log densities, or NaN, as a function that a worker can take."""
+        if self._lattice is None:
+            return lambda points: np.full(len(points), np.nan)
+        (question, sources), (patch, surfaces, _) = self._asked, self._lattice
+        held = [[sources.backend.to_host(each) for each in surface] for surface in surfaces]
+        settings = self.sample.settings
+
+        def logs(points: np.ndarray) -> np.ndarray:
+            if not len(points):
+                return np.zeros(0)
+            own = on_worker(settings, points, None)
+            placed = [(own.backend.to_device(a), own.backend.to_device(b)) for a, b in held]
+            return own.backend.to_host(gridded.gathered(question, patch, placed, own, own.rows))[
+                :, 0
+            ]
+
+        return logs
+
     def _ask(self, m: int) -> tuple[density.Question, density.Sources]:
         question, sources = density.ask(self.sample, self.H, m, self.orders, local=True, log=True)
         least = self.least * sources.total
@@ -99,7 +120,7 @@ class Field:
 
     @cached_property
     def _asked(self) -> tuple[density.Question, density.Sources]:
-        return self._ask(len(self.sample.rows))
+        return self._ask(self.sample.n)
 
     @cached_property
     def _lattice(self) -> tuple[Patch, list[gridded.Surface], str] | None:
@@ -127,6 +148,6 @@ def log_variance(sample: Sample, H: np.ndarray, points: np.ndarray, least: float
     """log of the sum of squared terms: the estimate's variance if n were Poisson, (m,)."""
     squared = sample
     if sample.weights is not None and not sample.are_counts:
-        squared = replace(sample, weights=np.maximum(sample.weights**2, 1e-300))
+        squared = sample.rewritten(lambda rows, weights: (rows, weights**2 + 1e-300)) or sample
     field = Field(squared, H / 2, 0, sample.settings.rtol, least, repeated=False)
     return field.at(points).log + variance_factor(H, sample.size)

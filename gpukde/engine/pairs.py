@@ -8,16 +8,18 @@ only when a search leaves it.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from gpukde.engine.cluster import BlockPairs, Scattered
 from gpukde.engine.density import MAX_PATCHES
 from gpukde.engine.pair_parts import Part, Spectrum, TiledPairs
-from gpukde.engine.planner import plan_pairs
+from gpukde.engine.planner import Plan, plan_pairs
 from gpukde.engine.radial import Radial
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import FINEST
-from gpukde.engine.sources import zones
+from gpukde.engine.sources import Sources
 from gpukde.kernels import gaussian
 from gpukde.kernels.gaussian import Monomial
 from gpukde.kernels.tensors import Tensor, entries
@@ -46,7 +48,7 @@ class PairSums:
     ) -> None:
         self.sample, self.searching, self.diagonal = sample, searching, diagonal
         self.tolerance = max(tolerance, FINEST)
-        pairs = len(sample.rows) ** 2 / 2
+        pairs = sample.n**2 / 2
         self.sources = sample.sources(sample.settings.backend_for(pairs * (4 if searching else 1)))
         self._parts: list[Part] = []
         self._range: tuple[np.ndarray, np.ndarray, int] | None = None
@@ -153,11 +155,9 @@ class PairSums:
             plan = plan_pairs(
                 sources, whiten, reach, aliasing, order, columns, uses, route, dtype_for
             )
-            dtype = plan.dtype
             if plan.route != "grid" or plan.patch is None:
                 within = cut if plan.route == "pruned" else math.inf
-                last = TiledPairs(sources, None, whiten, within, dtype, plan.share, self.tolerance)
-                return [*parts, last], finer
+                return [*parts, self._tiled(sources, None, whiten, within, plan)], finer
             if self.searching:
                 # While nodes are few beside rows, a finer lattice is cheaper than another pass.
                 nodes = math.prod(plan.patch.shape)
@@ -167,13 +167,26 @@ class PairSums:
             frequency = finer * gaussian.reach(0.1 * self.tolerance, order + d)
             if plan.holds_all or plan.territory is None:
                 return [*parts, Spectrum(sources, patch, frequency)], finer
-            inside, rim, near, rest = zones(sources, patch.frame, plan.territory, reach)
-            if len(inside):
-                parts.append(Spectrum(sources.take(inside), patch, frequency))
-            if len(rim) and len(near):
-                across = sources.take(rim), sources.take(near)
-                parts.append(TiledPairs(*across, whiten, cut, dtype, plan.share, self.tolerance))
-            if not len(rest):
+            inside, rim, near, sources = sources.split(patch.frame, plan.territory, reach)
+            if inside.n:
+                parts.append(Spectrum(inside, patch, frequency))
+            if rim.n and near.n:
+                parts.append(self._tiled(rim, near, whiten, cut, plan))
+            if not sources.n:
                 return parts, finer
-            sources = sources.take(rest)
-            route = "auto" if len(inside) and len(parts) < MAX_PATCHES else "pruned"
+            route = "auto" if inside.n and len(parts) < MAX_PATCHES else "pruned"
+
+    def _tiled(
+        self, sources: Sources, others: Sources | None, whiten: np.ndarray, cut: float, plan: Plan
+    ) -> Part:
+        make = partial(
+            TiledPairs,
+            whiten=whiten,
+            cut=cut,
+            dtype=plan.dtype,
+            share=plan.share,
+            tolerance=self.tolerance,
+        )
+        if isinstance(sources, Scattered) or isinstance(others, Scattered):
+            return BlockPairs(sources, others, make)
+        return make(sources, others)

@@ -63,11 +63,13 @@ class Patch:
 
     def transform(self, sources: Sources) -> Array:
         """The FFT of the sources that fall on the lattice."""
-        backend = sources.backend
-        values = backend.xp.zeros(self.shape)
+        return sources.backend.rfftn(sources.added_up(self._spread))
+
+    def _spread(self, sources: Sources) -> Array:
+        values = sources.backend.xp.zeros(self.shape)
         for part in row_blocks("spreading", sources.n, self.row_cost(sources)):
-            backend.spread(*sources.part(part), self.lattice, self.order, values)
-        return backend.rfftn(values)
+            sources.backend.spread(*sources.part(part), self.lattice, self.order, values)
+        return values
 
 
 def along(axis: int, d: int, values: np.ndarray) -> np.ndarray:

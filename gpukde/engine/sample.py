@@ -1,7 +1,7 @@
 """The prepared sample: a private copy of the rows, with their weights and summaries."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from gpukde.backends import Backend, NumpyBackend
-from gpukde.backends.base import Frame, coordinates
+from gpukde.backends.base import Array, Frame, coordinates
 from gpukde.backends.threads import run_all, slices
 from gpukde.engine import inputs
+from gpukde.engine.foreign import namespace, to_host
 from gpukde.engine.settings import Settings
-from gpukde.engine.sources import Sources, central_point, spread_indices
+from gpukde.engine.sources import Sources, central_point
+from gpukde.engine.stores import Block, Step, Task, taken
+from gpukde.engine.thinning import spread_indices
 
 #: Passes over the sample take this many numbers at a time, which fit the cache.
 _CHUNK = 1 << 18
@@ -36,8 +39,7 @@ class Sample:
     def prepare(cls, X: Any, sample_weight: Any, counts: Any, settings: Settings) -> "Sample":
         """Check and copy what a user passed. Rows of weight zero are dropped."""
         given, names = inputs.as_rows(X), inputs.column_names(X)
-        if sample_weight is not None and counts is not None:
-            raise ValueError("both sample_weight and counts were given; pass only one of them")
+        argument, values = inputs.weighting(sample_weight, counts)
         rows: np.ndarray = np.empty(given.shape)
 
         def copy(part: slice) -> np.ndarray:
@@ -48,15 +50,13 @@ class Sample:
         clean = np.isfinite(limits).all()
         keep = None if clean else inputs.finite_rows(rows, "X", settings.nan_policy, names)
         weights, unit = None, 1.0
-        for argument, values in ("sample_weight", sample_weight), ("counts", counts):
-            if values is not None:
-                weights = inputs.as_weights(values, argument, len(rows), settings.nan_policy)
-                if argument == "sample_weight":
-                    unit = weights[slice(None) if keep is None else keep].max(initial=0) or 1
-                    weights /= unit
-                keep = weights > 0 if keep is None else keep & (weights > 0)
-        precision = np.finfo(given.dtype if given.dtype.kind == "f" else np.float64).eps
-        precision = max(float(precision), float(np.finfo(np.float64).eps))
+        if values is not None:
+            weights = inputs.as_weights(values, argument, len(rows), settings.nan_policy)
+            if argument == "sample_weight":
+                unit = weights[slice(None) if keep is None else keep].max(initial=0) or 1
+                weights /= unit
+            keep = weights > 0 if keep is None else keep & (weights > 0)
+        precision = inputs.precision_of(given.dtype)
         sample = cls(
             rows, limits, weights, counts is not None, settings, names, precision, None, unit
         )
@@ -72,16 +72,40 @@ class Sample:
         result[self.kept] = values
         return result
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)} | {"_uploaded": {}}
-
     def subset(self, index: np.ndarray) -> "Sample":
         """The rows with these indices, or where this mask is true."""
         index = np.flatnonzero(index) if index.dtype == bool else index
-        rows = self.rows.take(index, axis=0)
         weights = None if self.weights is None else self.weights[index]
+        return self._with(self.rows.take(index, axis=0), weights)
+
+    def _with(self, rows: np.ndarray, weights: np.ndarray | None) -> "Sample":
         limits = _limits(_by_chunk(lambda part: _extremes(rows[part]), rows, self.settings), self.d)
         return replace(self, rows=rows, limits=limits, weights=weights)
+
+    # With `transformed`, `merged`, `quantiles` and `sources`, the next four are all that a sample
+    # elsewhere must do for itself.
+
+    @property
+    def local(self) -> "Sample":
+        """The sample in this process's memory."""
+        return self
+
+    def thinned(self, count: int) -> "Sample":
+        """Up to so many evenly spaced rows, in this process's memory."""
+        return self if self.n <= count else self.subset(spread_indices(self.n, count))
+
+    def each(self, task: Task) -> list[Any]:
+        """task(rows, weights) for each block of rows."""
+
+        def run(part: slice) -> Any:
+            return task(self.rows[part], None if self.weights is None else self.weights[part])
+
+        return _by_chunk(run, self.rows, self.settings)
+
+    def rewritten(self, step: Step) -> "Sample | None":
+        """With the rows and weights that the step makes of these; None if it leaves no rows."""
+        rows, weights = step(self.rows, self.weights)
+        return self._with(rows, weights) if len(rows) else None
 
     @property
     def bulk(self) -> "Sample":
@@ -90,14 +114,18 @@ class Sample:
 
     @cached_property
     def _trimmed(self) -> "Sample | None":
-        n = len(self.rows)
-        few = self if n <= 1 << 14 else self.subset(spread_indices(n, 1 << 14))
-        low, middle, high = few.quantiles([0.1, 0.5, 0.9])
+        low, middle, high = self.thinned(1 << 14).quantiles([0.1, 0.5, 0.9])
         limit = np.where(high > low, 2.5 * (high - low), np.inf)
-        near = np.ones(n, bool)
-        for k in np.flatnonzero((np.abs(self.limits - middle) > limit).any(axis=0)):
-            near &= np.abs(self.rows[:, k] - middle[k]) <= limit[k]
-        return self.subset(near) if near.any() and not near.all() else None
+        columns = np.flatnonzero((np.abs(self.limits - middle) > limit).any(axis=0)).tolist()
+
+        def trim(rows: Array, weights: Array) -> Block:
+            xp = namespace(rows)
+            near = xp.ones(len(rows), bool)
+            for k in columns:
+                near &= xp.abs(rows[:, k] - float(middle[k])) <= float(limit[k])
+            return taken(xp.flatnonzero(near), rows, weights)
+
+        return self.rewritten(trim) if columns else None
 
     def with_settings(self, **changes: Any) -> "Sample":
         """The same rows, uploaded once for both, under other settings."""
@@ -145,6 +173,10 @@ class Sample:
         )
 
     @property
+    def n(self) -> int:
+        return len(self.rows)
+
+    @property
     def d(self) -> int:
         return self.rows.shape[1]
 
@@ -157,9 +189,21 @@ class Sample:
     def size(self) -> float:
         """n in the formulas: the number of observations, or the effective number."""
         if self.weights is None:
-            return float(len(self.rows))
-        total = float(self.weights.sum())
-        return total if self.are_counts else total**2 / float((self.weights**2).sum())
+            return float(self.n)
+        total, squares, _ = self._weighed
+        return total if self.are_counts else total**2 / squares
+
+    @property
+    def lightest(self) -> float:
+        """The least share of the weight that a row has."""
+        return 1 / self.n if self.weights is None else self._weighed[2] / self._weighed[0]
+
+    @cached_property
+    def _weighed(self) -> tuple[float, float, float]:
+        found = np.array(
+            self.each(lambda _, w: [float(x) for x in (w.sum(), (w * w).sum(), w.min())])
+        )
+        return float(found[:, 0].sum()), float(found[:, 1].sum()), float(found[:, 2].min())
 
     @property
     def shares(self) -> np.ndarray:
@@ -171,18 +215,20 @@ class Sample:
     def covariance(self) -> np.ndarray:
         """The unbiased covariance, (d, d)."""
 
-        def moments(part: slice) -> tuple[float, np.ndarray, np.ndarray]:
+        origin = np.clip(0, *self.limits)  # Far from 0, a limit is near enough to the rows.
+
+        def moments(rows: Array, w: Array) -> tuple[float, np.ndarray, np.ndarray]:
             # einsum, as the bits of a BLAS product depend on its number of threads.
-            x = np.subtract(self.rows[part].T, self.rows[0, :, None], order="C")
-            w = None if self.weights is None else self.weights[part]
-            total = x.shape[1] if w is None else w.sum()
-            mean = np.einsum("in->i", x if w is None else x * w) / total
+            xp = namespace(rows)
+            x = xp.subtract(rows.T, rows[0, :, None], out=xp.empty(rows.shape[::-1]))
+            total = x.shape[1] if w is None else float(w.sum())
+            mean = xp.einsum("in->i", x if w is None else x * w) / total
             x -= mean[:, None]
-            return total, mean, np.einsum("in,jn->ij", x, x if w is None else x * w)
+            within = xp.einsum("in,jn->ij", x, x if w is None else x * w)
+            return total, to_host(rows[0]) - origin + to_host(mean), to_host(within)
 
         with np.errstate(all="ignore"):
-            chunks = _by_chunk(moments, self.rows, self.settings)
-            totals, means, within = map(np.array, zip(*chunks, strict=True))
+            totals, means, within = map(np.array, zip(*self.each(moments), strict=True))
             means -= np.average(means, axis=0, weights=totals)
             scatter = within.sum(axis=0) + np.einsum("c,ci,cj->ij", totals, means, means)
             return (scatter + scatter.T) / (2 * totals.sum() * (1 - 1 / self.size))
@@ -195,10 +241,15 @@ class Sample:
         """Quantiles, by linear interpolation, of one value for each row."""
         if self.weights is None:
             return np.quantile(values, shares)
+        return self.weighted_quantiles(values, self.weights, shares)
+
+    def weighted_quantiles(
+        self, values: np.ndarray, weights: np.ndarray, shares: Any
+    ) -> np.ndarray:
         # The mean of the inverse cdf over a stretch of 1 / size: linear interpolation when
         # weights are equal, and the expanded sample's quantile when they are counts.
         order = np.argsort(values)
-        edges = np.concatenate([[0], np.cumsum(self.weights[order])])
+        edges = np.concatenate([[0], np.cumsum(weights[order])])
         edges *= self.size / edges[-1]
         result = []
         for start in np.asarray(shares) * (self.size - 1):
@@ -220,6 +271,15 @@ class Sample:
 
 def _by_chunk(task: Callable[[slice], Any], rows: np.ndarray, settings: Settings) -> list[Any]:
     return run_all(task, slices(len(rows), rows.size // _CHUNK), settings.threads)
+
+
+def extremes(rows: Array) -> np.ndarray:
+    """Each column's lowest and highest value, (2, d), on the host. No rows give inf and -inf."""
+    if not len(rows):
+        return np.full((2, rows.shape[1]), [[np.inf], [-np.inf]])
+    if namespace(rows) is np:
+        return _limits([_extremes(rows)], rows.shape[1])
+    return np.array([to_host(rows.min(axis=0)), to_host(rows.max(axis=0))])
 
 
 def _extremes(rows: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Weighted rows on a backend's device: the whole sample, or what a route has left over."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -8,20 +9,15 @@ import numpy as np
 from gpukde.backends import Backend
 from gpukde.backends.base import Array, Frame, Tree, coordinates
 from gpukde.engine import tiles
-
-_GOLDEN = (math.sqrt(5) - 1) / 2
-
-
-def spread_indices(n: int, count: int, start: float = 0.0) -> np.ndarray:
-    """Up to `count` distinct indices below n, spread evenly but with no period."""
-    if n <= count:
-        return np.arange(n)
-    edges = np.arange(count + 1) * n // count
-    return edges[:-1] + ((start + _GOLDEN * np.arange(count)) % 1 * np.diff(edges)).astype(int)
+from gpukde.engine.stores import Store
+from gpukde.engine.thinning import spread_indices
 
 
 def probe(backend: Backend, rows: Array, count: int, start: float = 0.0) -> np.ndarray:
     """Up to `count` of the rows, on the host, from which to judge the rest."""
+    if isinstance(rows, Store):
+        rows = rows.evenly(1 << 16)[0]
+        return rows[spread_indices(len(rows), count, start)]
     return backend.to_host(rows[backend.to_device(spread_indices(len(rows), count, start))])
 
 
@@ -50,6 +46,19 @@ class Sources:
         take = self.backend.take
         weights = self.weights if len(self.weights) == 1 else take(self.weights, index)
         return Sources(self.backend, take(self.rows, index), weights)
+
+    def extent(self, frame: Frame) -> np.ndarray:
+        """The box, (2, d), around the rows."""
+        ends = self.backend.to_host(self.backend.bounds(self.rows, frame, self.backend.chunk))
+        return np.array([ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)])
+
+    def added_up(self, task: Callable[["Sources"], Array]) -> Array:
+        """The result of a task that is a sum over the rows."""
+        return task(self)
+
+    def split(self, frame: Frame, box: np.ndarray, reach: float) -> list["Sources"]:
+        """The rows in each of the `zones`."""
+        return [self.take(index) for index in zones(self, frame, box, reach)]
 
     def part(self, part: slice) -> tuple[Array, Array]:
         return self.rows[part], self.weights if len(self.weights) == 1 else self.weights[part]

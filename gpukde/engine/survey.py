@@ -35,17 +35,14 @@ class Survey:
 
     @cached_property
     def source_extent(self) -> np.ndarray:
-        return self._extent(self.sources.rows)
+        box = self.sources.extent(self.frame)
+        return grown(box, 1e-12 * np.abs(box).max())
 
     @cached_property
     def target_extent(self) -> np.ndarray:
-        return self._extent(self.targets)
-
-    def _extent(self, rows: Array) -> np.ndarray:
-        """The box around all the rows."""
-        backend = self.sources.backend
-        ends = backend.to_host(backend.bounds(rows, self.frame, backend.chunk))
-        box = np.array([ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)])
+        if self.targets is self.sources.rows:
+            return self.source_extent
+        box = Sources(self.sources.backend, self.targets, None).extent(self.frame)
         return grown(box, 1e-12 * np.abs(box).max())
 
     @cached_property

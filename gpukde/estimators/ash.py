@@ -114,7 +114,7 @@ class ASH(Estimator):
         if size is not None or window is not None:
             return super().grid(size, window, log=log)
         axes, values = self.slice({})
-        return Grid(axes, logarithm(values) if log else values)
+        return self._grid_of(axes, logarithm(values) if log else values)
 
     def slice(self, values: Mapping[int | str, float]) -> Grid:
         """The estimate at the bins' centres in the other columns, with these held fixed.
@@ -175,12 +175,12 @@ class ASH(Estimator):
             check_choice("shifts", given, ("ucv", "bcv"))
         elif given is not None:
             given = as_counts(given, sample.d, "shifts")
-        window, bins = self._layout(sample, kernel, given)
+        window, bins = self._bins_for(sample, kernel, given)
         weights, totals = _raw(sample)
         merged = _merged(sample, self._indices(sample.rows, window, bins), weights, totals)
         return self._restore(merged, window, bins, given, totals, kernel.name, bool(self.polygon))
 
-    def _layout(
+    def _bins_for(
         self, sample: Sample, kernel: kernels.Kernel, given: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         d = sample.d
@@ -251,14 +251,14 @@ class ASH(Estimator):
         self._fitted, self.window_, self.bins_, self._given = sample, window, bins, given
         self._totals, self._kernel, self._polygon = totals, kernel, polygon
         self._widths = np.diff(window)[:, 0] / bins
-        for name in "shifts_", "_rows":
+        for name in "shifts_", "_layout":
             vars(self).pop(name, None)
         if chosen is not None:
             self.shifts_ = chosen
         return self
 
     @cached_property
-    def _rows(self) -> Sample:
+    def _layout(self) -> Sample:
         bins = self._sample
         rows, limits = (
             self.window_[:, 0] + (a + 0.5) * self._widths for a in (bins.rows, bins.limits)

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from gpukde import backends
 from gpukde.bandwidth.result import Bandwidth
-from gpukde.engine import inputs
-from gpukde.engine.density import grid_nodes
+from gpukde.engine import foreign, inputs, per_row
+from gpukde.engine.density import beside_rows, grid_nodes
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import Settings
 from gpukde.estimators.grid import Grid, around, make_axes
@@ -30,6 +30,9 @@ class Estimator:
     algorithm: str
     n_jobs: int | None
     nan_policy: str
+    _prepare: Callable[..., Sample] = Sample.prepare
+    #: Turns results into the kind of array that was fitted.
+    _like_sample: Callable[[Any], Any] = staticmethod(foreign.converter(None))
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("gpukde.estimators"):
@@ -53,18 +56,20 @@ class Estimator:
             Sampling weights, or how often each row occurred. They give the same density
             for one bandwidth, but different bandwidths.
         """
-        return self._fit(Sample.prepare(X, sample_weight, counts, self._settings()))
+        self._fit(self._prepare(X, sample_weight, counts, self._settings()))
+        self._like_sample = foreign.converter(X)
+        return self
 
     def pdf(self, P: ArrayLike) -> np.ndarray:
         """The density, shape (m,), at points P of shape (m, d), (d,) or, if d = 1, (m,)."""
-        return self._at(P, partial(self._density, log=False))
+        return self._pdf(P, log=False)
 
     def logpdf(self, P: ArrayLike) -> np.ndarray:
         """The log density, shape (m,). It stays accurate where `pdf` underflows.
 
         It is -inf where the estimate is 0, and NaN where it is negative.
         """
-        return self._at(P, partial(self._density, log=True))
+        return self._pdf(P, log=True)
 
     def grid(
         self,
@@ -75,7 +80,7 @@ class Estimator:
     ) -> Grid:
         """The density, or its log, at the nodes of a regular grid, as for `KDE.grid`."""
         axes = self._axes(size, window)
-        return Grid(axes, self._density(grid_nodes(axes), log).reshape(tuple(map(len, axes))))
+        return self._grid_of(axes, self._density(self._nodes(axes), log))
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """`logpdf`, under scikit-learn's name."""
@@ -119,7 +124,7 @@ class Estimator:
             "parameters": {k: _plain(v) for k, v in self.get_params().items()},
         }
         if hasattr(self, "_fitted"):
-            sample = {name: getattr(self._fitted, name) for name in _SAMPLE_FIELDS}
+            sample = {name: getattr(self._fitted.local, name) for name in _SAMPLE_FIELDS}
             fitted = {name: _plain(value) for name, value in self._saved().items()}
             state |= {"sample": sample, "settings": vars(self._fitted.settings), "fitted": fitted}
         return state
@@ -172,9 +177,14 @@ class Estimator:
         return self._fitted
 
     @property
-    def _rows(self) -> Sample:
-        """Weighted points that show where the estimate's mass lies."""
+    def _layout(self) -> Sample:
+        """Weighted points that show where the estimate's mass lies, wherever they are held."""
         return self._sample
+
+    @property
+    def _rows(self) -> Sample:
+        """The same, in memory."""
+        return self._layout.local
 
     @property
     def _is_plain(self) -> bool:
@@ -185,7 +195,7 @@ class Estimator:
         """The sample and H, for work that holds only for a plain Gaussian estimate."""
         if not self._is_plain:
             raise ValueError(f"{purpose} needs a KDE with the Gaussian kernel and no bounds")
-        return self._sample, self._scale
+        return self._rows, self._scale
 
     def _settings(self) -> Settings:
         return Settings(self.backend, self.rtol, self.algorithm, self.n_jobs, self.nan_policy)
@@ -193,11 +203,36 @@ class Estimator:
     def _axes(self, size: Any, window: Any) -> tuple[np.ndarray, ...]:
         return make_axes(size, window, self._support)
 
-    def _at(self, P: ArrayLike, evaluate: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        sample = self._rows
+    def _nodes(self, axes: Sequence[np.ndarray]) -> Any:
+        return beside_rows(self._sample, grid_nodes(axes))
+
+    def _grid_of(self, axes: tuple[np.ndarray, ...], values: Any) -> Grid:
+        return Grid(axes, self._like_sample(values.reshape(tuple(map(len, axes)))))
+
+    def _pdf(self, P: ArrayLike, log: bool) -> np.ndarray:
+        return self._at(P, partial(self._density, log=log))
+
+    def _at(
+        self, P: Any, evaluate: Callable[[np.ndarray], np.ndarray], on_gpu: bool = True
+    ) -> np.ndarray:
+        """The values at the points, as the same kind of array, in the same place.
+
+        With `on_gpu`, a plain estimate can evaluate points that are on a GPU where they are.
+        """
+        sample = self._layout
+        inputs.check_names(P, sample.names)
+        if foreign.is_dask(P):
+            like = np.full((1, *evaluate(self._rows.rows[:1]).shape[1:]), np.nan)
+            return per_row.Rows(P, sample).lazily(evaluate, like)
+        on_gpu = on_gpu and self._is_plain and sample.settings.backend in ("auto", "cuda")
+        if on_gpu and foreign.is_on_gpu(P):
+            given = inputs.shaped_as_points(foreign.unwrapped(P), sample.d)
+            points = given.astype(np.float64, order="C", copy=False)
+            if given.dtype.kind != "c" and bool(foreign.cupy().isfinite(points).all()):
+                return foreign.converter(P)(evaluate(points))
         points = inputs.as_points(P, sample.d)
         keep = inputs.finite_rows(points, "P", sample.settings.nan_policy, sample.names)
-        return evaluated_where(evaluate, points, keep, np.nan)
+        return foreign.converter(P)(evaluated_where(evaluate, points, keep, np.nan))
 
 
 def evaluated_where(

@@ -14,10 +14,10 @@ from gpukde import kernels
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import settle_bandwidth
 from gpukde.engine import bounds as boxes
-from gpukde.engine import inputs
-from gpukde.engine.density import grid_nodes
+from gpukde.engine import foreign, inputs, per_row, remote
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import DEFAULT_RTOL
+from gpukde.engine.stores import OnCluster
 from gpukde.estimators import distribution, sections
 from gpukde.estimators.base import Estimator, logarithm
 from gpukde.estimators.distribution import FromKernels, Tabulated
@@ -94,21 +94,25 @@ class KDE(Estimator):
 
     def gradient(self, P: ArrayLike) -> np.ndarray:
         """The density's gradient, shape (m, d)."""
-        return self._at(P, partial(self._derivatives, orders=[(k,) for k in range(self._rows.d)]))
+        return self._at(P, partial(self._derivatives, orders=[(k,) for k in range(self._layout.d)]))
 
     def hessian(self, P: ArrayLike) -> np.ndarray:
         """The density's second derivatives, shape (m, d, d)."""
-        d = self._rows.d
+        d = self._layout.d
         orders = list(combinations_with_replacement(range(d), 2))
-        upper = self._at(P, partial(self._derivatives, orders=orders))
-        result = np.empty((len(upper), d, d))
-        j, k = np.triu_indices(d)
-        result[:, j, k] = result[:, k, j] = upper
-        return result
+        places = np.array(
+            [[orders.index((min(j, k), max(j, k))) for k in range(d)] for j in range(d)]
+        )
+
+        def evaluate(points: np.ndarray) -> np.ndarray:
+            return self._derivatives(points, orders).take(foreign.beside(points, places), axis=1)
+
+        return self._at(P, evaluate)
 
     def derivative(self, P: ArrayLike, order: int | Sequence[int]) -> np.ndarray:
         """One partial derivative, shape (m,). `order` has a count for each axis, as in (2, 1)."""
-        return self._at(P, partial(self._derivatives, orders=[self._axes_of(order)]))[:, 0]
+        axes = self._axes_of(order)
+        return self._at(P, lambda points: self._derivatives(points, [axes])[:, 0])
 
     def grid(
         self,
@@ -141,23 +145,22 @@ class KDE(Estimator):
             raise ValueError("a derivative has no logarithm; pass order or log=True, not both")
         if not (log or derivative or self._section.fixed):
             axes = self._axes(size, window)
-            return Grid(axes, self._clipped(self._section.smoother.on_grid(axes)))
+            return self._grid_of(axes, self._clipped(self._section.smoother.on_grid(axes)))
         if not derivative:
             return super().grid(size, window, log=log)
         axes = self._axes(size, window)
-        values = self._derivatives(grid_nodes(axes), [derivative])
-        return Grid(axes, values.reshape(tuple(map(len, axes))))
+        return self._grid_of(axes, self._derivatives(self._nodes(axes), [derivative]))
 
     def cdf(self, P: ArrayLike) -> np.ndarray:
         """The estimate's mass at or below each point in every column, shape (m,)."""
-        return self._at(P, self._cdf)
+        return self._at(P, self._cdf, on_gpu=False)
 
     def probability(self, low: ArrayLike, high: ArrayLike) -> float | np.ndarray:
         """The mass of the box from `low` to `high`, each of shape (d,). Ends may be infinite.
 
         Corners of shape (m, d) give the masses of m boxes, shape (m,).
         """
-        d = self._rows.d
+        d = self._layout.d
         lows, highs = np.broadcast_arrays(inputs.as_points(low, d), inputs.as_points(high, d))
         if not (lows <= highs).all():
             raise ValueError("low must be at most high in every column, and neither may be NaN")
@@ -170,8 +173,8 @@ class KDE(Estimator):
 
     def quantile(self, q: ArrayLike) -> float | np.ndarray:
         """The points at which a 1-D estimate's `cdf` equals q, in the shape of q."""
-        if self._rows.d != 1:
-            raise ValueError(f"quantile needs one column, not {self._rows.d}; take a marginal")
+        if self._layout.d != 1:
+            raise ValueError(f"quantile needs one column, not {self._layout.d}; take a marginal")
         shares = inputs.as_numbers(q, "q").astype(np.float64)
         if not ((shares >= 0) & (shares <= 1)).all():
             raise ValueError(f"q is {shares.tolist()}; give shares from 0 to 1")
@@ -188,23 +191,28 @@ class KDE(Estimator):
             raise ValueError(
                 "this estimate can be negative, so it has no draws; fit with clip=True"
             )
-        return self._distribution.draw(n, np.random.default_rng(seed))
+        return self._like_sample(self._distribution.draw(n, np.random.default_rng(seed)))
 
     def marginal(self, axes: int | str | Sequence[int | str]) -> "KDE":
         """The fitted estimate of these columns alone, which are given by index or by name."""
-        kept = self._rows.columns([axes] if isinstance(axes, int | str | Integral) else axes)
+        kept = self._layout.columns([axes] if isinstance(axes, int | str | Integral) else axes)
         if not kept:
             raise ValueError("axes is empty; name at least one column to keep")
-        return self._derived(sections.marginal(self._section, kept))
+        return self._derived(sections.marginal(self._local, kept))
 
     def conditional(self, values: Mapping[int | str, float]) -> "KDE":
         """The fitted estimate of the other columns, given these values, as in ``{0: 1.5}``."""
         return self._derived(
-            sections.conditional(self._section, inputs.as_fixed(self._rows, values))
+            sections.conditional(self._local, inputs.as_fixed(self._layout, values))
         )
 
+    _prepare = staticmethod(remote.prepare)
+
     def _fit(self, sample: Sample) -> Self:
-        kernel, box = kernels.get(self.kernel), boxes.as_box(self.bounds, self.boundary, sample)
+        kernel = kernels.get(self.kernel)
+        if kernel.name != "gaussian" or self.bounds is not None:
+            sample = sample.local
+        box = boxes.as_box(self.bounds, self.boundary, sample)
         chosen = settle_bandwidth(sample, self.bandwidth, self.form, 0, kernel, self.product, box)
         chosen = suited(chosen, kernel, self.product, box, isinstance(self.bandwidth, str))
         return self._adopt(
@@ -228,7 +236,9 @@ class KDE(Estimator):
         }
         if any(axis.is_bounded for axis in box):
             parameters |= {"bounds": [a[:2] for a in box], "boundary": [a.boundaries for a in box]}
-        return KDE(**parameters)._adopt(section, chosen, self._clips)
+        derived = KDE(**parameters)._adopt(section, chosen, self._clips)
+        derived._like_sample = self._like_sample
+        return derived
 
     def _saved(self) -> dict[str, Any]:
         smoother = self._section.smoother
@@ -261,7 +271,15 @@ class KDE(Estimator):
         return self._made
 
     @property
-    def _rows(self) -> Sample:
+    def _local(self) -> Section:
+        """The section with its rows in memory."""
+        section, local = self._section, self._sample.local
+        return (
+            section if local is self._sample else Section(replace(section.smoother, sample=local))
+        )
+
+    @property
+    def _layout(self) -> Sample:
         return self._section.rows
 
     @property
@@ -271,13 +289,19 @@ class KDE(Estimator):
     @property
     def _support(self) -> np.ndarray:
         return np.clip(
-            self._rows.limits + self._section.extent(8 / np.log(2)),
+            self._layout.limits + self._section.extent(8 / np.log(2)),
             *boxes.limits(self._section.box),
         )
 
     @property
     def _is_plain(self) -> bool:
         return self._section.smoother.is_gaussian and not self._section.smoother.is_bounded
+
+    def _pdf(self, P: ArrayLike, log: bool) -> np.ndarray:
+        if foreign.is_dask(P) and isinstance(self._sample.rows, OnCluster):
+            inputs.check_names(P, self._sample.names)
+            return per_row.densities(self._sample, self._scale, P, log)
+        return super()._pdf(P, log)
 
     def _density(self, points: np.ndarray, log: bool) -> np.ndarray:
         if not self._clips:
@@ -302,7 +326,8 @@ class KDE(Estimator):
 
     @cached_property
     def _distribution(self) -> FromKernels | Tabulated:
-        section, smoother = self._section, self._section.smoother
+        section = self._local
+        smoother = section.smoother
         numerical = not smoother.is_product and 1 < smoother.sample.d <= 3
         if not (self._clips or section.fixed or smoother.own or numerical):
             return FromKernels(smoother)
@@ -323,7 +348,7 @@ class KDE(Estimator):
         )
 
     def _axes_of(self, order: int | Sequence[int]) -> Monomial:
-        counts, d = np.atleast_1d(order), self._rows.d
+        counts, d = np.atleast_1d(order), self._layout.d
         if counts.shape != (d,) or counts.dtype.kind not in "iu" or (counts < 0).any():
             raise ValueError(f"order is {order!r}; give {d} non-negative integer(s), one per axis")
         if counts.sum() > MAX_ORDER:

@@ -111,7 +111,8 @@ class Smoother:
                 )
             return np.column_stack([self._derivative(points, each) for each in orders])
 
-        return evaluated_where(within, points, bounds.inside(self.box, points), 0.0)
+        keep = bounds.inside(self.box, points) if self.is_bounded else None
+        return evaluated_where(within, points, keep, 0.0)
 
     def on_grid(self, axes: Sequence[np.ndarray]) -> np.ndarray:
         """The density, to a tolerance relative to its peak."""
@@ -138,7 +139,8 @@ class Smoother:
                 self._log_unit
             )
         for k, (x, axis) in enumerate(zip(axes, self.box, strict=True)):
-            np.moveaxis(values, k, 0)[(x < axis.low) | (x > axis.high)] = 0
+            if axis.is_bounded:
+                np.moveaxis(values, k, 0)[(x < axis.low) | (x > axis.high)] = 0
         return values
 
     def extent(self, bits: float) -> np.ndarray:
@@ -182,6 +184,8 @@ class Smoother:
 
     @cached_property
     def _near(self) -> Sample:
+        if not self.is_bounded:
+            return self.sample
         return bounds.with_images(self.sample, self.box, self.whiten.diagonal(), self._reach, False)
 
     @cached_property

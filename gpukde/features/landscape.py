@@ -5,9 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from gpukde.engine.cluster import MOST_GATHERED
 from gpukde.engine.field import Field, Shape, Whitened
 from gpukde.engine.progress import Progress
 from gpukde.engine.sample import Sample
+from gpukde.engine.stores import OnCluster
 from gpukde.kernels.gaussian import log_peak
 
 #: Points this many bandwidths apart, or fewer, are the same critical point.
@@ -24,7 +26,7 @@ class Landscape:
     def __init__(self, sample: Sample, H: np.ndarray, least: float) -> None:
         self.sample, self.H, self.space = sample, H, Whitened(sample, H)
         rtol = sample.settings.rtol
-        least *= float(sample.shares.min())
+        least *= sample.lightest
         self.lowest = log_peak(self.space.frame.matrix) + (np.log(least) if least else -np.inf)
         # A walk needs only its direction. Without a lattice, that saves many distant rows.
         rough = 1e-4 if sample.d <= 3 else 1e-2
@@ -33,7 +35,14 @@ class Landscape:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        return self.space.into(self.sample.rows)
+        """Those that walks start from: all, unless they are on a cluster."""
+        return self.space.into(self.starts.rows)
+
+    @cached_property
+    def starts(self) -> Sample:
+        return self.sample.thinned(
+            MOST_GATHERED if isinstance(self.sample.rows, OnCluster) else self.sample.n
+        )
 
     def rough(self, y: np.ndarray) -> Shape:
         return self._rough.at(self.space.back(y))

@@ -58,7 +58,13 @@ class Draws(NamedTuple):
     def of(cls, kde: Estimator) -> "Draws":
         # Other estimates are weighed against a Gaussian one that is wide enough to cover them.
         H = kde._scale * (1 if kde._is_plain else 2.5)
-        points = _even_draws(kde._rows, H)
+        # Rows that are elsewhere are too many to fetch, and a million place the draws as well.
+        rows = (
+            kde._layout
+            if isinstance(kde._layout.rows, np.ndarray)
+            else kde._layout.thinned(1 << 20)
+        )
+        points = _even_draws(rows, H)
         heights = kde.pdf(points)
         followed = heights if kde._is_plain else density(kde._rows, H, points, log=False)
         return cls(points, heights, 1 / (len(points) * followed))

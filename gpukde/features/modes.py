@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpukde.engine import cells
-from gpukde.engine.sources import spread_indices
+from gpukde.engine.thinning import spread_indices
 from gpukde.estimators.kde import KDE
 from gpukde.features.landscape import NEAR_ROWS, SAME, Landscape, groups
 
@@ -54,7 +54,9 @@ def find_modes(kde: KDE) -> Modes:
     rank = np.zeros(len(basins.modes), int)
     rank[order] = np.arange(len(order))
     points = basins.landscape.space.back(basins.modes[order])
-    return Modes(points, kde.pdf(points), kde._sample.per_given_row(rank[labels], -1))
+    return Modes(
+        points, kde.pdf(points), kde._like_sample(kde._rows.per_given_row(rank[labels], -1))
+    )
 
 
 class Basins:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpukde.engine import cells
-from gpukde.engine.sources import spread_indices
+from gpukde.engine.thinning import spread_indices
 from gpukde.features.modes import Basins
 
 #: The most rows, and how many neighbours of each, that show where basins meet.

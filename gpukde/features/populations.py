@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import settle_bandwidth
-from gpukde.engine import inputs
-from gpukde.engine.field import log_variance
+from gpukde.engine import cells, foreign, inputs, per_row, remote
+from gpukde.engine.field import Whitened, log_variance
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import Settings
 from gpukde.estimators.kde import KDE
@@ -29,7 +29,8 @@ class Populations:
         Each one's highest mode.
     shares : ndarray of shape (k,)
     labels : ndarray of int, shape (n,)
-        Each row's population; -1 if the row was omitted or has no weight.
+        Each row's population; -1 if the row was omitted or has no weight. For a Dask
+        collection it is a Dask array.
     kde : KDE
         The estimate that was climbed.
     """
@@ -56,7 +57,7 @@ class Populations:
         owners = self._owners[KDTree(self._modes).query(basins.modes)[1]]
         labels = np.full(len(points), -1)
         labels[where] = owners[found]
-        return labels
+        return foreign.converter(P)(labels)
 
 
 def find_populations(
@@ -89,24 +90,51 @@ def find_populations(
     Populations
     """
     check_alpha(alpha)
-    sample = Sample.prepare(X, sample_weight, counts, Settings(**settings))
+    prepare = remote.prepare if foreign.is_dask(X) else Sample.prepare
+    sample = prepare(X, sample_weight, counts, Settings(**settings))
     chosen = settle_bandwidth(sample, bandwidth, form, derivative_order=2)
     basins = Basins(Landscape(sample, chosen.H, NEAR_ROWS))
     labels = basins.label(basins.landscape.rows)
     tops = _tops(basins, labels, alpha)
 
-    shares = np.bincount(tops, np.bincount(labels, sample.shares, len(tops)))
+    if isinstance(sample, remote.Remote):
+        nearest = NearestLabel(basins.landscape.space, basins.landscape.rows, tops[labels])
+        shares = np.sum(
+            sample.each(lambda rows, w: np.bincount(nearest(rows), w, len(tops))), axis=0
+        )
+    else:
+        shares = np.bincount(tops, np.bincount(labels, sample.weights, len(tops)))
+    shares = shares / shares.sum()
     order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
     rank = np.zeros(len(tops), int)
     rank[order] = np.arange(len(order))
+    if isinstance(sample, remote.Remote):
+        every = per_row.labels(sample, lambda rows: rank[nearest(rows)])
+    else:
+        every = foreign.converter(X)(sample.per_given_row(rank[tops][labels], -1))
     return Populations(
         basins.landscape.space.back(basins.modes[order]),
         shares[order],
-        sample.per_given_row(rank[tops][labels], -1),
+        every,
         KDE(chosen, **settings)._fit(sample),
         basins.modes[: len(tops)],
         rank[tops],
     )
+
+
+class NearestLabel:
+    """Labels points as the nearest row that has climbed, which is far faster than climbing."""
+
+    def __init__(self, space: Whitened, rows: np.ndarray, labels: np.ndarray) -> None:
+        from scipy.spatial import KDTree
+
+        self.space, self.tree, self.labels = space, KDTree(rows, balanced_tree=False), labels
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        y = self.space.into(points)
+        # Among very many points, those in one small cell can share a search.
+        first, place = cells.distinct(np.floor(16 * y)) if len(y) > 1 << 20 else (slice(None),) * 2
+        return self.labels[self.tree.query(y[first])[1]][place]
 
 
 def _tops(basins: Basins, labels: np.ndarray, alpha: float) -> np.ndarray:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from gpukde.bandwidth.result import as_matrix
 from gpukde.engine import cells
-from gpukde.engine.sources import spread_indices
+from gpukde.engine.thinning import spread_indices
 from gpukde.estimators.kde import KDE
 from gpukde.features.landscape import Landscape
 from gpukde.features.levels import contour_levels

@@ -13,7 +13,7 @@ from gpukde.bandwidth import rules
 from gpukde.bandwidth.result import Bandwidth, as_matrix
 from gpukde.bandwidth.select import settle_bandwidth
 from gpukde.bandwidth.spread import check_spread
-from gpukde.engine import inputs
+from gpukde.engine import inputs, remote
 from gpukde.engine.density import grid_nodes
 from gpukde.engine.field import Field, variance_factor
 from gpukde.engine.progress import Progress
@@ -93,7 +93,7 @@ def significance(
     Significance
     """
     check_alpha(alpha)
-    sample = Sample.prepare(X, sample_weight, counts, Settings(**settings))
+    sample = remote.prepare(X, sample_weight, counts, Settings(**settings))
     d, axes = sample.d, None
     if points is not None and (size is not None or window is not None):
         raise ValueError("both points and a grid were given; pass points, or size and window")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpukde.engine.inputs import as_numbers
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.grid import Grid, as_window
 from gpukde.features.levels import Draws
@@ -36,8 +37,8 @@ def labelled_axes(names: Sequence[str] | None, d: int, ax: "Axes | None", **kind
 
 
 def axes_for(kde: Estimator, d: int, plot: str, ax: "Axes | None", **kind: Any) -> "Axes":
-    check_columns(kde._rows.d, (d,), plot)
-    return labelled_axes(kde._rows.names, d, ax, **kind)
+    check_columns(kde._layout.d, (d,), plot)
+    return labelled_axes(kde._layout.names, d, ax, **kind)
 
 
 def panels_for(ax: Any, count: int, across: int, inches: float) -> np.ndarray:
@@ -91,7 +92,13 @@ def view(kde: Estimator, shares: np.ndarray, window: ArrayLike | None) -> tuple[
     most_nodes = 16384 if len(window) == 1 else 1024
     widths = np.ptp(window, axis=1) / np.sqrt(kde._scale.diagonal())
     size = np.clip(3 * widths, most_nodes // 4, most_nodes).astype(int)
-    return kde.grid(size.tolist(), window), levels
+    return on_host(kde, size.tolist(), window), levels
+
+
+def on_host(kde: Estimator, size: Any, window: ArrayLike) -> Grid:
+    """The estimate's grid as NumPy arrays, whatever kind was fitted."""
+    axes, values = kde.grid(size, window)
+    return Grid(axes, as_numbers(values, "values"))
 
 
 def extent(axes: Sequence[np.ndarray]) -> tuple[float, float, float, float]:

@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpukde.engine.sources import spread_indices
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.grid import Grid
 from gpukde.features.bands import confidence_band
 from gpukde.features.levels import check_shares
-from gpukde.plot.canvas import BLUE, axes_for, dots, extent, frame, key, view
+from gpukde.plot.canvas import BLUE, axes_for, dots, extent, frame, key, on_host, view
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,12 +44,12 @@ def curve(
     """
     ax = axes_for(kde, 1, "curve", ax)
     ((x,), y), _ = view(kde, _NEARLY_ALL, window)
-    sample, ends = kde._rows, (x[0], x[-1])
+    ends = x[0], x[-1]
     (line,) = ax.plot(x, y)
     shade: dict[str, Any] = {"color": line.get_color(), "alpha": 0.25, "linewidth": 0}
     if histogram:
         bins = int(np.clip(np.ptp(x) / np.sqrt(kde._scale[0, 0]) / 1.5, 10, 200))
-        mass, edges = np.histogram(sample.rows[:, 0], bins, ends, weights=sample.shares)
+        mass, edges = np.histogram(kde._rows.rows[:, 0], bins, ends, weights=kde._rows.shares)
         ax.stairs(mass / np.diff(edges), edges, fill=True, color="0.85", zorder=0)
     if band:
         limits = confidence_band(kde, min(len(x), 2048), ends)
@@ -60,7 +59,7 @@ def curve(
         ax.fill_between(x, y, **shade)
     if rug:
         # One mark for each slot that holds rows is all that a picture can show.
-        slots, edges = np.histogram(sample.rows[:, 0], 4000, ends)
+        slots, edges = np.histogram(kde._rows.rows[:, 0], 4000, ends)
         marks = (edges[:-1] + np.diff(edges) / 2)[slots > 0]
         ax.vlines(marks, 0, 0.03, "0.2", linewidth=0.5, transform=ax.get_xaxis_transform())
     ax.set_ylim(min(0, 1.1 * y.min()), auto=None)
@@ -91,7 +90,7 @@ def contour(
     ax = axes_for(kde, 2, "contour", ax)
     grid, levels = view(kde, shares, window)
     if points:
-        rows = kde._rows.rows[spread_indices(len(kde._rows.rows), 20_000)]
+        rows = kde._layout.thinned(20_000).rows
         size = np.clip(150 / np.sqrt(len(rows)), 1.5, 5)
         ax.plot(
             *rows.T, ".", color="0.7", markersize=size, markeredgewidth=0, zorder=0, rasterized=True
@@ -190,7 +189,7 @@ def wireframe(
     if ax is not None and ax.name != "3d":
         raise ValueError("plot.wireframe needs axes made with projection='3d'")
     solid: Any = axes_for(kde, 2, "wireframe", ax, projection="3d")
-    axes, values = kde.grid(4 * size + 1, frame(kde, np.array([0.99]), window)[0])
+    axes, values = on_host(kde, 4 * size + 1, frame(kde, np.array([0.99]), window)[0])
     nodes = np.meshgrid(*axes, indexing="ij")
     solid.plot_wireframe(*nodes, values, rstride=4, cstride=4, color=BLUE, linewidth=0.4)
     solid.set_zlabel("density")

@@ -10,7 +10,16 @@ from gpukde.estimators.base import Estimator
 from gpukde.estimators.grid import Grid
 from gpukde.estimators.kde import KDE
 from gpukde.features.levels import check_shares
-from gpukde.plot.canvas import check_columns, frame, key, labelled_axes, names_of, panels_for, view
+from gpukde.plot.canvas import (
+    check_columns,
+    frame,
+    key,
+    labelled_axes,
+    names_of,
+    on_host,
+    panels_for,
+    view,
+)
 from gpukde.plot.density import SHARES, curve, draw_levels
 
 _MOST_COLUMNS = 12
@@ -46,7 +55,7 @@ def slices(
     if window is None:
         ends[fixed] = sample.quantiles_of(sample.rows[:, fixed], [0.05, 0.95])
         ends[fixed] += np.sqrt(kde._scale[fixed, fixed]) * np.array([-0.1, 0.1])
-    axes, values = kde.grid([count if k == fixed else 160 for k in range(3)], ends)
+    axes, values = on_host(kde, [count if k == fixed else 160 for k in range(3)], ends)
     panels = panels_for(ax, count, 3, 3.2)
     free = [k for k in range(3) if k != fixed]
     for panel, value, plane in zip(

@@ -13,15 +13,30 @@ FUNCTIONS = (
     "concatenate",
     "copyto",
     "cumsum",
+    "einsum",
     "flatnonzero",
     "full",
     "nonzero",
     "ones",
+    "searchsorted",
     "stack",
     "where",
     "zeros",
 )
-UFUNCS = ("abs", "exp", "isnan", "log", "log2", "maximum", "minimum", "multiply", "sqrt")
+UFUNCS = (
+    "abs",
+    "exp",
+    "floor",
+    "isfinite",
+    "isnan",
+    "log",
+    "log2",
+    "maximum",
+    "minimum",
+    "multiply",
+    "sqrt",
+    "subtract",
+)
 METHODS = (
     "all",
     "any",
@@ -55,6 +70,8 @@ _SPECIAL = (
 
 #: Each (name, number of positional arguments, keywords) used, to check against the real CuPy.
 calls = set()
+#: The size of each array that was copied to the host.
+downloads = []
 
 
 class DeviceArray:
@@ -65,6 +82,9 @@ class DeviceArray:
 
     def __array__(self, *args, **kwargs):
         raise TypeError("a device array was converted to a host array implicitly")
+
+    def __dlpack__(self):
+        return self.data
 
     def __len__(self):
         return len(self.data)
@@ -120,6 +140,11 @@ for _name in ATTRIBUTES:
     setattr(DeviceArray, _name, _attribute(_name))
 
 
+def _download(array):
+    downloads.append(array.size)
+    return np.array(_unwrap(array), order="C")
+
+
 def _poisoned(shape):
     return np.full(shape, np.nan)
 
@@ -129,8 +154,11 @@ def make_module(raw_module):
     for name in FUNCTIONS + UFUNCS:
         setattr(cupy, name, _on_device(name, getattr(np, name)))
     cupy.empty = _on_device("empty", _poisoned)
-    cupy.asarray = lambda array: DeviceArray(np.array(array))
-    cupy.asnumpy = lambda array: np.array(_unwrap(array), order="C")
+    cupy.asarray = lambda array: (
+        array if isinstance(array, DeviceArray) else DeviceArray(np.array(array))
+    )
+    cupy.from_dlpack = lambda tensor: DeviceArray(tensor.__dlpack__())
+    cupy.asnumpy = _download
     cupy.RawModule = raw_module
     space = types.SimpleNamespace
     cupy.fft = space(**{n: _on_device(f"fft.{n}", getattr(np.fft, n)) for n in ("rfftn", "irfftn")})

@@ -1,0 +1,85 @@
+"""scikit-learn's KernelDensity, with gpukde's sums."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import sklearn.neighbors
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpukde import kernels
+from gpukde.compat.precision import rtol_for
+from gpukde.estimators.kde import KDE
+from gpukde.kernels.forms import form_of
+
+_KERNELS = {
+    "gaussian": "gaussian",
+    "tophat": "uniform",
+    "epanechnikov": "epanechnikov",
+    "exponential": "double-exponential",
+    "linear": "triangle",
+    "cosine": "cosine",
+}
+
+
+class KernelDensity(sklearn.neighbors.KernelDensity):
+    """`sklearn.neighbors.KernelDensity`, in which `score_samples` is fast.
+
+    It takes the same parameters. `bandwidth` is the kernel's radius or scale, as there. Only
+    the Euclidean metric is supported, and the parameters of the tree have no effect on the sums.
+    """
+
+    __module__ = "gpukde.compat"
+
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Keep the sample X, shape (n, d), and its weights, shape (n,)."""
+        self._validate_params()
+        is_euclidean = self.metric in ("euclidean", "l2", "minkowski", "p")
+        if not is_euclidean or (self.metric_params or {"p": 2}) != {"p": 2}:
+            raise ValueError(
+                f"metric={self.metric!r} with metric_params={self.metric_params!r} is not "
+                "supported; use the metric 'euclidean', or scikit-learn's own KernelDensity"
+            )
+        rows = validate_data(self, X, dtype=np.float64)
+        n, d = rows.shape
+        rules = {"scott": n, "silverman": n * (d + 2) / 4}
+        self.bandwidth_ = (
+            rules[self.bandwidth] ** (-1 / (d + 4)) if self.bandwidth in rules else self.bandwidth
+        )
+        kernel = _KERNELS[self.kernel]
+        deviation = self.bandwidth_ * form_of(kernels.get(kernel), d, False).deviation
+        self.__dict__.pop("tree_", None)
+        self._kde = KDE(deviation, kernel=kernel).fit(rows, sample_weight=sample_weight)
+        return self
+
+    def score_samples(self, X: ArrayLike) -> np.ndarray:
+        """The log density, shape (m,), at the rows of X, shape (m, d)."""
+        check_is_fitted(self)
+        points, sample = validate_data(self, X, dtype=np.float64, reset=False), self._kde._sample
+        rtol = rtol_for(sample.n, len(points))
+        if 0 < self.rtol < 1:
+            rtol = self.rtol
+        return (
+            KDE(self._kde.bandwidth_, kernel=self._kde.kernel)
+            ._fit(sample.with_settings(rtol=rtol))
+            .logpdf(points)
+        )
+
+    @cached_property
+    def tree_(self) -> Any:
+        """A tree over the rows that have weight, built when it is first asked for."""
+        if not hasattr(self, "_kde"):
+            raise AttributeError("tree_ is set by fit")
+        sample = self._kde._sample
+        weights = None if sample.weights is None else sample.weights * sample.weight_unit
+        return sklearn.neighbors.KDTree(sample.rows, self.leaf_size, sample_weight=weights)
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
+        """Draws, shape (n_samples, d). With "gaussian" and "tophat" they are scikit-learn's own."""
+        check_is_fitted(self)
+        if self.kernel in ("gaussian", "tophat"):
+            return super().sample(n_samples, random_state)
+        return self._kde.sample(
+            n_samples, sklearn.utils.check_random_state(random_state).randint(2**31)
+        )

@@ -1,0 +1,80 @@
+"""Arrays of other libraries: CuPy, PyTorch and JAX by DLPack, and Dask."""
+
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from gpukde.backends.base import Array
+
+_LIBRARIES = {"torch": "torch", "jax": "jax.numpy", "jaxlib": "jax.numpy", "cupy": "cupy"}
+#: DLPack's codes for CUDA's own memory and its managed memory.
+_CUDA = (2, 13)
+
+
+def is_dask(values: Any) -> bool:
+    return hasattr(values, "__dask_graph__")
+
+
+def is_foreign(values: Any) -> bool:
+    return _library(values) is not None and hasattr(values, "__dlpack__")
+
+
+def is_on_gpu(values: Any) -> bool:
+    return is_foreign(values) and values.__dlpack_device__()[0] in _CUDA
+
+
+def cupy() -> Any:
+    from gpukde.backends import cuda_backend
+
+    if cause := cuda_backend.why_unavailable():
+        raise ValueError(f"an array is on a GPU, but {cause}")
+    return cuda_backend.load_cupy()
+
+
+def namespace(array: Array) -> ModuleType:
+    """NumPy or CuPy."""
+    return np if isinstance(array, np.ndarray | np.generic) else cupy()
+
+
+def to_host(array: Array) -> np.ndarray:
+    return np.asarray(array) if namespace(array) is np else cupy().asnumpy(array)
+
+
+def beside(array: Array, values: np.ndarray) -> Array:
+    """Host values, on the same side as the array."""
+    return namespace(array).asarray(values)
+
+
+def unwrapped(values: Any) -> Array:
+    """A foreign array as NumPy's or CuPy's, without a copy."""
+    values = values.detach() if hasattr(values, "detach") else values  # PyTorch's gradients
+    if not is_on_gpu(values):
+        return np.from_dlpack(values)
+    device, current = values.__dlpack_device__()[1], cupy().cuda.runtime.getDevice()
+    if device != current:
+        raise ValueError(
+            f"an array is on GPU {device}, and the current one is {current}; "
+            f"make the call within `with cupy.cuda.Device({device}):`"
+        )
+    return cupy().from_dlpack(values)
+
+
+def converter(like: Any) -> Callable[[Array], Any]:
+    """What turns results into the same kind of array, on the same device."""
+    if not is_foreign(like):
+        return lambda result: result
+    library, on_gpu = sys.modules[_library(like) or ""], is_on_gpu(like)
+
+    def convert(result: Array) -> Any:
+        result = cupy().asarray(result) if on_gpu else to_host(result)
+        return library.from_dlpack(namespace(result).ascontiguousarray(result))
+
+    return convert
+
+
+def _library(values: Any) -> str | None:
+    homes = (each.__module__.partition(".")[0] for each in type(values).__mro__)
+    return next((_LIBRARIES[home] for home in homes if home in _LIBRARIES), None)

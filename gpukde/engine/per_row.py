@@ -1,0 +1,114 @@
+"""Results for each row of a Dask array, which are themselves Dask arrays."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpukde.engine import density, inputs, stores
+from gpukde.engine.cluster import MOST_GATHERED, Scattered
+from gpukde.engine.field import Field
+from gpukde.engine.remote import Remote, are_kept, as_dask_rows
+from gpukde.engine.sample import Sample
+
+
+class Rows:
+    """The blocks of a Dask array of points, checked as the sample's settings ask."""
+
+    def __init__(self, P: Any, sample: Sample) -> None:
+        given = as_dask_rows(P)
+        if given.shape[1:] != (sample.d,) and not (given.ndim == 1 == sample.d):
+            raise ValueError(
+                f"P has shape {given.shape}; it must be (m, {sample.d}) like the sample"
+            )
+        self.blocks, self.lengths = given.to_delayed().ravel(), given.chunks[0]
+        self.check = partial(_checked, sample.d, sample.settings.nan_policy, sample.names)
+
+    def delayed(self, task: Callable[..., Any], *each: Any) -> list[Any]:
+        """For each block, task(its finite points, which those are or None, its entry of `each`)."""
+        check, starts = self.check, np.cumsum([0, *self.lengths[:-1]]).tolist()
+        work = stores.shared(lambda block, start, *more: task(*check(block, start), *more))
+        return list(map(work, self.blocks, starts, *each))
+
+    def lazily(self, evaluate: Callable[..., np.ndarray], like: np.ndarray, *each: Any) -> Any:
+        """A Dask array of evaluate(points, ...). Omitted rows get the value in `like`, (1, ...)."""
+
+        def task(points: np.ndarray, keep: np.ndarray | None, *more: Any) -> np.ndarray:
+            result = np.repeat(like, len(points) if keep is None else len(keep), axis=0)
+            result[slice(None) if keep is None else keep] = (
+                evaluate(points, *more) if len(points) else like
+            )
+            return result
+
+        return joined(self.delayed(task, *each), self.lengths, like)
+
+
+def joined(blocks: list[Any], lengths: Any, like: np.ndarray) -> Any:
+    import dask.array
+
+    shapes = [(n, *like.shape[1:]) for n in lengths]
+    return dask.array.concatenate(
+        [dask.array.from_delayed(*each, like.dtype) for each in zip(blocks, shapes, strict=True)]
+    )
+
+
+def _checked(
+    d: int, policy: str, names: Any, block: Any, start: int
+) -> tuple[np.ndarray, np.ndarray | None]:
+    points = inputs.as_points(block, d)
+    keep = inputs.finite_rows(points, "P", policy, names, start)
+    return points if keep is None else points[keep], keep
+
+
+def densities(sample: Sample, H: np.ndarray, P: Any, log: bool) -> Any:
+    """The density, or its log, of a sample on a cluster at points that are on it too.
+
+    One lattice serves nearly all the points. A first pass finds the others, which every block
+    of the sample must see.
+    """
+    rows, field = Rows(P, sample), Field(sample, H, 0, sample.settings.rtol, 0.0, repeated=True)
+    (question, sources), rough = (
+        density.ask(sample, H, sample.n, ((),), True, True),
+        field.portable(),
+    )
+    assert isinstance(sources, Scattered)
+    most = MOST_GATHERED // len(rows.blocks) + 1024
+
+    def missed(points: np.ndarray, keep: Any) -> np.ndarray:
+        return points[np.isnan(rough(points))]
+
+    def few_missed(points: np.ndarray, keep: Any) -> np.ndarray | None:
+        return found if len(found := missed(points, keep)) <= most else None
+
+    firsts, route = stores.compute(rows.delayed(few_missed)), "auto"
+    few = [np.zeros((0, sample.d)) if each is None else each for each in firsts]
+    answers = density.solve(question, sources, np.concatenate(few), route)
+    others = [
+        sources.solved(density.solve, question, later, route) if first is None else answer
+        for first, later, answer in zip(
+            firsts,
+            rows.delayed(missed),
+            np.split(answers, np.cumsum([len(each) for each in few])[:-1]),
+            strict=True,
+        )
+    ]
+
+    def evaluate(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+        logs = rough(points)
+        logs[np.isnan(logs)] = others[:, 0]
+        return logs if log else np.exp(logs)
+
+    return rows.lazily(evaluate, np.full(1, np.nan), others)
+
+
+def labels(sample: Remote, label: Callable[[np.ndarray], np.ndarray]) -> Any:
+    """A Dask array with a label for each row that was given, and -1 for those that were dropped."""
+    assert isinstance(sample.given, stores.OnCluster)
+
+    def task(rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        result, keep = np.full(len(rows), -1), are_kept(rows, weights)
+        result[keep] = label(rows[keep])
+        return result
+
+    return joined(sample.given.delayed(task), sample.given.lengths, np.zeros(1, int))
