@@ -41,7 +41,7 @@ class KernelDensity(sklearn.neighbors.KernelDensity):
                 f"metric={self.metric!r} with metric_params={self.metric_params!r} is not "
                 "supported; use the metric 'euclidean', or scikit-learn's own KernelDensity"
             )
-        rows = validate_data(self, X, dtype=np.float64)
+        rows = self._checked(X, reset=True)
         n, d = rows.shape
         rules = {"scott": n, "silverman": n * (d + 2) / 4}
         self.bandwidth_ = (
@@ -50,21 +50,22 @@ class KernelDensity(sklearn.neighbors.KernelDensity):
         kernel = _KERNELS[self.kernel]
         deviation = self.bandwidth_ * form_of(kernels.get(kernel), d, False).deviation
         self.__dict__.pop("tree_", None)
-        self._kde = KDE(deviation, kernel=kernel).fit(rows, sample_weight=sample_weight)
+        self._kde = KDE(deviation, kernel=kernel, rtol=0).fit(rows, sample_weight=sample_weight)
         return self
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """The log density, shape (m,), at the rows of X, shape (m, d)."""
         check_is_fitted(self)
-        points, sample = validate_data(self, X, dtype=np.float64, reset=False), self._kde._sample
-        rtol = rtol_for(sample.n, len(points))
-        if 0 < self.rtol < 1:
-            rtol = self.rtol
-        return (
-            KDE(self._kde.bandwidth_, kernel=self._kde.kernel)
-            ._fit(sample.with_settings(rtol=rtol))
-            .logpdf(points)
-        )
+        points, kde = self._checked(X, reset=False), self._kde
+        if rtol := self.rtol if 0 < self.rtol < 1 else rtol_for(kde._sample.n, len(points)):
+            kde = KDE(kde.bandwidth_, kernel=kde.kernel)._fit(kde._sample.with_settings(rtol=rtol))
+        return kde.logpdf(points)
+
+    def _checked(self, X: Any, reset: bool) -> np.ndarray:
+        # For a small clean array, scikit-learn's conversions would take longer than the sums.
+        is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size
+        is_clean = bool(is_plain and np.isfinite(X).all())
+        return validate_data(self, X, reset=reset, skip_check_array=is_clean, dtype=np.float64)
 
     @cached_property
     def tree_(self) -> Any:

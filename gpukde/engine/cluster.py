@@ -65,6 +65,10 @@ class Scattered(Sources):
             lambda rows, w, *more: task(on_worker(settings, rows, w), *more), *arguments
         )
 
+    @property
+    def spare_nodes(self) -> int:
+        return min(self.n // 2, 1 << 23)  # Each block sends one, and a worker holds several.
+
     def weight_sum(self, power: int) -> float:
         if not self.is_weighted:
             return float(self.n)
@@ -76,7 +80,7 @@ class Scattered(Sources):
 
     def added_up(self, task: Callable[[Sources], Array]) -> Array:
         parts = self.delayed(lambda own: own.backend.to_host(task(own)))
-        return self.backend.to_device(stores.combined(parts, operator.add).compute())
+        return self.backend.to_device(stores.reduced(parts, operator.add))
 
     def split(self, frame: Frame, box: np.ndarray, reach: float) -> list[Sources]:
         def zone(k: int, rows: np.ndarray, weights: np.ndarray | None) -> Block:
@@ -112,12 +116,12 @@ class Scattered(Sources):
             found = _placed(NumpyBackend(), rows, weights).merged()
             return (found.rows, found.weights) if found.n <= MOST_GATHERED else None
 
-        return stores.combined(self.rows.delayed(lambda *block: merged(block)), merged).compute()
+        return stores.reduced(self.rows.delayed(lambda *block: merged(block)), merged)
 
     def solved(
         self, solve: Callable[..., np.ndarray], question: Question, points: Any, *how: Any
     ) -> Any:
-        """The delayed answers at host points, from each block's own. The points may be delayed."""
+        """The answers at host points, from each block's own. Delayed points give delayed ones."""
 
         def task(own: Sources, points: np.ndarray) -> np.ndarray:
             unit = float(own.weights.max())
@@ -146,6 +150,8 @@ class Scattered(Sources):
                 else found
             )
 
+        if isinstance(points, np.ndarray):
+            return finish(stores.reduced(self.delayed(lambda own: task(own, points)), combine))
         return stores.shared(finish)(stores.combined(self.delayed(task, points), combine))
 
 
@@ -165,7 +171,7 @@ class BlockPairs:
     def derivatives(self, *arguments: Any) -> np.ndarray:
         return np.sum(self._each("derivatives", arguments), axis=0)
 
-    def _each(self, method: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _each(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
         sources, others, tiled = self.sources, self.others, self.tiled
         settings = sources.settings
 

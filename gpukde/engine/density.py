@@ -111,8 +111,7 @@ def solve(
     if len(points) == 0:
         return foreign.namespace(points).empty((0, len(question.orders)))
     if isinstance(sources, Scattered):
-        held = stores.shared(lambda: points)()
-        return sources.solved(solve, question, held, route, axes).compute()
+        return sources.solved(solve, question, points, route, axes)
     is_on_host = foreign.namespace(points) is np
     # Distances may overflow and sums underflow; the routes expect both.
     with np.errstate(all="ignore"):

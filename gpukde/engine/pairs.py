@@ -161,7 +161,7 @@ class PairSums:
             if self.searching:
                 # While nodes are few beside rows, a finer lattice is cheaper than another pass.
                 nodes = math.prod(plan.patch.shape)
-                most = np.clip((self.sources.n / 2 / nodes) ** (1 / d), 1, 3)
+                most = np.clip((self.sources.spare_nodes / nodes) ** (1 / d), 1, 3)
                 finer = float(min(finer, most) if parts else most)
             patch = replace(plan.patch, spacing=plan.patch.spacing / finer)
             frequency = finer * gaussian.reach(0.1 * self.tolerance, order + d)

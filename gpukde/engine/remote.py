@@ -9,6 +9,7 @@ import numpy as np
 
 from gpukde.backends import Backend
 from gpukde.backends.base import Array, Frame, coordinates
+from gpukde.backends.threads import slices
 from gpukde.engine import foreign, inputs, stores
 from gpukde.engine.cluster import Scattered
 from gpukde.engine.sample import Sample, extremes
@@ -139,7 +140,10 @@ class Remote(Sample):
 
         def move(rows: Array, weights: Array) -> Block:
             xp = foreign.namespace(rows)
-            return xp.ascontiguousarray(coordinates(xp, rows, frame).T), weights
+            moved = xp.empty(rows.shape)
+            for part in slices(len(rows), rows.size >> 16 if xp is np else 1):
+                moved[part] = coordinates(xp, rows[part], frame).T
+            return moved, weights
 
         store: Any = self.store.changed(move)
         store.fetched = {count: move(*block) for count, block in self.store.fetched.items()}

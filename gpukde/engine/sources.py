@@ -35,6 +35,11 @@ class Sources:
         self.n, self.d = rows.shape
         self._ordered: tuple[bytes, Ordered] | None = None
 
+    @property
+    def spare_nodes(self) -> int:
+        """A lattice of up to this many nodes costs less than another pass over the rows."""
+        return self.n // 2
+
     def weight_sum(self, power: int) -> float:
         return float((self.weights**power).sum()) * (self.n if len(self.weights) == 1 else 1)
 

@@ -1,8 +1,9 @@
 """Rows that are not in this process's memory: on a GPU, or in the blocks of a Dask array."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -80,7 +81,7 @@ class OnCluster(Store):
         self.steps, self.are_aligned = steps, are_aligned
 
     def each(self, task: Task) -> list[Any]:
-        return list(compute(self.delayed(task)))
+        return compute(self.delayed(task))
 
     def delayed(self, task: Task, *arguments: Any) -> list[Any]:
         """For each block, task(rows, weights, *arguments). The arguments may be delayed."""
@@ -138,10 +139,27 @@ def combined(results: list[Any], combine: Callable[[Any, Any], Any]) -> Any:
     return results[0]
 
 
-def compute(results: list[Any]) -> tuple[Any, ...]:
+def compute(results: list[Any]) -> list[Any]:
     import dask
 
-    return dask.compute(*results)
+    return [value for wave in _waves(results) for value in dask.compute(*wave)]
+
+
+def reduced(results: list[Any], combine: Callable[[Any, Any], Any]) -> Any:
+    """The delayed results, computed and combined."""
+    return reduce(combine, (combined(wave, combine).compute() for wave in _waves(results)))
+
+
+def _waves(results: list[Any]) -> list[list[Any]]:
+    """A few for each thread. Given all, workers may load blocks faster than they use them."""
+    from dask.base import get_scheduler
+
+    client: Any = getattr(get_scheduler(), "__self__", None)
+    threads = os.cpu_count()
+    if hasattr(client, "nthreads"):
+        threads = sum(client.nthreads().values())
+    size = 4 * (threads or 1)
+    return [results[start : start + size] for start in range(0, len(results), size)]
 
 
 class _Holder:

@@ -14,8 +14,8 @@ from types import ModuleType
 
 import numpy as np
 
-from gpukde.backends import Backend
-from gpukde.backends.base import Array, Frame, Summand, Tree
+from gpukde.backends import SMALL, Backend
+from gpukde.backends.base import Array, Frame, Summand, Tiles, Tree
 from gpukde.engine import tiles as tiling
 from gpukde.engine.planner import Plan
 from gpukde.engine.progress import Progress, paced
@@ -27,6 +27,7 @@ from gpukde.kernels.gaussian import BASE2, Monomial
 
 #: ln(total weight / sum) to assume before the sum is known.
 _TYPICAL_DEPTH = np.array(10.0)
+_NO_CUT = np.full(1, np.inf)
 #: From this many pairs the last rung works in tiles, which repays another compilation.
 SHARED_PAIRS = 1 << 34
 
@@ -52,11 +53,19 @@ def sums_at(question: Question, plan: Plan, given: Sources, targets: Array) -> A
     least, columns = question.least or least, _Columns(question, heaviest)
     result = xp.empty((m, len(question.orders)))
     step = max(1, WORKSPACE // columns.summand.columns // backend.tile) * backend.tile
+    is_small = (
+        backend.name == "numpy"
+        and not prune
+        and m <= backend.direct_tile
+        and m * sources.n <= SMALL
+    )
     with Progress("kernel sums", m) as progress:
         walker = Walker(backend, tree, columns.summand, plan.share, progress)
         for start in range(0, m, step):
             part = slice(start, start + step)
-            sums, exponent = _climb(question, plan, walker, targets[part], heaviest, least)
+            sums, exponent = (
+                is_small and _at_once(question, walker, targets[part], heaviest)
+            ) or _climb(question, plan, walker, targets[part], heaviest, least)
             where = (result[part], None) if index is None else (result, index[part])
             columns.write(backend, sums, exponent, *where)
     return result
@@ -122,6 +131,22 @@ def _cuts(question: Question, prune: bool, unit: float, least_log2: Array) -> Ar
         return (question.reach * BASE2) ** 2
     cuts = math.log2(question.total / unit / (0.2 * question.tolerance)) - least_log2
     return cuts + 4 * question.order  # For the monomials, which grow with the distance.
+
+
+def _at_once(
+    question: Question, walker: Walker, targets: np.ndarray, unit: float
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """As `_climb`, in one tile, for a job that takes less time than planning tiles would."""
+    m, (n, d) = len(targets), walker.tree.rows.shape
+    job = walker.job(
+        Tiles(targets, m, walker.tree.frame.origin[None], np.zeros((1, 2, d)), _NO_CUT)
+    )
+    walker.backend.tile_sums(job, np.zeros(1, int), np.array([0, n]))
+    sums, depth = job.sums[0], _TYPICAL_DEPTH
+    if question.local:
+        depth = 1 + np.log(question.total / unit / sums[:, 0].min())
+    is_good = question.allows(np.float64, np.sqrt(job.radii.max()) / BASE2, depth)
+    return (sums, np.zeros(m)) if is_good and depth < 600 else None
 
 
 def _climb(

@@ -72,9 +72,12 @@ class Smoother:
         self.is_gaussian = self.kernel.name == "gaussian" and not self.own
         self.is_bounded = any(axis.is_bounded for axis in self.box)
         self.is_positive = not self.own and self.kernel.order <= 2
+
+    @cached_property
+    def whiten(self) -> np.ndarray:
+        """Takes differences to the kernel's standard form."""
         deviations = [self.own.get(k, self.form).deviation for k in range(len(self.H))]
-        #: Takes differences to the kernel's standard form.
-        self.whiten = gaussian.whitener(self.H) * np.array(deviations)[:, None]
+        return gaussian.whitener(self.H) * np.array(deviations)[:, None]
 
     def density(self, points: np.ndarray, log: bool) -> np.ndarray:
         def within(points: np.ndarray) -> np.ndarray:
