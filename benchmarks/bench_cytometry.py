@@ -2,10 +2,13 @@
 
 import csv
 import os
+import shutil
 import subprocess
 import sys
 
-from tests.fcs_files import REAL, STEPS, needs_real, tube
+import pytest
+
+from tests.fcs_files import STEPS, tube
 
 
 def command(folder, text):
@@ -17,12 +20,12 @@ def command(folder, text):
     return f"peak {usage.ru_maxrss / 1e6:.2f} GB"
 
 
-@needs_real
-def test_a_real_file(timed, tmp_path):
-    text = f"populations {REAL / 'diva_8colour.fcs'} -c CD20 -c CD10 --plot p.png"
+def test_a_real_file(timed, tmp_path, pytestconfig):
+    shutil.copy(pytestconfig.getoption("fcs") or pytest.skip("needs --fcs"), tmp_path / "a.fcs")
+    text = "populations a.fcs -c CD20 -c CD10 --plot p.png"
     timed(
         "populations with a plot",
-        "83,411 events",
+        "a real file",
         lambda: command(tmp_path, text),
         error=str,
         target="<= 3 s",

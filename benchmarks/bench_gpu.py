@@ -1,72 +1,145 @@
-"""The CUDA backend, with host arrays in and out, beside PyTorch, KeOps and the CPU."""
+"""The CUDA backend against its targets for an H100, beside PyTorch, KeOps and the CPU."""
+
+import os
+from functools import cache, partial
 
 import numpy as np
 import pytest
 
 import gpukde
 from benchmarks import peers
+from benchmarks.everything.cases import Case, skewed
+from benchmarks.everything.clocks import best_of
+from benchmarks.everything.jobs import JOBS
 from gpukde import backends
+from gpukde.backends import cuda_backend
 from tests.samples import mixture, normal_reference
 
 if cause := backends.why_unavailable("cuda"):
     pytest.skip(cause, allow_module_level=True)
+cupy = cuda_backend.load_cupy()
+
+
+def own_rows(X, H, **settings):
+    """Returns once the GPU has finished, which reading one value ensures."""
+    density = gpukde.KDE(H, backend="cuda", **settings).fit(X).pdf(X)
+    float(density[-1])
+    return density
+
+
+def error_of(X, H):
+    return lambda density: peers.relative_error(X, H, X, count=4)(cupy.asnumpy(density))
 
 
 @pytest.mark.parametrize("who", ["float32", "float64", "PyTorch", "KeOps"])
 @pytest.mark.parametrize("d", [1, 2, 3, 8, 16])
 def test_all_pairs(timed, d, who):
-    n = 300_000
+    n = 500_000
     X = mixture(n, d)
-    H = normal_reference(X)
+    H, rows = normal_reference(X), cupy.asarray(X)
     if who in ("PyTorch", "KeOps"):
         pytest.importorskip({"PyTorch": "torch", "KeOps": "pykeops"}[who])
-    call = {
-        "float32": lambda: gpukde.KDE(H, backend="cuda", algorithm="direct").fit(X).pdf(X),
-        "float64": lambda: gpukde.KDE(H, backend="cuda", rtol=0).fit(X).pdf(X),
-        "PyTorch": lambda: peers.torch_pdf(X, H, X),
-        "KeOps": lambda: peers.keops_pdf(X, H, X, np.float32, "GPU"),
+    call, target = {
+        "float32": (lambda: own_rows(rows, H, algorithm="direct"), "<= 0.303 s" * (d <= 3)),
+        "float64": (lambda: own_rows(rows, H, rtol=0), "<= 1.67 s" * (d <= 3)),
+        "PyTorch": (lambda: peers.torch_pdf(X, H, X), ""),
+        "KeOps": (lambda: peers.keops_pdf(X, H, X, np.float32, "GPU"), ">= 1"),
     }[who]
+    group = f"seconds for 1e12 pairs, from n = m = {n:,}, d = {d}"
     timed(
-        f"seconds for 1e12 pairs, from n = m = {n:,}, d = {d}",
-        who,
-        call,
-        error=peers.relative_error(X, H, X, count=8),
-        rounds=2,
-        scale=1e12 / n**2,
+        group, who, call, error=error_of(X, H), target=target or None, rounds=2, scale=1e12 / n**2
     )
 
 
-JOBS = {
-    "density at own rows": lambda X, backend: gpukde.KDE("normal", backend=backend).fit(X).pdf(X),
-    "grid": lambda X, backend: gpukde.KDE("normal", backend=backend).fit(X).grid(),
-    "full-matrix UCV": lambda X, backend: gpukde.select_bandwidth(X, "ucv", backend=backend),
-}
-
-
-@pytest.mark.parametrize("backend", ["cuda", "numba"])
-@pytest.mark.parametrize("n", [10**4, 10**6, 10**7])
-@pytest.mark.parametrize("job", JOBS)
-def test_two_dimensions(timed, job, n, backend):
+@pytest.mark.parametrize("where", ["device", "host"])
+@pytest.mark.parametrize(("n", "limit"), [(10**6, 0.01), (10**7, 0.05)])
+def test_own_rows(timed, n, limit, where):
     X = mixture(n, 2)
-    error = peers.relative_error(X, normal_reference(X), X, count=4) if "own" in job else None
+    H, rows = normal_reference(X), cupy.asarray(X) if where == "device" else X
+    group, target = f"own rows, n = {n:.0e}, d = 2", f"<= {limit} s" if where == "device" else None
+    timed(group, f"{where} arrays", lambda: own_rows(rows, H), error=error_of(X, H), target=target)
+
+
+@pytest.mark.parametrize("who", ["gpukde", "KeOps"])
+def test_own_rows_in_five_dimensions(timed, who):
+    X, group = mixture(10**6, 5), "own rows, n = 1e6, d = 5"
+    H, rows = normal_reference(X), cupy.asarray(X)
+    if who == "gpukde":
+        timed(group, who, lambda: own_rows(rows, H), error=error_of(X, H), rounds=2)
+        return
+    pytest.importorskip("pykeops")
     timed(
-        f"{job}, n = {n:.0e}, d = 2", backend, lambda: JOBS[job](X, backend), error=error, rounds=3
+        group, who, lambda: peers.keops_pdf(X, H, X, np.float32, "GPU"), target=">= 2.5", rounds=2
     )
-
-
-@pytest.mark.parametrize(
-    ("job", "n"), [("density at own rows", 10**6), ("full-matrix UCV", 200_000)]
-)
-def test_five_dimensions(timed, job, n):
-    X = mixture(n, 5)
-    timed(f"{job}, n = {n:.0e}, d = 5", "cuda", lambda: JOBS[job](X, "cuda"), rounds=2)
 
 
 def test_ucv_curve(timed):
-    X, h = mixture(10**6, 2), np.geomspace(0.03, 0.2, 32)
+    rows, h = cupy.asarray(mixture(10**6, 2)), np.geomspace(0.03, 0.2, 32)
+
+    def curve(rows):
+        return gpukde.criterion(rows, "ucv", h, backend="cuda", algorithm="direct")
+
+    curve(rows[:20_000])  # Compiles the kernels.
+    timed("all-pairs UCV, 32 bandwidths", "n = 1e6", lambda: curve(rows), target="<= 5 s", rounds=1)
+
+
+@pytest.mark.parametrize(("n", "d", "limit"), [(10**7, 2, 0.3), (10**6, 5, 10)])
+def test_full_matrix_ucv(timed, n, d, limit):
+    rows = cupy.asarray(mixture(n, d))
     timed(
-        "all-pairs UCV at 32 bandwidths, n = 1e6, d = 2",
-        "cuda",
-        lambda: gpukde.criterion(X, "ucv", h, backend="cuda", algorithm="direct"),
-        rounds=1,
+        "full-matrix UCV",
+        f"n = {n:.0e}, d = {d}",
+        lambda: gpukde.select_bandwidth(rows, "ucv", backend="cuda"),
+        target=f"<= {limit} s",
+        rounds=2,
+    )
+
+
+@cache
+def sample(n, d):
+    return Case("skewed", skewed(n, d))
+
+
+@pytest.fixture
+def two_cores():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cores)[:2])
+    yield
+    os.sched_setaffinity(0, cores)
+
+
+@pytest.mark.parametrize("backend", ["cuda", "numba"])
+@pytest.mark.parametrize(
+    "job",
+    [job for job in JOBS if 2 in job.dimensions and "plot" not in job.name],
+    ids=lambda j: j.name,
+)
+def test_beside_two_cores(timed, monkeypatch, two_cores, job, backend):
+    monkeypatch.setenv("GPUKDE_BACKEND", backend)
+    case, on_gpu = sample(10**6, 2), backend == "cuda"
+    job.ours(case if on_gpu else sample(20_000, 2))  # Compiles the kernels.
+    group, target = f"{job.name}, n = 1e6, d = 2", None if on_gpu else ">= 10"
+    timed(group, backend, lambda: job.ours(case), target=target, rounds=1)
+
+
+@pytest.mark.parametrize(
+    ("n", "d"), [(10**k, d) for d in (1, 2, 3, 8) for k in range(2, 7 if d <= 2 else 6)]
+)
+@pytest.mark.parametrize("name", ["pdf", "select_bandwidth, auto"])
+def test_auto_beside_the_better_backend(timed, monkeypatch, name, n, d):
+    (job,) = (each for each in JOBS if each.name == name)
+
+    def run(backend):
+        monkeypatch.setenv("GPUKDE_BACKEND", backend)
+        return job.ours(sample(n, d))
+
+    seconds = {backend: best_of(partial(run, backend))[0] for backend in ("cuda", "numba")}
+    group, better = f"{name}, n = {n:.0e}, d = {d}", min(seconds, key=seconds.get)
+    timed(
+        group,
+        "auto",
+        partial(run, "auto"),
+        error=lambda _: f"{better} {seconds[better]:.2g} s",
+        target=f"<= {1.5 * seconds[better]:.3g} s",
+        rounds=2,
     )

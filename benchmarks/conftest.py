@@ -16,6 +16,10 @@ class Row(NamedTuple):
 _groups = defaultdict(list)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--fcs", help="a file with the markers CD20 and CD10, for bench_cytometry.py")
+
+
 @pytest.fixture
 def timed(benchmark):
     """timed(group, name, call): the best of several warm rounds, or one cold one.

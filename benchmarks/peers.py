@@ -61,9 +61,9 @@ def kdepy_grid(X, h, size, kernel="gaussian"):
     return list(axes.T), values.reshape((size,) * d) / h.prod()
 
 
-def kdepy_pdf(X, h, size):
+def kdepy_pdf(X, h, size, kernel="gaussian"):
     from scipy.ndimage import map_coordinates
 
-    axes, values = kdepy_grid(X, h, size)
+    axes, values = kdepy_grid(X, h, size, kernel)
     positions = [(x - axis[0]) / (axis[1] - axis[0]) for x, axis in zip(X.T, axes, strict=True)]
     return map_coordinates(values, positions, order=1)

@@ -1,8 +1,9 @@
 """Run the CUDA tests, compute-sanitizer and the GPU benchmarks, and write one report.
 
-Usage: python scripts/gpu_check.py [REPORT]
+Usage: python scripts/gpu_check.py [REPORT [STAGE ...]]
 
-It installs nothing and needs no network. The stages' limits add up to under 8 minutes.
+It installs nothing and needs no network. The stages are tests, large, targets and cpu. The first
+three take at most 9 minutes together, and the last 8.
 """
 
 import os
@@ -17,6 +18,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PYTHON = shlex.quote(sys.executable)
 PYTEST = f"{PYTHON} -m pytest -q --tb=short -p no:cacheprovider"
+BENCHMARKS = f"{PYTEST} benchmarks/bench_gpu.py"
 SANITIZE = f"compute-sanitizer --error-exitcode 1 --tool {{}} {PYTHON} -m tests.cuda_workout"
 
 #: Each stage is (seconds allowed, its commands). Those of one stage run side by side.
@@ -25,12 +27,14 @@ STAGES = [
     (
         270,
         {
-            "tests": f"{PYTEST} -n auto --maxprocesses 12 -k cuda",
+            "tests": f"{PYTEST} -n auto --maxprocesses 12 --continue-on-collection-errors",
             "memcheck": SANITIZE.format("memcheck"),
             "racecheck": SANITIZE.format("racecheck"),
         },
     ),
-    (160, {"benchmarks": f"{PYTEST} benchmarks/bench_gpu.py"}),
+    (90, {"large": f"{PYTEST} benchmarks/on_device.py"}),
+    (150, {"targets": f"{BENCHMARKS} -k 'not beside'"}),
+    (480, {"cpu": f"{BENCHMARKS} -k beside"}),
 ]
 
 
@@ -65,7 +69,10 @@ def run_stage(seconds, commands):
 def main():
     report = Path(sys.argv[1] if len(sys.argv) > 1 else "gpu-report.md")
     results = []
+    wanted = {"card", *sys.argv[2:]}
     for seconds, commands in STAGES:
+        if len(wanted) > 1 and wanted.isdisjoint(commands):
+            continue
         results += run_stage(seconds, commands)
         summary = "\n".join(f"- {name}: {outcome}" for name, outcome, _ in results)
         details = "".join(f"\n## {name}\n\n```\n{output}\n```\n" for name, _, output in results)

@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.integrate import cumulative_trapezoid
+from scipy.special import ndtr
 from scipy.stats import kstest, multivariate_normal
 
 import gpukde
 from gpukde.backends import cuda_backend
 from tests import shapes
 from tests.known import cases, data
+from tests.samples import case as hard_case
 from tests.samples import mixture
 
 R = np.random.default_rng(0)
@@ -55,6 +57,30 @@ def test_known_values(backend):
     assert kde.quantile(0.999) == pytest.approx(1003.302605, abs=1e-6)
     assert kde.quantile([0, 1]).tolist() == [-np.inf, np.inf]
     assert kde.probability(-np.inf, 1000) == pytest.approx(0.3806651571, abs=1e-10)
+
+
+@pytest.mark.parametrize("rtol", [1e-3, 1e-5, 1e-9])
+@pytest.mark.parametrize("kind", ["mixture", "cauchy", "outlier", "weights", "ties", "streak"])
+@pytest.mark.parametrize("d", [1, 2])
+def test_a_lattice_gives_the_cdf(backend, d, kind, rtol):
+    rows, H, weights = hard_case(kind, 600, d)
+    h, P = 2 * np.sqrt(H.diagonal()), np.r_[rows[:200], rows[:3] + 1e9, rows[:3] - 1e9]
+    kde = gpukde.KDE(h, backend=backend, rtol=rtol, algorithm="grid")
+    with gpukde.explain() as steps:
+        found = kde.fit(rows, sample_weight=weights).cdf(P)
+    exact = np.average(ndtr((P[:, None] - rows) / h).prod(axis=2), axis=1, weights=weights)
+    assert steps[0].route == "grid" or kind == "streak"
+    np.testing.assert_allclose(found, exact, atol=rtol, rtol=0)
+
+
+@pytest.mark.parametrize("model", ["gaussian", "reflected"])
+@pytest.mark.parametrize("d", [2, 3])
+def test_the_lattice_agrees_with_pairs_under_correlation_and_bounds(model, d):
+    by_lattice, by_pairs = (
+        fitted(model, d, algorithm=route, rtol=rtol).cdf(X[:, :d] + 0.1)
+        for route, rtol in [("grid", 1e-5), ("direct", 1e-7)]
+    )
+    np.testing.assert_allclose(by_lattice, by_pairs, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("case", cases("density", "kcde"))

@@ -173,6 +173,22 @@ def test_exponential_tails_have_no_floor(backend, algorithm):
     np.testing.assert_allclose(found, exact + np.log(100 / 300), rtol=1e-13, atol=1e-5)
 
 
+@pytest.mark.parametrize("kind", ["cauchy", "outlier", "weights", "ties"])
+@pytest.mark.parametrize("name", [k for k in kernels.names() if not kernels.get(k).base.decays])
+def test_running_totals_agree_with_pairs(name, kind):
+    x, H, weights = case(kind, 6000, 1)
+    fast, exact = (
+        gpukde.KDE(H, kernel=name, rtol=rtol).fit(x, sample_weight=weights) for rtol in (1e-5, 0)
+    )
+    P = np.r_[x[:3000], x[3000:] + np.sqrt(H), [[-1e300], [1e300]]]
+    with gpukde.explain() as steps:
+        density, cdf = fast.pdf(P), fast.cdf(P)
+    assert all("running totals" in step.reason for step in steps)
+    expected = exact.pdf(P[1::8])
+    np.testing.assert_allclose(density[1::8], expected, 1e-5, 1e-12 * expected.max())
+    np.testing.assert_allclose(cdf[1::8], exact.cdf(P[1::8]), 0, 1e-5)
+
+
 def test_outside_a_compact_kernel(backend):
     x = np.random.RandomState(0).rand(50)
     kde = gpukde.KDE(0.2 / 5**0.5, kernel="epanechnikov", backend=backend).fit(x)

@@ -54,9 +54,9 @@ def test_contours_lie_on_their_levels_and_ignore_an_outlier():
         "95%",
         "99%",
     ]
-    lines = [each for each in ax.collections if not each.filled]
+    (lines,) = [each.get_paths() for each in ax.collections if not each.filled]
     for line, level in zip(lines, gpukde.contour_levels(kde, SHARES)[::-1], strict=True):
-        np.testing.assert_allclose(kde.pdf(line.get_paths()[0].vertices), level, rtol=0.02)
+        np.testing.assert_allclose(kde.pdf(line.vertices), level, rtol=0.02)
 
 
 def test_a_curve_on_given_axes():

@@ -11,7 +11,7 @@ import gpukde
 from gpukde import select_bandwidth
 from gpukde.bandwidth import curves
 from gpukde.bandwidth.select import METHODS, ONE_COLUMN
-from gpukde.engine.compact_pairs import polynomial_pair_sum
+from gpukde.engine.running import polynomial_pair_sum
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import Settings
 from tests import oracle

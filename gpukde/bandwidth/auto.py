@@ -18,6 +18,7 @@ from gpukde.bandwidth.spread import check_spread, has_spread, in_form
 from gpukde.bandwidth.ties import REPEATS_NOTE, Recording
 from gpukde.bandwidth.working import Working
 from gpukde.engine.sample import Sample
+from gpukde.engine.stores import OnCluster
 from gpukde.kernels.gaussian import ratios, whitener
 
 #: The most rows that the choice looks at, by dimension. More would barely change it.
@@ -47,6 +48,8 @@ def auto(sample: Sample, form: str, r: int) -> Choice:
             f"The choice was made on {most:,} evenly spaced rows, and scaled to all of them."
         )
         sample = few
+    elif sample.n <= most and isinstance(sample.rows, OnCluster):
+        sample = sample.thinned(most)  # They are no more than a larger sample would send.
 
     H = _choose(recording if sample is recording.sample else Recording(sample), form, r)
     H = H * (sample.size / size) ** (2 / (d + 2 * r + 4))

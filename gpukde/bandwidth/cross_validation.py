@@ -172,10 +172,11 @@ class Uncapped:
         H = descended(start, _SCOUTS, 4 * d)
         if H is None or form == "scalar":
             return start if H is None else H
-        more = int(np.clip(n // 32, 16 * _SCOUTS, 256 * _SCOUTS))
+        # Above two dimensions a lattice costs as much for fewer rows, so scouts must be few.
+        more = int(np.clip(n // 32, 16 * _SCOUTS, 256 * _SCOUTS)) if d <= 2 else 8 * _SCOUTS
         if ratios(H, start)[-1] < 0.5:
             H = scaled(H, _SCOUTS, more)
-        if n < 16 * more or d > 2:  # In three dimensions a lattice costs as much for fewer rows.
+        if n < 16 * more:
             return H
         nearer = descended(H, more, d / 4)
         return H if nearer is None else scaled(nearer, more, n)

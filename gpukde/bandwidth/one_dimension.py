@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from gpukde.bandwidth import plugin, rules, search
 from gpukde.bandwidth.result import Choice
 from gpukde.bandwidth.ties import Recording
 from gpukde.bandwidth.working import Working, search_sums
-from gpukde.engine.compact_pairs import polynomial_pair_sum
+from gpukde.engine.pairs import PairSums
+from gpukde.engine.running import polynomial_pair_sum
 from gpukde.engine.sample import Sample
 
 _ROUGHNESS = 1 / (2 * math.sqrt(math.pi))
@@ -24,17 +26,16 @@ _L4 = (
 )
 
 
-def _functional(sample: Sample, order: int, searching: bool = False) -> Callable[[float], float]:
-    """g -> |psi^_order(g^2)|, the roughness of a derivative."""
-    sums = search_sums(sample, searching=searching)
-    return lambda g: abs(float(sums.tensors(np.array([[g * g]]), [order], own=True)[0].values[0]))
+def _roughness(sums: PairSums, order: int, g: float) -> float:
+    """|psi^_order(g^2)|, the roughness of a derivative."""
+    return abs(float(sums.tensors(np.array([[g * g]]), [order], own=True)[0].values[0]))
 
 
 def sheather_jones(working: Working, direct: bool) -> Choice:
     """As R's bw.SJ. Of several roots, the largest is taken."""
     sample, n = working.sample, working.sample.size
-    fourth = _functional(sample, 4, searching=not direct)
-    T = _functional(sample, 6)(1.23 * n ** (-1 / 9)) * n / (n - 1)
+    fourth = partial(_roughness, search_sums(sample, searching=not direct), 4)
+    T = _roughness(search_sums(sample, searching=False), 6, 1.23 * n ** (-1 / 9)) * n / (n - 1)
 
     def bandwidth(g: float) -> float:
         return (_ROUGHNESS * (n - 1) / (n * n * fourth(g))) ** 0.2
@@ -47,16 +48,15 @@ def sheather_jones(working: Working, direct: bool) -> Choice:
 
 def improved_sheather_jones(working: Working) -> Choice:
     """Botev, Grotowski and Kroese's chain of functionals, which needs no normal reference."""
-    n = working.sample.size
-    roughness = {j: _functional(working.sample, 2 * j, searching=True) for j in range(2, 8)}
+    n, sums = working.sample.size, search_sums(working.sample)
 
     def bandwidth(h: float) -> float:
         t = h * h
         for j in range(6, 1, -1):
             constant = (1 + 2 ** (-j - 0.5)) / 3 * math.prod(range(1, 2 * j, 2))
-            higher = roughness[j + 1](math.sqrt(2 * t))
+            higher = _roughness(sums, 2 * j + 2, math.sqrt(2 * t))
             t = (constant / (n * math.sqrt(math.pi / 2) * higher)) ** (2 / (3 + 2 * j))
-        return (_ROUGHNESS / (n * roughness[2](math.sqrt(2 * t)))) ** 0.2
+        return (_ROUGHNESS / (n * _roughness(sums, 4, math.sqrt(2 * t)))) ** 0.2
 
     return _fixed_point(working, bandwidth, "isj", capped=True)
 
@@ -94,7 +94,7 @@ class SecondOrderAmise(NamedTuple):
             raise ValueError("hsjm needs an interquartile range above 0; use the method 'auto'")
         width = 4.29 * iqr * n ** (-1 / 11)
         I2 = polynomial_pair_sum(sample, _L4, width) / width**5
-        I3 = _functional(sample, 6)(0.91 * iqr * n ** (-1 / 9))
+        I3 = _roughness(search_sums(sample, searching=False), 6, 0.91 * iqr * n ** (-1 / 9))
         return cls(n, I2 * n / (n - 1), I3 * n / (n - 1))
 
     def values(self, H: np.ndarray, scales: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Spillover:
-    """matrix[i][j] is the share of channel i's dye that detector j sees.
+    """``matrix[i][j]`` is the share of channel i's dye that detector j sees.
 
     Attributes
     ----------

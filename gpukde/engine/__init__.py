@@ -14,9 +14,10 @@ Gaussian sums
 
 Built on those
     `field` (errors relative to the local density), `scaled` (adaptive bandwidths), `hermite`
-    (higher orders), `columns` (resampling), `leave_out` and `bounds` (images of rows).
+    (higher orders), `columns` (resampling), `cumulative` (the cdf), `leave_out` and
+    `bounds` (images of rows).
 
 Other kernels
-    `shaped` sums any of them by tiles. `compact_grids`, `compact_pairs`, `fourier` and
+    `shaped` sums any of them by tiles. `compact_grids`, `running`, `fourier` and
     `neighbours` are quicker ways for particular ones.
 """

@@ -22,9 +22,11 @@ from gpukde.engine.stores import Block, OnCluster
 MOST_GATHERED = 1 << 21
 
 
-def on_worker(settings: Settings, rows: np.ndarray, weights: np.ndarray | None) -> Sources:
+def on_worker(
+    settings: Settings, rows: np.ndarray, weights: np.ndarray | None, m: int = 0
+) -> Sources:
     """A block on the worker's backend. Dask supplies the threads, unless `n_jobs` was given."""
-    backend = replace(settings, n_jobs=settings.n_jobs or 1).backend_for(64 * len(rows))
+    backend = replace(settings, n_jobs=settings.n_jobs or 1).backend_for(max(m, 64) * len(rows))
     return _placed(backend, rows, weights)
 
 
@@ -58,11 +60,11 @@ class Scattered(Sources):
             sample.weights is not None,
         )
 
-    def delayed(self, task: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """For each block, task(its sources, *arguments)."""
+    def delayed(self, task: Callable[..., Any], *arguments: Any, m: int = 0) -> list[Any]:
+        """For each block, task(its sources, *arguments). It sums at about m targets."""
         settings = self.settings
         return self.rows.delayed(
-            lambda rows, w, *more: task(on_worker(settings, rows, w), *more), *arguments
+            lambda rows, w, *more: task(on_worker(settings, rows, w, m), *more), *arguments
         )
 
     @property
@@ -151,8 +153,10 @@ class Scattered(Sources):
             )
 
         if isinstance(points, np.ndarray):
-            return finish(stores.reduced(self.delayed(lambda own: task(own, points)), combine))
-        return stores.shared(finish)(stores.combined(self.delayed(task, points), combine))
+            return finish(
+                stores.reduced(self.delayed(lambda own: task(own, points), m=len(points)), combine)
+            )
+        return stores.shared(finish)(stores.combined(self.delayed(task, points, m=self.n), combine))
 
 
 class BlockPairs:
@@ -176,7 +180,7 @@ class BlockPairs:
         settings = sources.settings
 
         def task(first: Block, second: Block | None) -> Any:
-            own = on_worker(settings, *first)
+            own = on_worker(settings, *first, len((second or first)[0]))
             return getattr(tiled(own, second and _placed(own.backend, *second)), method)(*arguments)
 
         if others is None or isinstance(others, Scattered):

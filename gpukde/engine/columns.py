@@ -108,10 +108,7 @@ class _Spectral:
         self.rows, self.patch, self.index = sources.rows, patch, index
         self.factor: Array = 1.0
         for k, w in enumerate(patch.frequencies):
-            factor = math.sqrt(2 * math.pi) * np.exp(-(w**2) / 2) / patch.window_power[k]
-            if k == sources.d - 1:  # The real FFT holds one of each pair of opposite frequencies.
-                factor[1:-1] *= 2
-            factor /= patch.shape[k] * patch.spacing
+            factor = math.sqrt(2 * math.pi) * np.exp(-(w**2) / 2) * patch.power_factors[k]
             self.factor = self.factor * sources.backend.to_device(along(k, sources.d, factor))
 
     def form(self, backend: Backend, column: Array) -> float:

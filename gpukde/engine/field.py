@@ -115,8 +115,8 @@ class Field:
 
     def _ask(self, m: int) -> tuple[density.Question, density.Sources]:
         question, sources = density.ask(self.sample, self.H, m, self.orders, local=True, log=True)
-        least = self.least * sources.total
-        return replace(question, tolerance=self.tolerance, least=least), sources
+        least, uses = self.least * sources.total, 20 if self.repeated else 1
+        return replace(question, tolerance=self.tolerance, least=least, uses=uses), sources
 
     @cached_property
     def _asked(self) -> tuple[density.Question, density.Sources]:

@@ -121,33 +121,25 @@ class Spectrum:
     def __init__(self, sources: Sources, patch: Patch, highest: float) -> None:
         backend, xp, d = sources.backend, sources.backend.xp, sources.d
         self.highest = highest
-        kept = [np.flatnonzero(np.abs(w) <= highest) for w in patch.frequencies]
-        axes = [w[index] for w, index in zip(patch.frequencies, kept, strict=True)]
-        squared = sum(backend.to_device(along(k, d, w * w)) for k, w in enumerate(axes))
-        where = xp.nonzero(squared <= highest**2)
-
-        def each(values: np.ndarray, k: int) -> np.ndarray:
-            return backend.to_device(values).take(where[k])
-
-        strides = np.cumprod([1, *(len(w) for w in patch.frequencies[:0:-1])])[::-1]
-        amplitude = (
-            patch.transform(sources)
-            .ravel()
-            .take(
-                sum(
-                    each(index * stride, k)
-                    for k, (index, stride) in enumerate(zip(kept, strides, strict=True))
-                )
-            )
+        axes = [backend.to_device(each) for each in patch.frequencies]
+        factors = [backend.to_device(each) for each in patch.power_factors]
+        *leading, last = (
+            backend.to_device(along(k, d, w * w)) for k, w in enumerate(patch.frequencies)
         )
-        power = amplitude.real**2 + amplitude.imag**2
-        rows = xp.empty((len(power), d))
-        for k, w in enumerate(axes):
-            factor = 1 / (patch.window_power[k][kept[k]] * patch.shape[k] * patch.spacing)
-            if k == d - 1:  # The real FFT holds one of each pair of opposite frequencies.
-                factor[(kept[k] > 0) & (2 * kept[k] < patch.shape[k])] *= 2
-            power *= each(factor, k)
-            rows[:, k] = each(w, k)
+        kept = xp.flatnonzero(last <= highest**2 - sum(leading))
+        spectrum = patch.transform(sources).ravel()
+        rows, power = xp.empty((len(kept), d)), xp.empty(len(kept))
+
+        def task(part: slice) -> None:
+            index, amplitude = kept[part], spectrum.take(kept[part])
+            power[part] = amplitude.real**2 + amplitude.imag**2
+            for k in reversed(range(d)):
+                rest = index // len(axes[k])
+                place, index = index - rest * len(axes[k]), rest
+                power[part] *= factors[k].take(place)
+                rows[part, k] = axes[k].take(place)
+
+        backend.by_chunk(task, len(kept))
         self.frequencies, self.matrix = Sources(backend, rows, power), patch.frame.matrix
 
     def sum(

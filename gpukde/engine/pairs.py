@@ -26,7 +26,7 @@ from gpukde.kernels.tensors import Tensor, entries
 
 #: During a search, parts serve bandwidths this many times narrower, by dimension, or wider.
 _NARROWER = {1: 2.0, 2: 1.4, 3: 1.3}
-_WIDER = 1.3
+_WIDER, _WIDER_ON_A_LINE = 1.3, 3.0
 #: About how many sums a search takes from one set of parts.
 _USES = 12
 
@@ -48,6 +48,7 @@ class PairSums:
     ) -> None:
         self.sample, self.searching, self.diagonal = sample, searching, diagonal
         self.tolerance = max(tolerance, FINEST)
+        self.wider = _WIDER_ON_A_LINE if searching and sample.d == 1 else _WIDER
         pairs = sample.n**2 / 2
         self.sources = sample.sources(sample.settings.backend_for(pairs * (4 if searching else 1)))
         self._parts: list[Part] = []
@@ -121,9 +122,10 @@ class PairSums:
             room = min(gaussian.ratios(narrowest, low)[0], gaussian.ratios(high, widest)[0])
             if order <= served and room > 1 - 1e-9:
                 return
+            order = max(order, served * self.searching)
         if self.searching:
             narrowest = narrowest / _NARROWER.get(self.sample.d, 1.5) ** 2
-            widest, uses = widest * _WIDER**2, _USES
+            widest, uses = widest * self.wider**2, _USES
         self._parts, self._range = [], None
         self._parts, finer = self._split(narrowest, widest, order, columns, uses)
         self._range = narrowest / finer**2, widest, order
@@ -142,7 +144,7 @@ class PairSums:
             if d > 40:  # The terms then span too many orders of magnitude.
                 return np.float64
             # Rounding is relative to the sum of the terms' sizes, not to one row's own term.
-            crowd = neighbours * math.gamma(d / 2 + 1) * (2 / (cut * _WIDER) ** 2) ** (d / 2)
+            crowd = neighbours * math.gamma(d / 2 + 1) * (2 / (cut * self.wider) ** 2) ** (d / 2)
             return np.float32 if 2e-7 * (10 + crowd) * 1.8**order < self.tolerance else np.float64
 
         # A lattice's bound is for the worst sample at the narrow end of its range. It scales

@@ -57,6 +57,14 @@ class Patch:
         scale = self.spacing / (2 * math.pi)
         return [splines.transform(2 * self.order, w * scale) for w in self.frequencies]
 
+    @cached_property
+    def power_factors(self) -> list[np.ndarray]:
+        """For each axis, the weight of each of `frequencies` in Parseval's sum."""
+        each = zip(self.window_power, self.shape, strict=True)
+        factors = [1 / (power * size * self.spacing) for power, size in each]
+        factors[-1][1:-1] *= 2  # The real FFT holds one of each pair of opposite frequencies.
+        return factors
+
     def row_cost(self, sources: Sources) -> float:
         fixed, per_node = sources.backend.costs.spline
         return fixed + per_node * self.order**sources.d

@@ -123,7 +123,7 @@ def plan_points(
             return plan.settle(asked, sources, m)
 
     survey = plan.survey = Survey(sources, targets, question.whiten, question.reach)
-    ordering = 4 * prices.call + (n + m) * prices.order
+    ordering = 4 * prices.call + (n / question.uses + m) * prices.order
 
     def consider_pruning() -> None:
         plan.share = float(survey.visited.max()) / n

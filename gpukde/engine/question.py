@@ -37,6 +37,7 @@ class Question:
     count: int  # and its number of rows
     least: float = 0.0
     widest: float = 1.0  # the most that a kernel is stretched
+    uses: int = 1  # about how many calls will share the ordering of the rows
 
     @property
     def d(self) -> int:

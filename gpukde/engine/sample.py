@@ -240,7 +240,10 @@ class Sample:
     def quantiles_of(self, values: np.ndarray, shares: Any) -> np.ndarray:
         """Quantiles, by linear interpolation, of one value for each row."""
         if self.weights is None:
-            return np.quantile(values, shares)
+            # Sorting is vectorised, and so beats the selection that np.quantile does.
+            ordered, places = np.sort(values), np.asarray(shares) * (len(values) - 1)
+            low, high = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
+            return low + (high - low) * (places % 1)
         return self.weighted_quantiles(values, self.weights, shares)
 
     def weighted_quantiles(

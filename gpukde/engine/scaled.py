@@ -68,9 +68,13 @@ def logs_by_row(
     with np.errstate(all="ignore"):
         logs = np.log(sums)
     if len(unsure := np.flatnonzero(~(errors < rtol * sums))):
-        top = scales.max()
-        exact = _exact(sample, whiten / top, (top / scales) ** 2, heights, len(unsure))
-        logs[unsure] = exact.logs_at(np.column_stack([points[unsure], np.zeros(len(unsure))]))
+        far, found = np.column_stack([points[unsure], np.zeros(len(unsure))]), None
+        # The widest kernels reach such points best, and let the others be cut short.
+        for low, index in reversed(list(_bands(scales))):
+            top, part = low * _BAND, sample.subset(index)
+            exact = _exact(part, whiten / top, (top / scales[index]) ** 2, heights[index], len(far))
+            found = exact.logs_at(far) if found is None else exact.logs_added(far, found)
+        logs[unsure] = found
     return logs + gaussian.log_peak(whiten)
 
 

@@ -2,23 +2,28 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from gpukde.backends import SMALL
-from gpukde.backends.base import Array, Summand
+from gpukde.backends.base import Array, Summand, Tree
+from gpukde.engine import running
 from gpukde.engine import tiles as tiling
 from gpukde.engine.progress import Progress
 from gpukde.engine.report import Step, record
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import FINEST
+from gpukde.engine.sources import Sources
 from gpukde.engine.walker import WORKSPACE, Walker
-from gpukde.kernels.factors import Factor, squared_reach
+from gpukde.kernels.factors import Argument, Factor, squared_reach
 
 #: Centring on a wider tile than this would cost a compact kernel's edge too many digits.
 _WIDEST = 300.0
 #: A first cut suits sums down to 2^-this of an average row's own term.
 SPARE_BITS = 12
+#: With this many pairs for each row and target, sorting them takes less time than tiles.
+_PAIRS_EACH = 2000
 #: Shifted terms stop growing at 2^900, so a sum is trusted between 2^-this and 2^this.
 _RANGE = 700
 
@@ -37,19 +42,31 @@ class FactorSums:
         self.total *= n if len(given.weights) == 1 else 1
         self.least = self.total / n * 2.0**-SPARE_BITS
         self.prune = settings.route != "direct" and (n * m > SMALL or settings.route != "auto")
-        with np.errstate(all="ignore"):
-            self.sources = given.ordered(whiten).sources if self.prune else given
-            self.tree = self.sources.tree(whiten, self.sources.weights, self.prune)
+        self.sample, self.whiten, self.given = sample, whiten, given
+        on_a_line = sample.d == len(factors) == 1 and factors[0].argument == Argument.COORDINATE
+        is_large = settings.route == "auto" and n * m > _PAIRS_EACH * (n + m)
+        self.runs = on_a_line and is_large and running.can_serve(factors[0].profile)
         route, reason = "pruned" if self.prune else "direct", "the kernel has no lattice route"
+        reason += "; running totals serve most targets" * self.runs
         record(Step(route, self.backend.name, "float64", n, m, {}, reason))
+
+    @cached_property
+    def sources(self) -> Sources:
+        with np.errstate(all="ignore"):
+            return self.given.ordered(self.whiten).sources if self.prune else self.given
+
+    @cached_property
+    def tree(self) -> Tree:
+        with np.errstate(all="ignore"):
+            return self.sources.tree(self.whiten, self.sources.weights, self.prune)
 
     def at(self, points: np.ndarray) -> np.ndarray:
         """The sums, (m,). A kernel with tails is cut where they cannot matter to `least`."""
-        return self.unit * self._tiled(points, np.full(1, self.least))
+        return self.unit * self._first(points)
 
     def logs_at(self, points: np.ndarray) -> np.ndarray:
         """Their logarithms, to a relative tolerance, for weights and kernels that are positive."""
-        sums, shifts = self._tiled(points, np.full(1, self.least)), np.zeros(len(points))
+        sums, shifts = self._first(points), np.zeros(len(points))
         if any(factor.profile.decays for factor in self.factors):
             low = np.flatnonzero((sums < self.least) & (sums > 2.0**-_RANGE) & self.prune)
             sums[low] = self._tiled(points[low], sums[low])
@@ -57,6 +74,27 @@ class FactorSums:
             sums[far], shifts[far] = self._shifted(points[far])
         with np.errstate(divide="ignore"):
             return np.log(np.maximum(sums, 0)) - shifts * math.log(2) + math.log(self.unit)
+
+    def logs_added(self, points: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """The logarithms of the sums plus exp(others), which may spare much of the work."""
+        least = np.exp(np.minimum(others - math.log(16 * self.unit), 700))
+        known, logs = least > 2.0**-_RANGE, np.empty(len(points))
+        with np.errstate(divide="ignore"):
+            logs[known] = np.log(self._tiled(points[known], least[known])) + math.log(self.unit)
+        logs[~known] = self.logs_at(points[~known])
+        return np.logaddexp(logs, others)
+
+    def _first(self, points: np.ndarray) -> np.ndarray:
+        least = np.full(1, self.least)
+        if not self.runs:
+            return self._tiled(points, least)
+        profile, scale = self.factors[0].profile, self.whiten[0, 0]
+        with np.errstate(all="ignore"):
+            sums, errors = running.sums(self.sample, scale, profile, points[:, 0])
+        unsure = np.flatnonzero(~(errors <= 0.5 * self.tolerance * np.abs(sums)))
+        sums /= self.unit
+        sums[unsure] = self._tiled(points[unsure], least)
+        return sums
 
     def _cuts(self, least_log2: np.ndarray) -> np.ndarray:
         bits = math.log2(self.total / (0.2 * self.tolerance)) - least_log2

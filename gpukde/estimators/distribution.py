@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from gpukde.engine import bounds
+from gpukde.engine.cumulative import Cumulative
 from gpukde.engine.density import grid_nodes
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import FINEST
@@ -42,27 +44,37 @@ class FromKernels:
 
     def draw(self, n: int, random: np.random.Generator) -> np.ndarray:
         smoother, sample = self.smoother, self.smoother.sample
-        rows = sample.rows[
-            random.choice(len(sample.rows), n, p=None if sample.weights is None else sample.shares)
-        ]
+        shares = None if sample.weights is None else sample.shares
+        rows = sample.rows.take(random.choice(sample.n, n, p=shares), axis=0)
         if smoother.is_gaussian:
             noise = random.standard_normal((n, sample.d))
         else:
             noise = smoother.form.draw(random.random((n, smoother.form.uniforms)))
         rows += noise @ np.linalg.inv(smoother.whiten).T
-        return np.column_stack(
-            [axis.folded(x) for axis, x in zip(smoother.box, rows.T, strict=True)]
-        )
+        for axis, x in zip(smoother.box, rows.T, strict=True):
+            if axis.is_bounded:
+                x[:] = axis.folded(x)
+        return rows
 
     def _below(self, points: np.ndarray) -> np.ndarray:
         (images, unit), (scales, rising, shifts, weights) = self.smoother.images, self._split
+        result, step = np.zeros(len(points)), max(1, (1 << 20) // len(shifts))
+        if self.smoother.is_gaussian and (found := self._lattice.at(points, len(shifts))):
+            result, outside = found
+            if not len(outside):
+                return unit * result
+            weights_outside = None if images.weights is None else images.weights[outside]
+            images = replace(images.subset(outside), weights=weights_outside)
         factors = [Factor(rising, (k,)) for k in range(images.d)]
         sums = FactorSums(images, np.diag(scales), factors, len(points) * len(shifts))
-        result, step = np.zeros(len(points)), max(1, (1 << 20) // len(shifts))
         for start in range(0, len(points), step):
             shifted = (points[start : start + step, None] - shifts).reshape(-1, images.d)
-            result[start : start + step] = sums.at(shifted).reshape(-1, len(shifts)) @ weights
+            result[start : start + step] += sums.at(shifted).reshape(-1, len(shifts)) @ weights
         return unit * result
+
+    @cached_property
+    def _lattice(self) -> Cumulative:
+        return Cumulative(self.smoother.images[0], self.smoother.H)
 
     @cached_property
     def _split(self) -> tuple[np.ndarray, Profile, np.ndarray, np.ndarray]:
@@ -158,15 +170,20 @@ def box_mass(
 
 
 def quantiles(
-    cdf: Callable[[np.ndarray], np.ndarray], shares: np.ndarray, support: np.ndarray, h: float
+    cdf: Callable[[np.ndarray], np.ndarray],
+    shares: np.ndarray,
+    support: np.ndarray,
+    h: float,
+    parts: int,
 ) -> np.ndarray:
-    """By bisection, to 1e-9 h."""
-    low, high = np.full((2, len(shares)), support)
-    for _ in range(math.ceil(math.log2(np.ptp(support) / h * 1e9))):
-        middle = (low + high) / 2
-        below = cdf(middle[:, None]) < shares
-        low, high = np.where(below, middle, low), np.where(below, high, middle)
-    return (low + high) / 2
+    """To 1e-9 h, by cutting each interval into this many parts, again and again."""
+    low, width = np.full(len(shares), support[0]), np.ptp(support)
+    while width > 1e-9 * h:
+        width /= parts
+        cuts = low[:, None] + width * np.arange(1, parts)
+        below = cdf(cuts.reshape(-1, 1)).reshape(cuts.shape) < shares[:, None]
+        low += width * np.cumprod(below, axis=1).sum(axis=1)
+    return low + width / 2
 
 
 def _edges(x: np.ndarray, extent: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:

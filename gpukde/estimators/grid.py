@@ -20,7 +20,7 @@ class Grid(NamedTuple):
     axes : tuple of d ndarrays
         The nodes on each axis.
     values : ndarray of shape (len(axes[0]), ..., len(axes[-1]))
-        values[i, j] belongs to the point (axes[0][i], axes[1][j]).
+        ``values[i, j]`` belongs to the point ``(axes[0][i], axes[1][j])``.
     """
 
     axes: tuple[np.ndarray, ...]

@@ -179,7 +179,10 @@ class KDE(Estimator):
         if not ((shares >= 0) & (shares <= 1)).all():
             raise ValueError(f"q is {shares.tolist()}; give shares from 0 to 1")
         support, h = self._distribution.support, float(self.bandwidth_.h[0])
-        found = distribution.quantiles(self._cdf, shares.ravel(), support, h).reshape(shares.shape)
+        # On a lattice, a few thousand points cost no more than one.
+        parts = max(2, 4096 // max(shares.size, 8)) if self._section.smoother.is_gaussian else 2
+        found = distribution.quantiles(self._cdf, shares.ravel(), support, h, parts)
+        found = found.reshape(shares.shape)
         ends = self._section.ends
         return np.where(shares == 0, ends[0], np.where(shares == 1, ends[1], found))[()]
 

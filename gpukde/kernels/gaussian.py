@@ -5,7 +5,7 @@ phi_A is the N(0, A) density. Distances are in bandwidths: y = W u, with W' W = 
 
 import math
 from collections import defaultdict
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
@@ -19,6 +19,12 @@ BASE2 = math.sqrt(0.5 / math.log(2))
 
 def whitener(covariance: np.ndarray) -> np.ndarray:
     """The lower-triangular W, shape (d, d), with W' W = covariance^-1."""
+    return _whitener(np.asarray(covariance, float).tobytes(), len(covariance)).copy()
+
+
+@lru_cache(16)  # A search asks for the same few many times at each step.
+def _whitener(entries: bytes, d: int) -> np.ndarray:
+    covariance = np.frombuffer(entries).reshape(d, d)
     # Inverting the correlation's factor keeps axes with very different units accurate.
     scale = np.sqrt(covariance.diagonal())
     factor = np.linalg.cholesky(covariance / scale / scale[:, None])

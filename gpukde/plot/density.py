@@ -110,12 +110,13 @@ def draw_levels(
     else:
         colours = colormaps["plasma"](np.linspace(0, 0.75, len(shares)))
     values, top = grid.values.T, grid.values.max()
-    for level, colour in zip(levels, colours, strict=True):
-        if level < top:
-            if filled:
-                ax.contourf(*grid.axes, values, [level, top], colors=[colour])
-            line, width = ("0.25", 0.5) if filled else ([colour], 1.3)
-            ax.contour(*grid.axes, values, [level], colors=line, linewidths=width)
+    # Shares that have one level, as on a flat top, are drawn once.
+    drawn = np.flatnonzero(np.diff(np.minimum(levels, top), append=top) > 0)
+    if len(drawn):
+        if filled:
+            ax.contourf(*grid.axes, values, [*levels[drawn], top], colors=colours[drawn])
+        line, width = ("0.25", 0.5) if filled else (colours[drawn], 1.3)
+        ax.contour(*grid.axes, values, levels[drawn], colors=line, linewidths=width)
     ax.set(xlim=grid.axes[0][[0, -1]], ylim=grid.axes[1][[0, -1]])
     return {f"{100 * share:g}%": c for share, c in zip(shares[::-1], colours[::-1], strict=True)}
 

@@ -53,7 +53,19 @@ METHODS = (
     "view",
 )
 ATTRIBUTES = ("T", "dtype", "flags", "imag", "ndim", "real", "shape", "size")
-_OPERATORS = ("add", "sub", "mul", "matmul", "truediv", "pow", "and", "or", "xor", "rshift")
+_OPERATORS = (
+    "add",
+    "sub",
+    "mul",
+    "matmul",
+    "truediv",
+    "floordiv",
+    "pow",
+    "and",
+    "or",
+    "xor",
+    "rshift",
+)
 _SPECIAL = (
     "lt",
     "le",
