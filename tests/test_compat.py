@@ -111,3 +111,18 @@ def test_kde_in_clone_pipeline_and_grid_search():
     np.testing.assert_allclose(search.score_samples(X), gpukde.KDE(0.3).fit(scaled).logpdf(scaled))
     with pytest.raises(ValueError, match="no parameter 'h'"):
         kde.set_params(h=1)
+
+
+@pytest.mark.parametrize("d", [1, 2])
+def test_a_tophat_leaves_out_its_edge(d):
+    rows = np.indices((5,) * d).reshape(d, -1).T * 1.0
+    ours, theirs = (
+        kind(kernel="tophat").fit(rows, sample_weight=2.0).score_samples(rows)
+        for kind in (KernelDensity, sklearn.neighbors.KernelDensity)
+    )
+    np.testing.assert_allclose(ours, theirs, rtol=1e-11)
+
+
+def test_weights_keep_their_unit_through_a_pickle():
+    fitted = KernelDensity().fit(X[:2], sample_weight=[2, 8])
+    assert pickle.loads(pickle.dumps(fitted)).tree_.sum_weight == 10

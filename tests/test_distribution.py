@@ -5,6 +5,7 @@ import pickletools
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.integrate import cumulative_trapezoid
 from scipy.special import ndtr
@@ -198,3 +199,26 @@ def test_format_1_still_opens():
 def test_a_later_format_is_refused():
     with pytest.raises(ValueError, match="upgrade gpukde"):
         gpukde.KDE().__setstate__({"format": 99})
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])
+@pytest.mark.parametrize("outlier", [-1e6, -3.4e38])
+def test_a_far_outlier_only_shifts_the_quantiles(kernel, outlier):
+    rows = [0.1, 0.4, 0.7, 1.1]
+    near, far = (gpukde.KDE(0.3, kernel=kernel).fit(x) for x in (rows, [*rows, outlier]))
+    assert far.quantile(0.6) == pytest.approx(near.quantile(0.5), abs=1e-8)
+
+
+def test_the_cdf_at_infinity_and_below_the_rows_rounding():
+    points = [-np.inf, 0, 1e18, 2e18, np.inf]
+    np.testing.assert_allclose(gpukde.KDE(1).fit([1e18]).cdf(points), [0, 0, 0.5, 1, 1], atol=1e-12)
+
+
+def test_the_corners_of_a_box_are_checked():
+    frame = pd.DataFrame(X[:, :2], columns=["a", "b"])
+    kde = gpukde.KDE(1).fit(frame)
+    assert kde.probability(-np.inf, [1, 2]) == pytest.approx(kde.cdf([1, 2])[0])
+    with pytest.raises(ValueError, match="sample's order"):
+        kde.probability(-np.inf, frame[["b", "a"]])
+    with pytest.raises(ValueError, match=r"shapes \(3, 2\) and \(4, 2\)"):
+        kde.probability(X[:3, :2], X[:4, :2])

@@ -189,6 +189,21 @@ def test_running_totals_agree_with_pairs(name, kind):
     np.testing.assert_allclose(cdf[1::8], exact.cdf(P[1::8]), 0, 1e-5)
 
 
+@pytest.mark.parametrize("d", [2, 30, 100])
+def test_spherical_kernels_have_their_peaks_in_many_dimensions(d):
+    origin, log_ball = np.zeros((1, d)), d / 2 * math.log(math.pi) - math.lgamma(d / 2 + 1)
+    for name, h, log_peak in [
+        ("uniform", (d + 2) ** -0.5, -log_ball),
+        ("epanechnikov", (d + 4) ** -0.5, math.log(d / 2 + 1) - log_ball),
+        ("double-exponential", (d + 1) ** 0.5, -math.lgamma(d + 1) - log_ball),
+    ]:
+        assert gpukde.KDE(h, kernel=name).fit(origin).score(origin) == pytest.approx(
+            log_peak, abs=1e-10
+        )
+    with pytest.raises(ValueError, match="up to 100 columns"):
+        gpukde.KDE(1, kernel="uniform").fit(np.zeros((1, 101)))
+
+
 def test_outside_a_compact_kernel(backend):
     x = np.random.RandomState(0).rand(50)
     kde = gpukde.KDE(0.2 / 5**0.5, kernel="epanechnikov", backend=backend).fit(x)

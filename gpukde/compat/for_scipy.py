@@ -71,7 +71,7 @@ class gaussian_kde(scipy.stats.gaussian_kde):
         return kde.fit(self.dataset.T, sample_weight=weights)
 
     def _at(self, points: ArrayLike, method: str) -> np.ndarray:
-        columns = np.atleast_2d(np.asarray(points))
+        columns = np.atleast_2d(np.asarray_chkfinite(points))
         if columns.shape == (1, self.d):
             columns = columns.T
         if columns.ndim != 2 or len(columns) != self.d:

@@ -1,6 +1,7 @@
 """scikit-learn's KernelDensity, with gpukde's sums."""
 
 from functools import cached_property
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -49,6 +50,10 @@ class KernelDensity(sklearn.neighbors.KernelDensity):
         )
         kernel = _KERNELS[self.kernel]
         deviation = self.bandwidth_ * form_of(kernels.get(kernel), d, False).deviation
+        if kernel == "uniform":
+            deviation *= 1 - 1e-12  # A row exactly one bandwidth away counts on neither side.
+        if isinstance(sample_weight, Real):
+            sample_weight = np.full(n, sample_weight)
         self.__dict__.pop("tree_", None)
         self._kde = KDE(deviation, kernel=kernel, rtol=0).fit(rows, sample_weight=sample_weight)
         return self

@@ -30,7 +30,7 @@ def sums(
         return None
     if not (route == "scatter" or (route == "auto" and len(sample.rows) > 4096)):
         return None
-    unit = 1.0 if sample.weights is None else np.abs(sample.weights).max()
+    unit = sample.heaviest
     if factor.argument == Argument.COORDINATE:
         # Powers across a cell would cancel if the kernel were much narrower than one.
         return (

@@ -5,7 +5,7 @@ gives. Running totals along each axis then undo the differences.
 """
 
 import math
-from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +21,8 @@ from gpukde.kernels import gaussian, splines
 
 #: The shares of each tail that may be left off the lattice.
 _TAILS = np.array([1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 1e-2, 1e-1])
-#: Nanoseconds for a node, and for one axis of a pair that is summed by itself.
-_NODE, _PAIR = 30.0, 4.0
+#: Nanoseconds for any lattice, a node, a node of a row's stencil, and one axis of a lone pair.
+_CALL, _NODE, _STENCIL, _PAIR = 1e5, 30.0, 0.25, 4.0
 
 
 class Cumulative:
@@ -41,53 +41,55 @@ class Cumulative:
         self.spacings = {order: spacing for order, spacing in spacings.items() if spacing}
         with np.errstate(all="ignore"):
             self.whole = (sample.limits - self.frame.origin) * scales
-        self._made = lru_cache(1)(self._make)
+        self._last: tuple[Any, tuple[Patch, Array, np.ndarray]] | None = None
 
     def at(self, points: np.ndarray, repeats: int) -> tuple[np.ndarray, np.ndarray] | None:
         """The sums, (m,), and the indices of the rows that they leave out.
 
         None if it is quicker to sum each pair, which would have to be done `repeats` times.
         """
-        sample, route, m = self.sample, self.sample.settings.route, len(points)
-        if sample.d > 3 or route not in ("auto", "grid"):
+        sample, m = self.sample, len(points)
+        if (plan := self._plan(m, repeats)) is None:
             return None
-        each_row = m * repeats * sample.d * _PAIR
-        if route == "auto" and sample.n * each_row < 1e5:
+        box, order = plan
+        backend = sample.settings.backend_for(sample.n * (m if sample.d > 1 else 64))
+        key, last = (box.tolist(), order, backend.key), self._last
+        if last is None or last[0] != key:  # A search for quantiles asks again and again.
+            last = self._last = key, self._make(sample.sources(backend), box, order)
+        patch, values, outside = last[1]
+        record(Step("grid", backend.name, "float64", sample.n, m, {}, "totals over a lattice"))
+        ends = self.frame.origin + patch.box / self.frame.matrix.diagonal()
+        targets, found = backend.to_device(np.clip(points, *ends)), backend.xp.empty(m)
+        backend.gather(targets, values, backend.xp.zeros(1), patch.lattice, order, found)
+        return sample.heaviest * backend.to_host(found), outside
+
+    def _plan(self, m: int, repeats: int) -> tuple[np.ndarray, int] | None:
+        """The box of rows and the spline order that take the least time, if any beats pairs."""
+        (n, d), route = self.sample.rows.shape, self.sample.settings.route
+        time_off_lattice = m * repeats * d * _PAIR  # for one row
+        best, best_time = None, n * time_off_lattice if route == "auto" else math.inf
+        if d > 3 or route not in ("auto", "grid") or best_time < _CALL:
             return None
-        probes = (
-            sample.thinned(int(np.clip(m // 8, 1 << 10, 1 << 17))).rows - self.frame.origin
-        ) * self.frame.matrix.diagonal()
-        probes = np.sort(probes, axis=0)
-        ends = (_TAILS * len(probes)).astype(int)
-        left = np.append(0, 2 * sample.d * (ends + 1) / len(probes)) * sample.n
-        boxes = np.stack([self.whole, *np.stack([probes[ends], probes[-1 - ends]], axis=1)])
-        least, best = sample.n * each_row if route == "auto" else math.inf, None
+        probes = self.sample.thinned(int(np.clip(m // 8, 1 << 10, 1 << 17))).rows
+        probes = np.sort((probes - self.frame.origin) * self.frame.matrix.diagonal(), axis=0)
+        cut = (_TAILS * len(probes)).astype(int)
+        boxes = np.stack([self.whole, *np.stack([probes[cut], probes[-1 - cut]], axis=1)])
+        rows_off = np.append(0, 2 * d * (cut + 1) / len(probes)) * n
         for order, spacing in self.spacings.items():
             with np.errstate(all="ignore"):
                 sides = (boxes[:, 1] - boxes[:, 0] + 2 * self.reach) / spacing + 3 * order
                 nodes = sides.prod(axis=1)
-            times = np.where(nodes <= MAX_NODES, nodes * _NODE + left * each_row, np.inf)
-            times += (sample.n + m) * (4 + order**sample.d / 4)
-            if times.min() < least:
-                least, best = times.min(), (boxes[times.argmin()].tobytes(), order)
-        if best is None:
-            return None
+            times = np.where(nodes <= MAX_NODES, nodes * _NODE, np.inf)
+            times += rows_off * time_off_lattice + (n + m) * (_PAIR + order**d * _STENCIL)
+            if times.min() < best_time:
+                best, best_time = (boxes[times.argmin()], order), times.min()
+        return best
 
-        patch, values, sources, outside = self._made(*best, sample.n * m)
-        backend, scales = sources.backend, self.frame.matrix.diagonal()
-        record(
-            Step("grid", backend.name, "float64", sample.n, m, {}, "running totals of a lattice")
-        )
-        targets = backend.to_device(np.clip(points, *(self.frame.origin + patch.box / scales)))
-        found = backend.xp.empty(m)
-        backend.gather(targets, values, backend.xp.zeros(1), patch.lattice, patch.order, found)
-        unit = 1.0 if sample.weights is None else sample.weights.max()
-        return unit * backend.to_host(found), outside
-
-    def _make(self, key: bytes, order: int, pairs: int) -> tuple[Patch, Array, Sources, np.ndarray]:
-        sample, box, d = self.sample, np.frombuffer(key).reshape(2, -1), self.sample.d
-        sources = sample.sources(sample.settings.backend_for(pairs if d > 1 else 64 * sample.n))
-        backend, xp, outside = sources.backend, sources.backend.xp, np.zeros(0, int)
+    def _make(
+        self, sources: Sources, box: np.ndarray, order: int
+    ) -> tuple[Patch, Array, np.ndarray]:
+        """The patch, the cdf's coefficients on it, and the indices of the rows outside the box."""
+        backend, xp, d, outside = sources.backend, sources.backend.xp, sources.d, np.zeros(0, int)
         if not np.array_equal(box, self.whole):
             inside = box_depths(backend, sources.rows, self.frame, box) >= 0
             outside = backend.to_host(xp.flatnonzero(~inside))
@@ -105,4 +107,4 @@ class Cumulative:
         values = backend.irfftn(spectrum, patch.shape)
         for k in range(d):
             values = xp.cumsum(values, axis=k)
-        return patch, xp.ascontiguousarray(values), sources, outside
+        return patch, xp.ascontiguousarray(values), outside

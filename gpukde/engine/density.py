@@ -93,7 +93,7 @@ def ask(
     sources = sample.sources(sample.settings.backend_for(sample.n * m))
     whiten = gaussian.whitener(H)
     log_scale = gaussian.log_peak(whiten) - math.log(sources.total)
-    tolerance = max(sample.settings.rtol, FINEST)
+    tolerance = sample.settings.tolerance
     return Question(
         whiten, orders, tolerance, local, log, log_scale, sources.total, sources.n
     ), sources

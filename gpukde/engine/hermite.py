@@ -44,9 +44,8 @@ def sums(
     orders = [axes for axes, value in combination.items() if value]
     finer = sample.with_settings(rtol=settings.rtol / len(orders))
     found = density.derivatives(finer, root @ root.T, points, orders)
-    total = len(sample.rows) if weights is None else weights.sum()
     values = np.einsum("mk,k->m", found, [combination[axes] for axes in orders])
-    return values * total * math.exp(-log_peak(whiten))
+    return values * sample.total * math.exp(-log_peak(whiten))
 
 
 def _polynomial(factors: Sequence[Factor], d: int) -> Polynomial | None:

@@ -75,6 +75,21 @@ def as_points(P: Any, d: int) -> np.ndarray:
     return np.require(shaped_as_points(as_numbers(P, "P"), d), np.float64, ["C", "A"])
 
 
+def as_corners(low: Any, high: Any, d: int, names: tuple[str, ...] | None) -> list[np.ndarray]:
+    """The lowest and highest corners of boxes, each (m, d). A number stands for every column."""
+    check_names(low, names)
+    check_names(high, names)
+    ends = as_numbers(low, "low"), as_numbers(high, "high")
+    try:
+        points = [as_points(end if end.ndim else np.full(d, end), d) for end in ends]
+        return list(np.broadcast_arrays(*points))
+    except ValueError:
+        raise ValueError(
+            f"low and high have shapes {ends[0].shape} and {ends[1].shape}; give ({d},) for one "
+            f"box, or (m, {d}) for m"
+        ) from None
+
+
 def shaped_as_points(points: Any, d: int) -> Any:
     if points.ndim < 2 and (d == 1 or points.size == d):
         points = points.reshape(-1, d)

@@ -15,7 +15,7 @@ from gpukde.engine.cluster import Scattered
 from gpukde.engine.sample import Sample, extremes
 from gpukde.engine.settings import Settings
 from gpukde.engine.sources import Sources, central_point
-from gpukde.engine.stores import Block, OnCluster, OnDevice, Step, Store, Task
+from gpukde.engine.stores import Block, OnCluster, OnDevice, Rewrite, Store, Task
 
 
 def prepare(X: Any, sample_weight: Any, counts: Any, settings: Settings) -> Sample:
@@ -119,7 +119,7 @@ class Remote(Sample):
     def each(self, task: Task) -> list[Any]:
         return self.store.each(task)
 
-    def rewritten(self, step: Step) -> "Sample | None":
+    def rewritten(self, step: Rewrite) -> "Sample | None":
         def examine(*block: Array) -> tuple[int, np.ndarray, bool]:
             rows, weights = step(*block)
             return len(rows), extremes(rows), weights is not None

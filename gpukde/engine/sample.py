@@ -15,7 +15,7 @@ from gpukde.engine import inputs
 from gpukde.engine.foreign import namespace, to_host
 from gpukde.engine.settings import Settings
 from gpukde.engine.sources import Sources, central_point
-from gpukde.engine.stores import Block, Step, Task, taken
+from gpukde.engine.stores import Block, Rewrite, Task, taken
 from gpukde.engine.thinning import spread_indices
 
 #: Passes over the sample take this many numbers at a time, which fit the cache.
@@ -102,7 +102,7 @@ class Sample:
 
         return _by_chunk(run, self.rows, self.settings)
 
-    def rewritten(self, step: Step) -> "Sample | None":
+    def rewritten(self, step: Rewrite) -> "Sample | None":
         """With the rows and weights that the step makes of these; None if it leaves no rows."""
         rows, weights = step(self.rows, self.weights)
         return self._with(rows, weights) if len(rows) else None
@@ -194,6 +194,16 @@ class Sample:
         return total if self.are_counts else total**2 / squares
 
     @property
+    def total(self) -> float:
+        """The sum of the weights, of a sample in memory."""
+        return self.n if self.weights is None else float(self.weights.sum())
+
+    @property
+    def heaviest(self) -> float:
+        """The largest size of a weight, of a sample in memory. `sources` are in this unit."""
+        return 1.0 if self.weights is None else float(np.abs(self.weights).max())
+
+    @property
     def lightest(self) -> float:
         """The least share of the weight that a row has."""
         return 1 / self.n if self.weights is None else self._weighed[2] / self._weighed[0]
@@ -264,9 +274,7 @@ class Sample:
     def sources(self, backend: Backend) -> Sources:
         """The sample on the backend's device, uploaded once."""
         if backend.key not in self._uploaded:
-            weights = (
-                np.ones(1) if self.weights is None else self.weights / np.abs(self.weights).max()
-            )
+            weights = np.ones(1) if self.weights is None else self.weights / self.heaviest
             rows, weights = backend.to_device(self.rows), backend.to_device(weights)
             self._uploaded[backend.key] = Sources(backend, rows, weights)
         return self._uploaded[backend.key]

@@ -17,7 +17,6 @@ from gpukde.engine import density, gridded
 from gpukde.engine.planner import Plan, plan_points
 from gpukde.engine.question import Question
 from gpukde.engine.sample import Sample
-from gpukde.engine.settings import FINEST
 from gpukde.engine.shaped import SPARE_BITS, FactorSums
 from gpukde.engine.sources import Sources, box_depths
 from gpukde.kernels import gaussian, splines
@@ -26,6 +25,8 @@ from gpukde.kernels.profile import Profile
 
 _BAND = math.sqrt(2)
 _ENVELOPE = splines.ENVELOPE * _BAND
+#: After this many lattices, the rest of a band is summed by tiles.
+_MOST_PATCHES = 16
 #: Below this many pairs, adding the kernels one by one is as fast as interpolating.
 LEAST_PAIRS = 1 << 27
 
@@ -58,7 +59,7 @@ def logs_by_row(
     sample: Sample, H: np.ndarray, scales: np.ndarray, points: np.ndarray
 ) -> np.ndarray:
     """The log of the estimate in which each row has the bandwidth scale^2 H, (m,)."""
-    whiten, d, rtol = gaussian.whitener(H), sample.d, max(sample.settings.rtol, FINEST)
+    whiten, d, rtol = gaussian.whitener(H), sample.d, sample.settings.tolerance
     heights, shares = sample.shares / scales**d, sample.shares
     least = heights.mean() * (scales.min() / scales.max()) ** d * 2.0**-SPARE_BITS * 64
     sums, errors = np.zeros((2, len(points)))
@@ -112,17 +113,28 @@ def _add_band(
 ) -> None:
     """Add the sums of weight width^-d exp(-q / (2 width^2)) at `points[where]`, and errors."""
     assert band.weights is not None
-    chosen, d, rtol = points[where], band.d, max(band.settings.rtol, FINEST)
-    sources, unit = (
-        band.sources(band.settings.backend_for(len(widths) * len(chosen))),
-        band.weights.max(),
-    )
+    chosen, d, rtol = points[where], band.d, band.settings.tolerance
+    sources = band.sources(band.settings.backend_for(len(widths) * len(chosen)))
+    unit = band.heaviest
     backend, plan = sources.backend, Plan()
     question = Question(
-        whiten, ((),), rtol, True, False, 0.0, sources.total, sources.n, least / unit, _BAND
+        whiten,
+        orders=((),),
+        tolerance=rtol,
+        local=True,
+        log=False,
+        log_scale=0.0,
+        total=sources.total,
+        count=sources.n,
+        least=least / unit,
+        widest=_BAND,
     )
     targets, route = backend.to_device(chosen), "auto" if patches else band.settings.route
-    if d <= 3 and patches < 16 and (route == "grid" or len(widths) * len(chosen) >= LEAST_PAIRS):
+    if (
+        d <= 3
+        and patches < _MOST_PATCHES
+        and (route == "grid" or len(widths) * len(chosen) >= LEAST_PAIRS)
+    ):
         with np.errstate(all="ignore"):
             plan = plan_points(question, sources, targets, route, None, 0.7 / _BAND**d, False)
     if plan.route != "grid" or plan.patch is None or plan.territory is None:

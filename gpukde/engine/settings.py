@@ -43,6 +43,11 @@ class Settings:
         return os.cpu_count() or 1
 
     @property
+    def tolerance(self) -> float:
+        """`rtol`, but no finer than float64 can deliver."""
+        return max(self.rtol, FINEST)
+
+    @property
     def route(self) -> str:
         """The route asked for. rtol=0 promises every pair."""
         return "direct" if self.rtol == 0 else self.algorithm

@@ -13,7 +13,6 @@ from gpukde.engine import tiles as tiling
 from gpukde.engine.progress import Progress
 from gpukde.engine.report import Step, record
 from gpukde.engine.sample import Sample
-from gpukde.engine.settings import FINEST
 from gpukde.engine.sources import Sources
 from gpukde.engine.walker import WORKSPACE, Walker
 from gpukde.kernels.factors import Argument, Factor, squared_reach
@@ -35,8 +34,8 @@ class FactorSums:
         self, sample: Sample, whiten: np.ndarray, factors: Sequence[Factor], m: int
     ) -> None:
         settings, n = sample.settings, len(sample.rows)
-        self.factors, self.tolerance = tuple(factors), max(settings.rtol, FINEST)
-        self.unit = 1.0 if sample.weights is None else float(np.abs(sample.weights).max())
+        self.factors, self.tolerance = tuple(factors), settings.tolerance
+        self.unit = sample.heaviest
         given = sample.sources(settings.backend_for(n * m))
         self.backend, self.total = given.backend, float(given.backend.xp.abs(given.weights).sum())
         self.total *= n if len(given.weights) == 1 else 1
@@ -47,7 +46,8 @@ class FactorSums:
         is_large = settings.route == "auto" and n * m > _PAIRS_EACH * (n + m)
         self.runs = on_a_line and is_large and running.can_serve(factors[0].profile)
         route, reason = "pruned" if self.prune else "direct", "the kernel has no lattice route"
-        reason += "; running totals serve most targets" * self.runs
+        if self.runs:
+            reason += "; running totals serve most targets"
         record(Step(route, self.backend.name, "float64", n, m, {}, reason))
 
     @cached_property
@@ -98,7 +98,8 @@ class FactorSums:
 
     def _cuts(self, least_log2: np.ndarray) -> np.ndarray:
         bits = math.log2(self.total / (0.2 * self.tolerance)) - least_log2
-        return 0 * bits + (squared_reach(self.factors, bits) * 1.000001 if self.prune else np.inf)
+        cuts = squared_reach(self.factors, bits) * 1.000001 if self.prune else np.inf
+        return np.full(bits.shape, cuts)
 
     def _tiled(self, points: np.ndarray, least: np.ndarray) -> np.ndarray:
         backend, m = self.backend, len(points)

@@ -14,7 +14,7 @@ from gpukde.engine.thinning import spread_indices
 
 #: Rows, (n, d), and their weights, (n,) or None.
 Block = tuple[Array, Array]
-Step = Callable[[Array, Array], Block]
+Rewrite = Callable[[Array, Array], Block]
 Task = Callable[[Array, Array], Any]
 
 
@@ -40,7 +40,7 @@ class Store(ABC):
         """The task's result for each block."""
 
     @abstractmethod
-    def changed(self, step: Step, lengths: Sequence[int] | None = None) -> "Store":
+    def changed(self, step: Rewrite, lengths: Sequence[int] | None = None) -> "Store":
         """With the step applied to each block. If it drops rows, `lengths` are what is left."""
 
     @abstractmethod
@@ -56,7 +56,7 @@ class OnDevice(Store):
     def each(self, task: Task) -> list[Any]:
         return [task(*self.block)]
 
-    def changed(self, step: Step, lengths: Sequence[int] | None = None) -> "OnDevice":
+    def changed(self, step: Rewrite, lengths: Sequence[int] | None = None) -> "OnDevice":
         return OnDevice(*step(*self.block))
 
     def fetch(self, index: np.ndarray) -> Block:
@@ -72,7 +72,7 @@ class OnCluster(Store):
         blocks: list[Any],
         lengths: Sequence[int],
         d: int,
-        steps: tuple[Step, ...],
+        steps: tuple[Rewrite, ...],
         are_aligned: bool,
     ) -> None:
         """`blocks` are delayed. They `are_aligned` with the lengths if no step drops rows."""
@@ -88,7 +88,7 @@ class OnCluster(Store):
         work = shared(partial(_stepped, self.steps, task))
         return [work(block, *arguments) for block in self.blocks]
 
-    def changed(self, step: Step, lengths: Sequence[int] | None = None) -> "OnCluster":
+    def changed(self, step: Rewrite, lengths: Sequence[int] | None = None) -> "OnCluster":
         same = lengths is None or list(lengths) == self.lengths
         left, steps = self.lengths if lengths is None else lengths, (*self.steps, step)
         return OnCluster(self.blocks, left, self.shape[1], steps, self.are_aligned and same)
@@ -174,7 +174,7 @@ def _call(holder: _Holder, *arguments: Any) -> Any:
 
 
 def _stepped(
-    steps: tuple[Step, ...], task: Callable[..., Any], block: Block, *arguments: Any
+    steps: tuple[Rewrite, ...], task: Callable[..., Any], block: Block, *arguments: Any
 ) -> Any:
     for step in steps:
         block = step(*block)

@@ -6,6 +6,8 @@ skipped. Targets climb a ladder, and leave it at the first rung that meets the t
 1. tiles in the plan's precision, or in float64 if they are too wide for float32;
 2. tiles in float64, reaching as far as the sum found so far requires;
 3. each target with its largest term factored out. This always succeeds.
+
+A job of a few hundred rows first tries one float64 tile, with no planning.
 """
 
 import math
@@ -27,6 +29,8 @@ from gpukde.kernels.gaussian import BASE2, Monomial
 
 #: ln(total weight / sum) to assume before the sum is known.
 _TYPICAL_DEPTH = np.array(10.0)
+#: Sums below this may have lost terms to underflow. It lies about `_DEEPEST` deep.
+_SMALLEST, _DEEPEST = 1e-280, 650.0
 _NO_CUT = np.full(1, np.inf)
 #: From this many pairs the last rung works in tiles, which repays another compilation.
 SHARED_PAIRS = 1 << 34
@@ -63,11 +67,11 @@ def sums_at(question: Question, plan: Plan, given: Sources, targets: Array) -> A
         walker = Walker(backend, tree, columns.summand, plan.share, progress)
         for start in range(0, m, step):
             part = slice(start, start + step)
-            sums, exponent = (
-                is_small and _at_once(question, walker, targets[part], heaviest)
-            ) or _climb(question, plan, walker, targets[part], heaviest, least)
+            found = _at_once(question, walker, targets[part], heaviest) if is_small else None
+            if found is None:
+                found = _climb(question, plan, walker, targets[part], heaviest, least)
             where = (result[part], None) if index is None else (result, index[part])
-            columns.write(backend, sums, exponent, *where)
+            columns.write(backend, *found, *where)
     return result
 
 
@@ -146,7 +150,9 @@ def _at_once(
     if question.local:
         depth = 1 + np.log(question.total / unit / sums[:, 0].min())
     is_good = question.allows(np.float64, np.sqrt(job.radii.max()) / BASE2, depth)
-    return (sums, np.zeros(m)) if is_good and depth < 600 else None
+    return (
+        (sums, np.zeros(m)) if is_good and sums[:, 0].min() >= _SMALLEST * question.local else None
+    )
 
 
 def _climb(
@@ -159,7 +165,7 @@ def _climb(
     backend, xp, m = walker.backend, walker.backend.xp, len(targets)
     total, prune = question.total / unit, plan.route == "pruned"
     size = backend.tile if prune else backend.direct_tile
-    lowest = max(question.least / unit, 1e-280)
+    lowest = max(question.least / unit, _SMALLEST)
     sums, exponent = xp.zeros((m, walker.summand.columns)), xp.zeros(m)
 
     def by_tile(index: Array, least: Array, first: type[np.floating]) -> Array:
@@ -179,10 +185,10 @@ def _climb(
         sums[slice(None) if len(index) == m else index] = found
         good = job.radii < np.inf
         if question.local and not question.least:
-            good &= found[:, 0] >= (least if prune else 1e-280)
+            good &= found[:, 0] >= (least if prune else _SMALLEST)
         for chosen, dtype in (narrow, first), (wide, np.float64):
             # Most tiles are narrow enough for any sum, and need no closer look.
-            chosen &= ~question.allows(dtype, radii, np.array(650.0))
+            chosen &= ~question.allows(dtype, radii, np.array(_DEEPEST))
             if chosen.any():
                 at = backend.to_device(np.flatnonzero(np.repeat(chosen, tiles.size)[: len(rows)]))
                 depth = xp.full(1, float(_TYPICAL_DEPTH))
@@ -197,7 +203,7 @@ def _climb(
         # With little or nothing found, a tile would have to reach across the whole sample.
         known = found > (1e-12 * total / question.count if prune and question.local else -1)
         if bool(known.any()):
-            least = xp.maximum(found[xp.flatnonzero(known)] / 2, 1e-280)
+            least = xp.maximum(found[xp.flatnonzero(known)] / 2, _SMALLEST)
             failed = by_tile(pending[xp.flatnonzero(known)], least, np.float64)
             pending = xp.concatenate([pending[xp.flatnonzero(~known)], failed])
     if len(pending):

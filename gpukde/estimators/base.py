@@ -19,7 +19,16 @@ from gpukde.estimators.grid import Grid, around, make_axes
 
 #: The layout of a pickled estimator. Every later release must read each earlier one.
 FORMAT = 1
-_SAMPLE_FIELDS = "rows", "limits", "weights", "are_counts", "names", "precision", "kept"
+_SAMPLE_FIELDS = (
+    "rows",
+    "limits",
+    "weights",
+    "are_counts",
+    "names",
+    "precision",
+    "kept",
+    "weight_unit",
+)
 
 
 class Estimator:
@@ -121,11 +130,11 @@ class Estimator:
     def __getstate__(self) -> dict[str, Any]:
         state = {
             "format": FORMAT,
-            "parameters": {k: _plain(v) for k, v in self.get_params().items()},
+            "parameters": {k: _to_state(v) for k, v in self.get_params().items()},
         }
         if hasattr(self, "_fitted"):
             sample = {name: getattr(self._fitted.local, name) for name in _SAMPLE_FIELDS}
-            fitted = {name: _plain(value) for name, value in self._saved().items()}
+            fitted = {name: _to_state(value) for name, value in self._saved().items()}
             state |= {"sample": sample, "settings": vars(self._fitted.settings), "fitted": fitted}
         return state
 
@@ -135,14 +144,14 @@ class Estimator:
                 f"this estimator was saved in format {state['format']} by a later gpukde, and "
                 f"this one reads up to {FORMAT}; upgrade gpukde"
             )
-        parameters = {name: _rich(value) for name, value in state["parameters"].items()}
+        parameters = {name: _from_state(value) for name, value in state["parameters"].items()}
         type(self).__init__(self, **parameters)
         if "sample" in state:
             backend = state["settings"]["backend"]
             if backend in backends.NAMES and backends.why_unavailable(backend):
                 backend = self.backend = "auto"
             settings = Settings(**state["settings"] | {"backend": backend})
-            fitted = {name: _rich(value) for name, value in state["fitted"].items()}
+            fitted = {name: _from_state(value) for name, value in state["fitted"].items()}
             self._restore(Sample(settings=settings, **state["sample"]), **fitted)
 
     def _fit(self, sample: Sample) -> Self:
@@ -213,24 +222,27 @@ class Estimator:
         return self._at(P, partial(self._density, log=log))
 
     def _at(
-        self, P: Any, evaluate: Callable[[np.ndarray], np.ndarray], on_gpu: bool = True
+        self, P: Any, evaluate: Callable[[np.ndarray], np.ndarray], is_cdf: bool = False
     ) -> np.ndarray:
         """The values at the points, as the same kind of array, in the same place.
 
-        With `on_gpu`, a plain estimate can evaluate points that are on a GPU where they are.
+        A plain estimate evaluates points that are on a GPU where they are. A cdf is evaluated
+        on the host, and takes infinite points too.
         """
         sample = self._layout
         inputs.check_names(P, sample.names)
         if foreign.is_dask(P):
             like = np.full((1, *evaluate(self._rows.rows[:1]).shape[1:]), np.nan)
             return per_row.Rows(P, sample).lazily(evaluate, like)
-        on_gpu = on_gpu and self._is_plain and sample.settings.backend in ("auto", "cuda")
+        on_gpu = not is_cdf and self._is_plain and sample.settings.backend in ("auto", "cuda")
         if on_gpu and foreign.is_on_gpu(P):
             given = inputs.shaped_as_points(foreign.unwrapped(P), sample.d)
             points = given.astype(np.float64, order="C", copy=False)
             if given.dtype.kind != "c" and bool(foreign.cupy().isfinite(points).all()):
                 return foreign.converter(P)(evaluate(points))
         points = inputs.as_points(P, sample.d)
+        if is_cdf:
+            points = np.nan_to_num(points, nan=np.nan)
         keep = inputs.finite_rows(points, "P", sample.settings.nan_policy, sample.names)
         return foreign.converter(P)(evaluated_where(evaluate, points, keep, np.nan))
 
@@ -262,11 +274,11 @@ def reweighted(sample: Sample, logs: np.ndarray) -> Sample:
     return replace(sample, weights=weights, are_counts=False, kept=None).subset(weights > 1e-300)
 
 
-def _plain(value: Any) -> Any:
+def _to_state(value: Any) -> Any:
     return {"Bandwidth": vars(value)} if isinstance(value, Bandwidth) else value
 
 
-def _rich(value: Any) -> Any:
+def _from_state(value: Any) -> Any:
     return (
         Bandwidth(**value["Bandwidth"])
         if isinstance(value, dict) and "Bandwidth" in value

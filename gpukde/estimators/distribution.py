@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,14 +25,23 @@ _SHIFTS = 15
 _CELLS = {1: 1 << 18, 2: 1 << 20, 3: 1 << 21}
 
 
+class _Split(NamedTuple):
+    """A kernel as a product over the axes, which integrates exactly, averaged over shifts."""
+
+    scales: np.ndarray  # (d,): of the product's factors
+    rising: Profile  # the cdf of each factor
+    shifts: np.ndarray  # (k, d)
+    weights: np.ndarray  # (k,)
+
+
 class FromKernels:
     """For estimates that are a weighted sum of one kernel, with images at any bounds."""
 
     def __init__(self, smoother: Smoother) -> None:
         self.smoother = smoother
-        self.support = np.clip(
-            smoother.sample.limits + smoother.extent(56), *bounds.limits(smoother.box)
-        )
+        # One more float on each side, as the rows' rounding may be coarser than a kernel.
+        ends = np.nextafter(smoother.sample.limits + smoother.extent(56), [[-np.inf], [np.inf]])
+        self.support = np.clip(ends, *bounds.limits(smoother.box))
 
     def cdf(self, points: np.ndarray) -> np.ndarray:
         points = np.clip(points, *self.support)
@@ -63,8 +72,7 @@ class FromKernels:
             result, outside = found
             if not len(outside):
                 return unit * result
-            weights_outside = None if images.weights is None else images.weights[outside]
-            images = replace(images.subset(outside), weights=weights_outside)
+            images = images.subset(outside)
         factors = [Factor(rising, (k,)) for k in range(images.d)]
         sums = FactorSums(images, np.diag(scales), factors, len(points) * len(shifts))
         for start in range(0, len(points), step):
@@ -77,37 +85,29 @@ class FromKernels:
         return Cumulative(self.smoother.images[0], self.smoother.H)
 
     @cached_property
-    def _split(self) -> tuple[np.ndarray, Profile, np.ndarray, np.ndarray]:
-        """The kernel as a product over the axes, which integrates exactly, averaged over shifts.
+    def _split(self) -> _Split:
+        smoother, form = self.smoother, self.smoother.form
+        if isinstance(form, Product):
+            return _split_product(form, smoother.H, smoother.sample.settings.rtol)
+        if smoother.sample.d == 1:
+            rising = form.profile.two_sided().integral
+            return _Split(smoother.whiten[0], rising, np.zeros((1, 1)), np.ones(1))
+        # Any kernel is a step, averaged over draws from the kernel.
+        shifts = form.draw(_sobol(form.uniforms)) @ np.linalg.inv(smoother.whiten).T
+        step, weights = Profile.of(lambda t: 1, 0, math.inf), np.full(len(shifts), 1 / len(shifts))
+        return _Split(smoother.H.diagonal() ** -0.5, step, shifts, weights)
 
-        Returns the product's scales and cdf, and the shifts and their weights.
-        """
-        smoother, form, d = self.smoother, self.smoother.form, self.smoother.sample.d
-        h, back = np.sqrt(smoother.H.diagonal()), np.linalg.inv(smoother.whiten)
-        if not isinstance(form, Product):
-            if d == 1:
-                rising = form.profile.two_sided().integral
-                return smoother.whiten[0], rising, np.zeros((1, 1)), np.ones(1)
-            shifts = form.draw(_sobol(form.uniforms)) @ back.T
-            return (
-                1 / h,
-                Profile.of(lambda t: 1, 0, math.inf),
-                shifts,
-                np.full(len(shifts), 1 / len(shifts)),
-            )
-        # Only the Gaussian can be correlated here. The least variance in any direction is
-        # left to the product, and the rest to the shifts.
-        variances, directions = np.linalg.eigh(smoother.H / h / h[:, None])
-        excess = variances / variances[0] - 1
-        spreads, directions = np.sqrt(excess[excess > 1e-13]), directions[:, excess > 1e-13]
-        normal, weights = _normal_rule(spreads, max(smoother.sample.settings.rtol / 2**d, FINEST))
-        h = h * math.sqrt(variances[0])
-        return (
-            form.deviation / h,
-            form.kernel.profile.integral,
-            (normal * spreads) @ directions.T * h,
-            weights,
-        )
+
+def _split_product(form: Product, H: np.ndarray, rtol: float) -> _Split:
+    """Only the Gaussian can be correlated. Shifts take all but its least variance."""
+    h = np.sqrt(H.diagonal())
+    variances, directions = np.linalg.eigh(H / h / h[:, None])
+    excess = variances / variances[0] - 1
+    spreads, directions = np.sqrt(excess[excess > 1e-13]), directions[:, excess > 1e-13]
+    normal, weights = _normal_rule(spreads, max(rtol / 2 ** len(H), FINEST))
+    h = h * math.sqrt(variances[0])
+    shifts = (normal * spreads) @ directions.T * h
+    return _Split(form.deviation / h, form.kernel.profile.integral, shifts, weights)
 
 
 class Tabulated:
@@ -170,20 +170,18 @@ def box_mass(
 
 
 def quantiles(
-    cdf: Callable[[np.ndarray], np.ndarray],
-    shares: np.ndarray,
-    support: np.ndarray,
-    h: float,
-    parts: int,
+    cdf: Callable[[np.ndarray], np.ndarray], shares: np.ndarray, support: np.ndarray, h: float
 ) -> np.ndarray:
-    """To 1e-9 h, by cutting each interval into this many parts, again and again."""
-    low, width = np.full(len(shares), support[0]), np.ptp(support)
-    while width > 1e-9 * h:
-        width /= parts
-        cuts = low[:, None] + width * np.arange(1, parts)
-        below = cdf(cuts.reshape(-1, 1)).reshape(cuts.shape) < shares[:, None]
-        low += width * np.cumprod(below, axis=1).sum(axis=1)
-    return low + width / 2
+    """To 1e-9 h, by cutting each interval into equal parts again and again."""
+    low, high = np.full((2, len(shares)), support)
+    # For a few shares, a call of the cdf costs more than its points do.
+    parts, each = 8 if len(shares) <= 64 else 2, np.arange(len(shares))
+    while (high - low > np.maximum(1e-9 * h, 4 * np.abs(np.spacing(high)))).any():
+        cuts = np.linspace(low, high, parts + 1)
+        below = cdf(cuts[1:-1].reshape(-1, 1)).reshape(parts - 1, -1) < shares
+        place = np.cumprod(below, axis=0).sum(axis=0)
+        low, high = cuts[place, each], cuts[place + 1, each]
+    return (low + high) / 2
 
 
 def _edges(x: np.ndarray, extent: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:

@@ -153,15 +153,14 @@ class KDE(Estimator):
 
     def cdf(self, P: ArrayLike) -> np.ndarray:
         """The estimate's mass at or below each point in every column, shape (m,)."""
-        return self._at(P, self._cdf, on_gpu=False)
+        return self._at(P, self._cdf, is_cdf=True)
 
     def probability(self, low: ArrayLike, high: ArrayLike) -> float | np.ndarray:
         """The mass of the box from `low` to `high`, each of shape (d,). Ends may be infinite.
 
         Corners of shape (m, d) give the masses of m boxes, shape (m,).
         """
-        d = self._layout.d
-        lows, highs = np.broadcast_arrays(inputs.as_points(low, d), inputs.as_points(high, d))
+        lows, highs = inputs.as_corners(low, high, self._layout.d, self._layout.names)
         if not (lows <= highs).all():
             raise ValueError("low must be at most high in every column, and neither may be NaN")
         masses = self._bounded(distribution.box_mass(self._cdf, lows, highs))
@@ -179,10 +178,7 @@ class KDE(Estimator):
         if not ((shares >= 0) & (shares <= 1)).all():
             raise ValueError(f"q is {shares.tolist()}; give shares from 0 to 1")
         support, h = self._distribution.support, float(self.bandwidth_.h[0])
-        # On a lattice, a few thousand points cost no more than one.
-        parts = max(2, 4096 // max(shares.size, 8)) if self._section.smoother.is_gaussian else 2
-        found = distribution.quantiles(self._cdf, shares.ravel(), support, h, parts)
-        found = found.reshape(shares.shape)
+        found = distribution.quantiles(self._cdf, shares.ravel(), support, h).reshape(shares.shape)
         ends = self._section.ends
         return np.where(shares == 0, ends[0], np.where(shares == 1, ends[1], found))[()]
 

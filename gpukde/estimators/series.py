@@ -12,7 +12,7 @@ from gpukde.bandwidth.ties import Recording
 from gpukde.engine import fourier
 from gpukde.engine.bounds import check_rows
 from gpukde.engine.sample import Sample
-from gpukde.engine.settings import DEFAULT_RTOL, FINEST, check_choice
+from gpukde.engine.settings import DEFAULT_RTOL, check_choice
 from gpukde.estimators.base import Estimator, evaluated_where, logarithm
 from gpukde.estimators.grid import as_window
 
@@ -81,7 +81,7 @@ class SeriesDensity(Estimator):
         if self.kind == "wahba":
             penalty = self._chosen(sample, window) if penalty is None else penalty
             # Harmonics beyond this add less than the tolerance, all together.
-            p, tolerance = 2 * self.power, 0.1 * max(sample.settings.rtol, FINEST)
+            p, tolerance = 2 * self.power, 0.1 * sample.settings.tolerance
             enough = (2 / ((p - 1) * tolerance * penalty * (2 * np.pi) ** p)) ** (1 / (p - 1))
             terms = int(min(sample.size // 2, enough + 1, math.inf if terms is None else terms))
         elif terms is None:

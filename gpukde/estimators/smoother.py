@@ -12,7 +12,6 @@ from gpukde.bandwidth.result import Bandwidth
 from gpukde.engine import bounds, compact_grids, density, hermite
 from gpukde.engine.bounds import BY_POINT, BY_ROW, Box
 from gpukde.engine.sample import Sample
-from gpukde.engine.settings import FINEST
 from gpukde.engine.shaped import SPARE_BITS, FactorSums
 from gpukde.estimators import edges
 from gpukde.estimators.base import evaluated_where, logarithm
@@ -152,19 +151,18 @@ class Smoother:
         profiles = [self.own.get(k, self.kernel).base for k in range(len(widths))]
         ends = np.array([profile.finite_breaks(bits)[[0, -1]] for profile in profiles]).T
         # Scott's kernels reach a whole width from the boundary.
-        return (
-            ends * widths * [1 + (k in self.own and not p.decays) for k, p in enumerate(profiles)]
-        )
+        doubled = [k in self.own and not profile.decays for k, profile in enumerate(profiles)]
+        return ends * widths * np.where(doubled, 2, 1)
 
     @property
     def images(self) -> tuple[Sample, float]:
         """The rows and the images that matter, and the factor that makes a sum a probability."""
-        return self._near, self.mass / _total(self.sample)
+        return self._near, self.mass / self.sample.total
 
     def _by_mirrored_nodes(self, nodes: np.ndarray) -> np.ndarray:
         """The kernel is symmetric, so the nodes' images can stand for those of the rows."""
         low, high = bounds.limits(self.box)
-        reach = gaussian.reach_for_peak(max(self.sample.settings.rtol, FINEST) / 8, len(low))
+        reach = gaussian.reach_for_peak(self.sample.settings.tolerance / 8, len(low))
         points, origins = bounds.images(
             np.clip(nodes, low, high), self.box, self.whiten.diagonal(), reach, False
         )
@@ -177,7 +175,7 @@ class Smoother:
 
     @cached_property
     def _reach(self) -> float:
-        rtol = max(self.sample.settings.rtol, FINEST)
+        rtol = self.sample.settings.tolerance
         bits = math.log2(len(self.sample.rows) / (0.05 * rtol)) + SPARE_BITS
         own = [Factor(kernel.profile, (k,)) for k, kernel in self.own.items()]
         if self.kernel.name == "gaussian" and not own:
@@ -204,13 +202,11 @@ class Smoother:
 
     def _gain(self, images: Sample) -> float:
         """What undoes the engine's division by the weight of the rows and the images together."""
-        return self.mass * (1 if images is self.sample else _total(images) / _total(self.sample))
+        return self.mass * (1 if images is self.sample else images.total / self.sample.total)
 
     @cached_property
     def _log_unit(self) -> float:
-        return float(np.log(self.whiten.diagonal()).sum()) + math.log(
-            self.mass / _total(self.sample)
-        )
+        return float(np.log(self.whiten.diagonal()).sum()) + math.log(self.mass / self.sample.total)
 
     @cached_property
     def _log_peak(self) -> float:
@@ -219,7 +215,9 @@ class Smoother:
     def _positive(self, images: Sample, points: np.ndarray, log: bool) -> np.ndarray:
         if self.is_gaussian:
             values, gain = density.density(images, self.H, points, log), self._gain(images)
-            return values if gain == 1 else values + math.log(gain) if log else values * gain
+            if gain == 1:
+                return values
+            return values + math.log(gain) if log else values * gain
         sums = FactorSums(images, self.whiten, self._factors()[0], len(points))
         logs = sums.logs_at(points) + self._log_unit
         return logs if log else np.exp(logs)
@@ -269,10 +267,6 @@ class Smoother:
             ),
             np.zeros(len(points)),
         )
-
-
-def _total(sample: Sample) -> float:
-    return len(sample.rows) if sample.weights is None else float(sample.weights.sum())
 
 
 def _moved(points: np.ndarray, k: int, side: edges.Side) -> np.ndarray:

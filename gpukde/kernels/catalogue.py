@@ -50,7 +50,7 @@ class Kernel:
 
     def radial_moment(self, power: int) -> float:
         """The integral of base(r) r^power over r > 0."""
-        return self.base.integrate(lambda k, t: k * np.abs(t) ** power, 200 + 8 * power) / 2
+        return self.base.integrate(lambda k, t: k * np.abs(t) ** power, power) / 2
 
     def correction(self, d: int) -> np.ndarray:
         """The polynomial in r^2 giving base(r) the integral 1 and this order in d dimensions."""

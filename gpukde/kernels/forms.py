@@ -14,6 +14,8 @@ from gpukde.kernels.gaussian import Monomial
 from gpukde.kernels.profile import Piece, Profile, quadrature
 
 _PANELS = np.append(0, 4.0 ** np.arange(-10, 1))
+#: In more dimensions than this, the powers in a spherical kernel's constants overflow.
+MAX_SPHERICAL = 100
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Spherical:
 
     def _over_space(self, power: int, of_kernel: int) -> float:
         power += self.d - 1
-        integral = self.profile.integrate(lambda k, r: k**of_kernel * r**power, 200 + 8 * power)
+        integral = self.profile.integrate(lambda k, r: k**of_kernel * r**power, power)
         return sphere_area(self.d) * integral
 
     @cached_property
@@ -176,6 +178,11 @@ def form_of(kernel: Kernel, d: int, product: bool, hidden: int = 0) -> Form:
     hidden *= not kernel.base.gauss  # The marginals of these are of their own kind.
     if d + hidden == 1 or kernel.name == "gaussian":
         return Product(kernel, d)
+    if d + hidden > MAX_SPHERICAL:
+        raise ValueError(
+            f"the spherical {kernel.name} kernel takes up to {MAX_SPHERICAL} columns, not "
+            f"{d + hidden}; use the Gaussian kernel, or a product"
+        )
     return Spherical(kernel, d, hidden)
 
 

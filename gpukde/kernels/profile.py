@@ -145,9 +145,10 @@ class Profile:
         low, high = max(self.breaks[0], -far), min(self.breaks[-1], far)
         return np.unique(np.clip([*self.breaks, *inner], low, high))
 
-    def integrate(self, formula: Callable[[Any, Any], Any], bits: float = 200) -> float:
-        """The integral of formula(value, a)."""
-        a, weights = quadrature(self.finite_breaks(bits))
+    def integrate(self, formula: Callable[[Any, Any], Any], power: int = 0) -> float:
+        """The integral of formula(value, a), which may have a high power of a as a factor."""
+        ends = self.finite_breaks(200 + 8 * power)
+        a, weights = quadrature(np.linspace(ends[:-1], ends[1:], 2 + power // 12).T)
         return float((weights * formula(self(a), a)).sum())
 
     @cached_property
