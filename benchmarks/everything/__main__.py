@@ -103,7 +103,7 @@ def main():
     parser.add_argument("-k", default="", metavar="PATTERN", help="only jobs whose names match")
     parser.add_argument("-n", type=float, nargs="*", default=[1e2, 1e4, 1e6])
     parser.add_argument("-d", type=int, nargs="+", default=ALL)
-    parser.add_argument("--limit", type=int, default=15, help="seconds allowed for a call of ours")
+    parser.add_argument("--limit", type=int, default=10, help="seconds allowed for a call of ours")
     arguments, rows = parser.parse_args(), []
     warnings.simplefilter("ignore")
     others.load()

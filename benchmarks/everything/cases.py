@@ -32,7 +32,7 @@ def skewed(n, d):
 def channels(path, d):
     """An FCS file's last d channels but one, as a cytometrist sees them."""
     sample = read_fcs(path)
-    return np.ascontiguousarray(sample.values(sample.detectors[-d - 1 : -1]))
+    return np.ascontiguousarray(sample.values(sample.detectors(None)[-d - 1 : -1]))
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukde.engine.inputs import column_label
-from gpukde.engine.sample import Sample
+from gpukde.engine.sample import Sample, extremes
 from gpukde.engine.settings import check_choice
 
 #: Scott's kernels, which vary with the point of estimation or with the row.
@@ -145,6 +145,8 @@ def limits(box: Box) -> np.ndarray:
 
 
 def inside(box: Box, points: np.ndarray) -> np.ndarray:
+    if len(points) > 1 << 16 and inside(box, extremes(points)).all():
+        return np.ones(len(points), bool)
     result = np.ones(len(points), bool)
     for x, axis in zip(points.T, box, strict=True):
         if axis.is_bounded:

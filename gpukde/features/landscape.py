@@ -23,7 +23,10 @@ _CHANGE = 0.5
 class Landscape:
     """Accuracy is needed only where the density is at least `least` times a lone row's peak."""
 
-    def __init__(self, sample: Sample, H: np.ndarray, least: float) -> None:
+    def __init__(
+        self, sample: Sample, H: np.ndarray, least: float, keeps_bends: bool = False
+    ) -> None:
+        """`keeps_bends` holds the Hessian's lattice even in 3-D, where it is large."""
         self.sample, self.H, self.space = sample, H, Whitened(sample, H)
         rtol = sample.settings.rtol
         least *= sample.lightest
@@ -31,7 +34,9 @@ class Landscape:
         # A walk needs only its direction. Without a lattice, that saves many distant rows.
         rough = 1e-4 if sample.d <= 3 else 1e-2
         self._rough = Field(sample, H, 1, rough if rtol else 0, least, repeated=True)
-        self._fine = Field(sample, H, 2, min(rtol, 1e-5), least, repeated=sample.d <= 2)
+        self._fine = Field(
+            sample, H, 2, min(rtol, 1e-5), least, repeated=keeps_bends or sample.d <= 2
+        )
 
     @cached_property
     def rows(self) -> np.ndarray:

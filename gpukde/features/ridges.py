@@ -63,7 +63,7 @@ def find_ridges(
         raise ValueError("find_ridges needs at least 2 columns; for one, use critical_points")
     units = np.sqrt((H if scales is None else as_matrix(scales, sample.d, "scales")).diagonal())
     lowest = np.log(contour_levels(kde, probability)[0] * (_DEEPER if valleys else 1))
-    landscape = Landscape(sample, H, 1e-4)
+    landscape = Landscape(sample, H, 1e-4, keeps_bends=True)
     starts = _starts(landscape, valleys)
     starts = starts[landscape.rough(starts).log >= lowest]
     y, tangents = _converge(
