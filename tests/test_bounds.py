@@ -95,6 +95,18 @@ def test_two_axes_with_boundary_kernels():
     np.testing.assert_allclose(kde.pdf(X[:30, :2]), (first * second).mean(axis=1), atol=1e-7)
 
 
+@pytest.mark.parametrize("algorithm", ["grid", "pruned"])
+def test_two_linear_axes(backend, algorithm):
+    X, kinds = sample()[0][:, :2], ("reflect", "linear")
+    first = shapes.along_axis("gaussian", (2, 5), kinds, 0.4, X[:30, 0], X[:, 0])
+    second = shapes.along_axis("gaussian", (0, np.inf), ("linear", ""), 0.3, X[:30, 1], X[:, 1])
+    exact, box = (first * second).mean(axis=1), [(2, 5), (0, None)]
+    kde = gpukde.KDE(
+        [0.4, 0.3], bounds=box, boundary=[kinds, "linear"], backend=backend, algorithm=algorithm
+    )
+    np.testing.assert_allclose(kde.fit(X).pdf(X[:30]), exact, atol=1e-5 * exact.max())
+
+
 @pytest.mark.parametrize("kind", ["reflect", "periodic"])
 @pytest.mark.parametrize("h", [0.02, 4])
 def test_images_keep_the_relative_error_in_far_tails_and_wide_kernels(kind, h):

@@ -21,18 +21,36 @@ LEAST_PAIRS = 1 << 24
 
 
 def sums(
-    sample: Sample, whiten: np.ndarray, factors: Sequence[Factor], points: np.ndarray
-) -> np.ndarray | None:
-    """What `FactorSums.at` gives, within the tolerance of the peak; None if this cannot serve."""
+    sample: Sample, whiten: np.ndarray, products: Sequence[Sequence[Factor]], points: np.ndarray
+) -> list[np.ndarray] | None:
+    """What `FactorSums.at` gives for each product, within the tolerance of the peak.
+
+    They share one lattice. The result is None if this route cannot serve them.
+    """
     settings, weights = sample.settings, sample.weights
     large = settings.route == "auto" and len(sample.rows) * len(points) >= LEAST_PAIRS
     if not (large or settings.route == "grid") or (weights is not None and weights.min() <= 0):
         return None
-    polynomial = _polynomial(factors, sample.d)
-    if polynomial is None or max(map(len, polynomial)) > _MOST_DEGREE:
-        return None
+    root, combinations = np.linalg.inv(whiten), []
+    for factors in products:
+        polynomial = _polynomial(factors, sample.d)
+        if polynomial is None or max(map(len, polynomial)) > _MOST_DEGREE:
+            return None
+        combinations.append(_as_derivatives(polynomial, root))
+    orders = sorted({axes for each in combinations for axes in each})
+    finer = sample.with_settings(rtol=settings.rtol / max(map(len, combinations)))
+    found = dict(
+        zip(orders, density.derivatives(finer, root @ root.T, points, orders).T, strict=True)
+    )
+    unit, zeros = sample.total * math.exp(-log_peak(whiten)), np.zeros(len(points))
+    return [
+        sum((unit * c * found[axes] for axes, c in each.items()), zeros) for each in combinations
+    ]
 
-    root, combination = np.linalg.inv(whiten), defaultdict[Monomial, float](float)
+
+def _as_derivatives(polynomial: Polynomial, root: np.ndarray) -> Polynomial:
+    """The coefficient of each derivative of the Gaussian, along the data's axes."""
+    combination = defaultdict[Monomial, float](float)
     for monomial, coefficient in polynomial.items():
         term: Polynomial = {(): coefficient}
         for k in set(monomial):
@@ -41,11 +59,7 @@ def sums(
             term = times(term, _composed(poly2herme([0] * monomial.count(k) + [1]), along))
         for axes, value in term.items():
             combination[axes] += value
-    orders = [axes for axes, value in combination.items() if value]
-    finer = sample.with_settings(rtol=settings.rtol / len(orders))
-    found = density.derivatives(finer, root @ root.T, points, orders)
-    values = np.einsum("mk,k->m", found, [combination[axes] for axes in orders])
-    return values * sample.total * math.exp(-log_peak(whiten))
+    return {axes: value for axes, value in combination.items() if value}
 
 
 def _polynomial(factors: Sequence[Factor], d: int) -> Polynomial | None:

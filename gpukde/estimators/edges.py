@@ -39,16 +39,9 @@ def parts(
                 side = Side(index, coefficients, end + inward / scale)
                 yield Part(side, None, profile.mirrored() if inward > 0 else profile)
     if axis.has("linear"):
-        # Beyond a reflecting end there are images, as far as the other end's own.
-        length = axis.high - axis.low
-        low, high = (
-            end - inward * {"linear": 0, "reflect": length}.get(kind, np.inf)
-            for end, inward, kind in axis.ends
-        )
-        index = np.flatnonzero(plain & (np.minimum(x - low, high - x) * scale < kernel.reach(44)))
+        index, line = _line(axis, kernel, scale, x, plain)
         plain[index] = False
-        cut = (x[index] - high) * scale, (x[index] - low) * scale
-        for coefficients, profile in boundary.linear(kernel, *cut):
+        for coefficients, profile in line:
             yield Part(Side(index, coefficients), None, profile)
 
     targets, unchanged = Side(np.flatnonzero(plain)), np.ones(len(rows), bool)
@@ -60,6 +53,15 @@ def parts(
                 side = Side(index, coefficients, end + inward / scale)
                 yield Part(targets, side, profile if inward > 0 else profile.mirrored())
     yield Part(targets, None if unchanged.all() else Side(np.flatnonzero(unchanged)), kernel)
+
+
+def lines(axis: Axis, kernel: Profile, scale: float, x: np.ndarray) -> np.ndarray:
+    """With no other boundary kernel, the linear one's coefficients at every target, (2, m)."""
+    result = np.repeat([[1.0], [0.0]], len(x), axis=1)
+    index, line = _line(axis, kernel, scale, x, True)
+    for row, (coefficients, _) in zip(result, line, strict=True):
+        row[index] = coefficients
+    return result
 
 
 def masses(axis: Axis, kernel: Profile, scale: float, rows: np.ndarray) -> np.ndarray:
@@ -80,6 +82,21 @@ def masses(axis: Axis, kernel: Profile, scale: float, rows: np.ndarray) -> np.nd
         near = inward * (rows - end) <= depths[-1]
         result[near] = np.interp(inward * (rows[near] - end), depths, total)
     return result
+
+
+def _line(
+    axis: Axis, kernel: Profile, scale: float, x: np.ndarray, among: np.ndarray | bool
+) -> tuple[np.ndarray, list[tuple[np.ndarray, Profile]]]:
+    """Which targets the linear boundary kernel changes, and its two parts there."""
+    # Beyond a reflecting end there are images, as far as the other end's own.
+    length = axis.high - axis.low
+    low, high = (
+        end - inward * {"linear": 0, "reflect": length}.get(kind, np.inf)
+        for end, inward, kind in axis.ends
+    )
+    index = np.flatnonzero(among & (np.minimum(x - low, high - x) * scale < kernel.reach(44)))
+    near = x[index]
+    return index, boundary.linear(kernel, (near - high) * scale, (near - low) * scale)
 
 
 def _placed(x: np.ndarray, side: Side) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A fixed-bandwidth estimate with any kernel and bounds, as sums for the engine."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from gpukde.engine.shaped import SPARE_BITS, FactorSums
 from gpukde.estimators import edges
 from gpukde.estimators.base import evaluated_where, logarithm
 from gpukde.kernels import Kernel, gaussian
+from gpukde.kernels.boundary import powers
 from gpukde.kernels.factors import Factor, squared_reach
 from gpukde.kernels.forms import Product, form_of, needs_diagonal
 from gpukde.kernels.gaussian import Monomial
@@ -226,10 +228,10 @@ class Smoother:
         self, sample: Sample, points: np.ndarray, axes: list[int], factors: list[Factor]
     ) -> np.ndarray:
         """The estimate from these factors and the boundary kernels of these axes."""
-        if not axes:
-            found = hermite.sums(sample, self.whiten, factors, points)
-            if found is None:
-                found = FactorSums(sample, self.whiten, factors, len(points)).at(points)
+        found = self._on_one_lattice(sample, points, axes, factors)
+        if found is None and not axes:
+            found = FactorSums(sample, self.whiten, factors, len(points)).at(points)
+        if found is not None:
             return found * math.exp(self._log_unit)
         (k, *rest), result = axes, np.zeros(len(points))
         profile, scale = self.own[k].profile, self.whiten[k, k]
@@ -250,6 +252,23 @@ class Smoother:
             )
             result[targets.which] += targets.coefficients * found
         return result
+
+    def _on_one_lattice(
+        self, sample: Sample, points: np.ndarray, axes: list[int], factors: list[Factor]
+    ) -> np.ndarray | None:
+        """The sums of `_signed`, if all its parts are Gaussians times polynomials; else None."""
+        if any(self.box[k].has(*BY_POINT, *BY_ROW) for k in axes):
+            return None
+        parts = [[Factor(each, (k,)) for each in powers(self.own[k].profile)[:2]] for k in axes]
+        found = hermite.sums(
+            sample, self.whiten, [[*factors, *each] for each in itertools.product(*parts)], points
+        )
+        if found is None:
+            return None
+        for k in reversed(axes):
+            a, b = edges.lines(self.box[k], self.own[k].profile, self.whiten[k, k], points[:, k])
+            found = [a * one + b * t for one, t in zip(found[::2], found[1::2], strict=True)]
+        return found[0]
 
     def _derivative(self, points: np.ndarray, order: Monomial) -> np.ndarray:
         """By the chain rule, from the derivatives along the standard form's axes."""

@@ -30,15 +30,23 @@ def scott(family: str, c: np.ndarray) -> list[tuple[np.ndarray, Profile]]:
 
 def linear(kernel: Profile, low: np.ndarray, high: np.ndarray) -> list[tuple[np.ndarray, Profile]]:
     """The kernel times the line that restores its integral and mean, once cut to [low, high]."""
-    powers = _powers(kernel)
-    m0, m1, m2 = (
-        each.integral(np.minimum(high, 1e9)) - each.integral(np.maximum(low, -1e9))
-        for each in powers
-    )
+    m0, m1, m2 = _moments(kernel, np.minimum(high, 1e9)) - _moments(kernel, np.maximum(low, -1e9))
     determinant = m0 * m2 - m1 * m1
-    return [(m2 / determinant, powers[0]), (-m1 / determinant, powers[1])]
+    return [(m2 / determinant, kernel), (-m1 / determinant, powers(kernel)[1])]
 
 
 @cache
-def _powers(kernel: Profile) -> tuple[Profile, ...]:
+def powers(kernel: Profile) -> tuple[Profile, ...]:
+    """The kernel times 1, t and t^2."""
     return kernel, kernel.times(lambda t: t), kernel.times(lambda t: t * t)
+
+
+def _moments(kernel: Profile, t: np.ndarray) -> np.ndarray:
+    """The integrals of `powers` up to t, (3, m)."""
+    if kernel.gauss == 0.5 and len(kernel.pieces[0].coefficients) == 1:
+        from scipy.special import ndtr
+
+        # The default kernel's closed form is many times faster than its fitted integrals.
+        mass, height = ndtr(t), kernel(0.0) * np.exp(-np.minimum(t * t / 2, 700))
+        return np.array([mass, -height, mass - t * height])
+    return np.array([each.integral(t) for each in powers(kernel)])
