@@ -54,14 +54,20 @@ def packed(factors: Sequence[Factor], d: int) -> np.ndarray:
 
     It holds the number of factors, and then for each: its argument, how many pieces and how
     many coefficients in each, its decay, anchor and gauss for powers of 2, and a 1 or 0 for
-    each axis; then each piece's low, high, origin and coefficients, highest first.
+    each axis; then its `piece_table`.
     """
     table: list[Any] = [len(factors)]
     for profile, axes, argument in factors:
-        terms = max(len(piece.coefficients) for piece in profile.pieces)
-        table += [argument, len(profile.pieces), terms]
+        pieces = piece_table(profile)
+        table += [argument, len(pieces), pieces.shape[1] - 3]
         table += [profile.decay / math.log(2), profile.anchor, profile.gauss / math.log(2)]
         table += [k in axes for k in range(d)]
-        for *ends, coefficients in profile.pieces:
-            table += [*ends, *[0] * (terms - len(coefficients)), *coefficients[::-1]]
+        table += pieces.ravel().tolist()
     return np.array(table, np.float64)
+
+
+def piece_table(profile: Profile) -> np.ndarray:
+    """A row for each piece: its low, high, origin and coefficients, highest first."""
+    terms = max(len(piece.coefficients) for piece in profile.pieces)
+    rows = [[*ends, *[0] * (terms - len(c)), *c[::-1]] for *ends, c in profile.pieces]
+    return np.array(rows, np.float64)

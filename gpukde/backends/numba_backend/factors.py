@@ -35,11 +35,14 @@ def _piece(table: Floats, at: int, terms: int, a: Floats, zero: Floats) -> Float
 
 
 @inline
-def radial_profile(table: Floats, q: Floats, zero: Floats) -> Floats:
-    """For a table of one factor, with no axes and no exponential."""
-    a, terms, value = root(q) if table[1] == _LENGTH else q, int(table[3]), zero
-    for piece in range(int(table[2])):
-        value += _piece(table, 7 + piece * (3 + terms), terms, a, zero)
+def radial_profile(pieces: Floats, rooted: bool, q: Floats, zero: Floats) -> Floats:
+    """For one factor's pieces, as tuples, which unrolls the loops and keeps them in registers."""
+    a, value = root(q) if rooted else q, zero
+    for piece in pieces:
+        u, part = a - piece[2], zero + piece[3]
+        for i in range(4, len(piece)):
+            part = part * u + piece[i]
+        value += within(a, piece[0], piece[1], part)
     return value
 
 

@@ -211,7 +211,8 @@ def scatter(
     whiten: Floats,
     cut: float,
     ramp: Floats,
-    table: Floats | None,
+    pieces: Floats | None,
+    rooted: bool,
     low: int,
     high: int,
     out: Floats,
@@ -253,13 +254,13 @@ def scatter(
                     for c in range(first, first + length, 8):
                         z = along + (c - centre) * w22
                         zero = zeros(out, _EIGHT)
-                        if table is None:
+                        if pieces is None:
                             _add(out, line + c, (zero + weight) * exp2(-q1 - z * z), _EIGHT)
                         else:
                             _add(
                                 out,
                                 line + c,
-                                radial_profile(table, z * z + q1, zero) * weight,
+                                radial_profile(pieces, rooted, z * z + q1, zero) * weight,
                                 _EIGHT,
                             )
 
