@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
+from numba.core import event
 
 
 class Timing(NamedTuple):
@@ -18,13 +19,16 @@ class Timing(NamedTuple):
 
 
 def best_of(call, finished=lambda seconds: None):
-    """The least time, and a result. Only a call that takes seconds is not repeated."""
+    """The least time, and a result. Only a call that takes seconds, compiling aside, runs once."""
     times = []
     while len(times) < 7 and sum(times) < (0.3 if len(times) > 1 else 4):
         began = perf_counter()
-        result = call()
-        times.append(perf_counter() - began)
-        finished(times[-1])
+        with event.install_recorder("numba:compile") as compiled:
+            result = call()
+        seconds = perf_counter() - began
+        finished(seconds)
+        if not compiled.buffer:
+            times.append(seconds)
     return min(times), result
 
 
