@@ -1,6 +1,7 @@
 """The estimator's interface: shapes, spellings, and errors that say what to do."""
 
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -114,6 +115,15 @@ def test_a_named_backend_never_falls_back(monkeypatch):
     monkeypatch.setattr(cuda_backend, "load_cupy", missing)
     with pytest.raises(ValueError, match=r"'cuda' is unavailable.*cuda12 or cuda13"):
         KDE(backend="cuda").fit(X)
+
+
+def test_cupy_is_not_imported_without_a_driver(monkeypatch):
+    def missing(name):
+        raise OSError(name)
+
+    monkeypatch.setattr(cuda_backend.ctypes, "CDLL", missing)
+    monkeypatch.setitem(sys.modules, "cupy", None)  # Importing it would give another message.
+    assert "no NVIDIA driver" in cuda_backend.why_unavailable()
 
 
 def fitted(**settings):

@@ -1,5 +1,6 @@
 """The CUDA backend: the templates in kernels_cuda/, compiled by CuPy on first use."""
 
+import ctypes
 import os
 from functools import cache
 from pathlib import Path
@@ -20,6 +21,8 @@ _TYPES = {np.float32: "float", np.float64: "double"}
 
 
 def load_cupy() -> ModuleType:
+    # CuPy takes up to a second to import, which a machine with no driver should not pay.
+    ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     import cupy
 
     return cupy
@@ -28,6 +31,8 @@ def load_cupy() -> ModuleType:
 def why_unavailable() -> str | None:
     try:
         cupy = load_cupy()
+    except OSError as error:
+        return f"no NVIDIA driver loads ({error}); it needs an NVIDIA GPU and its driver"
     except ImportError as error:
         state = "is not installed" if error.name == "cupy" else "does not import"
         return f"CuPy {state}; install gpukde with the extra cuda12 or cuda13, to suit the driver"

@@ -205,9 +205,10 @@ class Sample:
         ]
         needed, random = sorted({k for mix in mixes for k in mix}), np.random.default_rng(0)
         steps = {k: self._step(k) if dequantise else 0 for k in needed}
-        result = np.zeros((self.n if events is None else len(events), len(mixes)))
+        result = np.empty((self.n if events is None else len(events), len(mixes)))
         for start in range(0, len(result), _CHUNK):
             part = slice(start, start + _CHUNK)
+            columns = np.zeros(result[part].shape[::-1])
             for k in needed:
                 raw = self._column(k, part if events is None else events[part])
                 if not (self.allow_missing or np.isfinite(raw).all()):
@@ -221,9 +222,10 @@ class Sample:
                 if steps[k]:
                     raw = raw + steps[k] * random.uniform(-0.5, 0.5, len(raw))
                 scaled = self._channels[k].scaled(raw)
-                for column, mix in zip(result[part].T, mixes, strict=True):
+                for column, mix in zip(columns, mixes, strict=True):
                     if k in mix:
                         column += mix[k] * scaled
+            result[part] = columns.T
         return result
 
     def at_limit(

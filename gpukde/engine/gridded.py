@@ -29,8 +29,9 @@ def surfaces(question: Question, patch: Patch, error: float, sources: Sources) -
     backend, spectrum = sources.backend, patch.transform(sources)
     for order in question.orders:
         product = smoothed(backend, patch, spectrum, 1.0, 1.0)
-        for axis in order:
-            product *= 1j * _frequency_along(backend, patch, axis)
+        if order:
+            frequencies = (_frequency_along(backend, patch, axis) for axis in order)
+            product *= math.prod(frequencies, start=1j ** len(order))
         values, guard = coefficients(backend, patch, product), backend.xp.zeros(1)
         if question.local and not order:
             envelope = coefficients(
@@ -65,12 +66,13 @@ def gathered(
 
 def smoothed(backend: Backend, patch: Patch, spectrum: Array, width: float, height: float) -> Array:
     """The spectrum of the spline coefficients of the sum with a kernel this wide and high."""
-    result = spectrum
+    factors, d = [], len(patch.shape)
     for k, w in enumerate(patch.frequencies):
         gaussian = math.sqrt(2 * math.pi) * width * np.exp(-((width * w) ** 2) / 2)
-        factor = gaussian / patch.window_power[k] / patch.spacing * (1 if k else height)
-        factor = backend.to_device(along(k, len(patch.shape), factor))
-        result = backend.xp.multiply(result, factor, out=result) if k else result * factor
+        factors.append(along(k, d, gaussian / patch.window_power[k] / patch.spacing))
+    result = spectrum * backend.to_device(factors[0] * height)
+    if d > 1:  # The other axes together are small, and so take one pass.
+        result *= backend.to_device(math.prod(factors[2:], start=factors[1]))
     return result
 
 
@@ -92,6 +94,7 @@ def _frequency_along(backend: Backend, patch: Patch, axis: int) -> Array:
     return sum(
         backend.to_device(along(k, len(direction), direction[k] * w))
         for k, w in enumerate(patch.frequencies)
+        if direction[k]
     )
 
 

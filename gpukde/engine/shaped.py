@@ -23,6 +23,8 @@ _WIDEST = 300.0
 SPARE_BITS = 12
 #: With this many pairs for each row and target, sorting them takes less time than tiles.
 _PAIRS_EACH = 2000
+#: Ordering the rows takes as long as summing them all for this many targets.
+_FEW = 32
 #: Shifted terms stop growing at 2^900, so a sum is trusted between 2^-this and 2^this.
 _RANGE = 700
 
@@ -40,7 +42,8 @@ class FactorSums:
         self.backend, self.total = given.backend, float(given.backend.xp.abs(given.weights).sum())
         self.total *= n if len(given.weights) == 1 else 1
         self.least = self.total / n * 2.0**-SPARE_BITS
-        self.prune = settings.route != "direct" and (n * m > SMALL or settings.route != "auto")
+        repays = n * m > SMALL and m > _FEW
+        self.prune = settings.route != "direct" and (repays or settings.route != "auto")
         self.sample, self.whiten, self.given = sample, whiten, given
         on_a_line = sample.d == len(factors) == 1 and factors[0].argument == Argument.COORDINATE
         is_large = settings.route == "auto" and n * m > _PAIRS_EACH * (n + m)

@@ -54,20 +54,12 @@ def packed(factors: Sequence[Factor], d: int) -> np.ndarray:
 
     It holds the number of factors, and then for each: its argument, how many pieces and how
     many coefficients in each, its decay, anchor and gauss for powers of 2, and a 1 or 0 for
-    each axis; then its `piece_table`.
+    each axis; then its profile's `table`.
     """
     table: list[Any] = [len(factors)]
     for profile, axes, argument in factors:
-        pieces = piece_table(profile)
-        table += [argument, len(pieces), pieces.shape[1] - 3]
+        table += [argument, len(profile.pieces), profile.table.shape[1] - 3]
         table += [profile.decay / math.log(2), profile.anchor, profile.gauss / math.log(2)]
         table += [k in axes for k in range(d)]
-        table += pieces.ravel().tolist()
+        table += profile.table.ravel().tolist()
     return np.array(table, np.float64)
-
-
-def piece_table(profile: Profile) -> np.ndarray:
-    """A row for each piece: its low, high, origin and coefficients, highest first."""
-    terms = max(len(piece.coefficients) for piece in profile.pieces)
-    rows = [[*ends, *[0] * (terms - len(c)), *c[::-1]] for *ends, c in profile.pieces]
-    return np.array(rows, np.float64)

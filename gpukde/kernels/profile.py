@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 from numpy.polynomial.legendre import leggauss
-from numpy.polynomial.polynomial import polyval
 
 _DEGREE = 12
 
@@ -72,11 +71,20 @@ class Profile:
         return self.polynomial(a) * np.exp(self.exponent(a))
 
     def polynomial(self, a: np.ndarray) -> np.ndarray:
-        result = np.zeros(a.shape)
-        for low, high, origin, coefficients in self.pieces:
-            within = (low <= a) & (a < high)
-            result[within] = polyval(a[within] - origin, coefficients)
-        return result
+        low, high, origin, highest, *others = self.table.T
+        within = (low[0] <= a) & (a < high[-1])
+        piece = np.searchsorted(low[1:], a, "right") if len(low) > 1 else 0
+        u, result = np.where(within, a - origin[piece], 0), highest[piece]
+        for coefficient in others:
+            result = result * u + coefficient[piece]
+        return np.where(within, result, 0)
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """A row for each piece: its low, high, origin and coefficients, highest first."""
+        terms = max(len(piece.coefficients) for piece in self.pieces)
+        rows = [[*ends, *[0] * (terms - len(c)), *c[::-1]] for *ends, c in self.pieces]
+        return np.array(rows, np.float64)
 
     def exponent(self, a: np.ndarray) -> np.ndarray:
         return -self.decay * np.abs(a - self.anchor) - self.gauss * a * a

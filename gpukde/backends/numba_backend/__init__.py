@@ -26,7 +26,7 @@ from gpukde.backends.numba_backend.buffers import BLOCK
 from gpukde.backends.numba_backend.simd import Fixed, fixed
 from gpukde.backends.threads import run_all, slices
 from gpukde.kernels import splines
-from gpukde.kernels.factors import Argument, Factor, packed, piece_table
+from gpukde.kernels.factors import Argument, Factor, packed
 from gpukde.kernels.gaussian import Monomial
 
 #: Rows below which a cheap pass is not worth another thread.
@@ -233,7 +233,7 @@ class NumbaBackend(Backend):
                 matrix,
                 cut,
                 np.arange(8, dtype=dtype),
-                tuple(map(tuple, piece_table(factor.profile))) if factor else None,
+                tuple(map(tuple, factor.profile.table)) if factor else None,
                 factor is not None and factor.argument == Argument.LENGTH,
                 low,
                 high,
