@@ -107,6 +107,12 @@ def test_two_linear_axes(backend, algorithm):
     np.testing.assert_allclose(kde.fit(X).pdf(X[:30]), exact, atol=1e-5 * exact.max())
 
 
+def test_many_linear_axes_change_nothing_far_from_their_bounds():
+    X = np.random.default_rng(0).normal(size=(50, 30))
+    bounded = gpukde.KDE(1.0, bounds=[(-20, 20)] * 30, boundary="linear").fit(X)
+    np.testing.assert_allclose(bounded.pdf(X), gpukde.KDE(1.0).fit(X).pdf(X), rtol=1e-5)
+
+
 @pytest.mark.parametrize("kind", ["reflect", "periodic"])
 @pytest.mark.parametrize("h", [0.02, 4])
 def test_images_keep_the_relative_error_in_far_tails_and_wide_kernels(kind, h):

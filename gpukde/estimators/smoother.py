@@ -257,7 +257,8 @@ class Smoother:
         self, sample: Sample, points: np.ndarray, axes: list[int], factors: list[Factor]
     ) -> np.ndarray | None:
         """The sums of `_signed`, if all its parts are Gaussians times polynomials; else None."""
-        if any(self.box[k].has(*BY_POINT, *BY_ROW) for k in axes):
+        # The parts double with each axis, and only a lattice makes them cheap.
+        if (axes and sample.d > 3) or any(self.box[k].has(*BY_POINT, *BY_ROW) for k in axes):
             return None
         parts = [[Factor(each, (k,)) for each in powers(self.own[k].profile)[:2]] for k in axes]
         found = hermite.sums(
