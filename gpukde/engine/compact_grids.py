@@ -65,7 +65,7 @@ def _by_moments(sample: Sample, scale: float, profile: Profile, axis: np.ndarray
     )
     breaks += offset
     first, last = math.floor(breaks[-1]), math.floor(breaks[0])
-    splits, terms = np.unique(breaks % 1), max(len(piece.coefficients) for piece in profile.pieces)
+    splits, terms = np.unique(breaks % 1), profile.terms
     found = backend.xp.zeros((len(axis) + last - first, len(splits) + 1, terms))
     origin = float(axis[0] + (first - offset) * spacing)
     backend.moments(sources.rows, sources.weights, origin, float(1 / spacing), splits, found)

@@ -60,8 +60,8 @@ class _Line:
         self.middles = (np.floor(self.x / self.width) + 0.5) * self.width  # of each row's cell
         ends = np.append(np.flatnonzero(np.diff(self.middles)) + 1, len(rows))
         self.cell_ends = np.repeat(ends, np.diff(ends, prepend=0))
-        terms, offsets = max(len(p.coefficients) for p in profile.pieces), self.x - self.middles
-        self.totals = np.zeros((terms, len(rows) + 1))
+        offsets = self.x - self.middles
+        self.totals = np.zeros((profile.terms, len(rows) + 1))
         for total in self.totals:
             np.cumsum(powers, out=total[1:])
             powers *= offsets

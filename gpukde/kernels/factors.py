@@ -58,7 +58,7 @@ def packed(factors: Sequence[Factor], d: int) -> np.ndarray:
     """
     table: list[Any] = [len(factors)]
     for profile, axes, argument in factors:
-        table += [argument, len(profile.pieces), profile.table.shape[1] - 3]
+        table += [argument, len(profile.pieces), profile.terms]
         table += [profile.decay / math.log(2), profile.anchor, profile.gauss / math.log(2)]
         table += [k in axes for k in range(d)]
         table += profile.table.ravel().tolist()

@@ -79,11 +79,15 @@ class Profile:
             result = result * u + coefficient[piece]
         return np.where(within, result, 0)
 
+    @property
+    def terms(self) -> int:
+        """The most coefficients that a piece has."""
+        return max(len(piece.coefficients) for piece in self.pieces)
+
     @cached_property
     def table(self) -> np.ndarray:
         """A row for each piece: its low, high, origin and coefficients, highest first."""
-        terms = max(len(piece.coefficients) for piece in self.pieces)
-        rows = [[*ends, *[0] * (terms - len(c)), *c[::-1]] for *ends, c in self.pieces]
+        rows = [[*ends, *[0] * (self.terms - len(c)), *c[::-1]] for *ends, c in self.pieces]
         return np.array(rows, np.float64)
 
     def exponent(self, a: np.ndarray) -> np.ndarray:
