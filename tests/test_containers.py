@@ -120,3 +120,16 @@ def test_everything_else_takes_cuda_arrays_through_the_host(gpu):
         gpukde.KDE(1).fit(up(X[:3]), sample_weight=[1, 0, -1])
     with pytest.raises(ValueError, match="P has the value nan in row 1"):
         kde.pdf(up(np.array([[0, 0], [0, np.nan]])))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_default_window_leaves_the_rows_on_the_device(gpu, weighted):
+    r = np.random.default_rng(0)
+    rows = r.standard_cauchy((300_000, 1))
+    weights = r.exponential(size=len(rows)) if weighted else None
+    kde = gpukde.KDE(0.1).fit(gpu[0](rows), sample_weight=weights)
+    arrays.downloads[:] = []
+    (nodes,) = kde.grid(2).axes
+    assert max(arrays.downloads, default=0) < 70_000
+    (expected,) = gpukde.KDE(0.1).fit(rows, sample_weight=weights).grid(2).axes
+    np.testing.assert_array_equal(nodes, expected)

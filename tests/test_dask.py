@@ -166,3 +166,11 @@ def test_killing_a_worker_changes_nothing(client):
         values, gpukde.KDE(0.3).fit(X).grid(20).values, atol=2e-5 * values.max()
     )
     assert victim not in client.run(os.getpid).values()
+
+
+@pytest.mark.parametrize("kind", ["cauchy", "clusters"])
+def test_the_default_window(kind):
+    X, H, _ = case(kind, 6000, 2)
+    axes = gpukde.KDE(H).fit(unevenly(X)).grid(2).axes
+    np.testing.assert_array_equal(axes, gpukde.KDE(H).fit(X).grid(2).axes)
+    assert np.ptp(axes[0]) < 200

@@ -275,6 +275,10 @@ class ASH(Estimator):
         assert self._sample  # It raises if there has been no fit.
         return self.window_.T
 
+    @property
+    def _window(self) -> np.ndarray:
+        return self._support
+
     def _density(self, points: np.ndarray, log: bool) -> np.ndarray:
         d, m = self._sample.d, len(points)
         if not m:

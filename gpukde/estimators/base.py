@@ -15,7 +15,7 @@ from gpukde.engine import foreign, inputs, per_row
 from gpukde.engine.density import beside_rows, grid_nodes
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import Settings
-from gpukde.estimators.grid import Grid, around, make_axes
+from gpukde.estimators.grid import Grid, around, make_axes, shown_limits
 
 #: The layout of a pickled estimator. Every later release must read each earlier one.
 FORMAT = 1
@@ -180,6 +180,14 @@ class Estimator:
         return around(self._sample.limits, np.sqrt(self._scale.diagonal()))
 
     @property
+    def _window(self) -> np.ndarray:
+        """(2, d): the default window. It is the support, less any tails that a grid cannot show."""
+        h = np.sqrt(self._scale.diagonal())
+        shown = shown_limits(self._layout, h)
+        trimmed = np.clip(around(shown, h), *self._support)
+        return np.where(shown == self._layout.limits, self._support, trimmed)
+
+    @property
     def _sample(self) -> Sample:
         if not hasattr(self, "_fitted"):
             raise ValueError(f"this {type(self).__name__} has no sample yet; call fit(X) first")
@@ -210,7 +218,7 @@ class Estimator:
         return Settings(self.backend, self.rtol, self.algorithm, self.n_jobs, self.nan_policy)
 
     def _axes(self, size: Any, window: Any) -> tuple[np.ndarray, ...]:
-        return make_axes(size, window, self._support)
+        return make_axes(size, window, self._window if window is None else self._support)
 
     def _nodes(self, axes: Sequence[np.ndarray]) -> Any:
         return beside_rows(self._sample, grid_nodes(axes))

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukde.engine.inputs import as_numbers
+from gpukde.engine.sample import Sample
+from gpukde.engine.window import bulk_limits
 
 _DEFAULT_SIZES = {1: 1024, 2: 256, 3: 64, 4: 24}
 #: The default window reaches this many bandwidths beyond the rows.
@@ -30,6 +32,17 @@ class Grid(NamedTuple):
 def around(limits: np.ndarray, h: np.ndarray) -> np.ndarray:
     """The box, (2, d), that holds all but a trace of a Gaussian estimate."""
     return limits + np.array([[-_MARGIN], [_MARGIN]]) * h
+
+
+def shown_limits(sample: Sample, h: np.ndarray) -> np.ndarray:
+    """The limits, (2, d), of the rows that a grid of the default size shows at bandwidths h."""
+    return bulk_limits(sample, h, _DEFAULT_SIZES.get(sample.d, min(_DEFAULT_SIZES.values())))
+
+
+def grid_axes(sample: Sample, h: np.ndarray, size: Any, window: Any) -> tuple[np.ndarray, ...]:
+    """The axes of a grid for a Gaussian estimate with bandwidths h, by default on its bulk."""
+    limits = shown_limits(sample, h) if window is None else sample.limits
+    return make_axes(size, window, around(limits, h))
 
 
 def make_axes(size: Any, window: Any, default: np.ndarray) -> tuple[np.ndarray, ...]:

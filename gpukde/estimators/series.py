@@ -172,6 +172,10 @@ class SeriesDensity(Estimator):
         assert self._sample  # It raises if there has been no fit.
         return self.window_[:, None]
 
+    @property
+    def _window(self) -> np.ndarray:
+        return self._support
+
     def _density(self, points: np.ndarray, log: bool) -> np.ndarray:
         backend, (low, high) = self._sample.settings.backend_for(8 * len(points)), self.window_
 

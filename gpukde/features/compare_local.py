@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.engine.density import grid_nodes
 from gpukde.engine.field import Field, variance_factor
-from gpukde.estimators.grid import around, make_axes
+from gpukde.estimators.grid import grid_axes
 from gpukde.features.testing import ENOUGH, check_alpha, hochberg, rows_nearby
 from gpukde.features.two_samples import TwoSamples
 
@@ -82,7 +82,7 @@ def compare_local(
     check_alpha(alpha)
     two = TwoSamples(X1, X2, sample_weight, counts, settings)
     chosen = two.bandwidths(bandwidth, bandwidths, form)
-    axes = make_axes(size, window, around(two.pooled.limits, np.maximum(chosen[0].h, chosen[1].h)))
+    axes = grid_axes(two.pooled, np.maximum(chosen[0].h, chosen[1].h), size, window)
     nodes, least = grid_nodes(axes), 1 / two.sizes.max()
     logs = np.array(
         [
