@@ -64,7 +64,7 @@ class NormalMixture:
 
     def pdf(self, P: ArrayLike) -> np.ndarray:
         """The density, shape (m,), at points P of shape (m, d)."""
-        points = inputs.as_points(P, self.d)
+        points = inputs.points_for(P, inputs.Columns(self.d, None))
         result = np.zeros(len(points))
         for weight, mean, S in zip(self.weights, self.means, self.covariances, strict=True):
             whiten = whitener(S)
@@ -161,7 +161,7 @@ class NormalMixture:
         if self.d > 2:
             raise ValueError("in over 2 dimensions, ise needs a KDE with the plain Gaussian kernel")
         reach = 6 * np.sqrt(np.einsum("kii->ki", self.covariances))
-        ends = np.concatenate([kde._support, self.means - reach, self.means + reach])
+        ends = np.concatenate([kde._window, self.means - reach, self.means + reach])
         window = np.column_stack([ends.min(axis=0), ends.max(axis=0)])
         axes, values = kde.grid(1 << 14 if self.d == 1 else 512, window)
         errors = inputs.as_numbers(values, "values").ravel() - self.pdf(density.grid_nodes(axes))

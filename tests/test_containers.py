@@ -32,8 +32,6 @@ def test_names_reach_errors_plots_and_marginals(frame):
     )
     assert gpukde.plot.curve(gpukde.KDE().fit(table["a"])).get_xlabel() == "a"
     pyplot.close("all")
-    with pytest.raises(ValueError, match="the sample's order"):
-        kde.pdf(table[["b", "a"]])
     gaps = frame({"a": [1, 2, 4], "b": [1, None, 3]})
     with pytest.raises(ValueError, match=r"row 1, column 1 \('b'\)"):
         gpukde.KDE(1).fit(gaps.convert_dtypes() if frame is pd.DataFrame else gaps)

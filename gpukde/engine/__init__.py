@@ -1,9 +1,9 @@
 """Kernel sums to a tolerance.
 
 The data
-    `sample` holds the checked rows (`inputs`, `foreign`) and their summaries. `sources` are
-    rows on a backend. `remote`, `stores`, `cluster` and `per_row` do the same for rows that
-    stay on a GPU or in a Dask array. `window` finds the rows that a default window shows.
+    `sample` holds the checked rows (`inputs`, `foreign`, `labels`, `units`) and their summaries.
+    `sources` are rows on a backend. `remote`, `stores`, `cluster` and `per_row` do the same for
+    rows that stay on a GPU or in a Dask array. `window` finds the rows that a default window shows.
 
 Gaussian sums
     `density` gives them at points or on a grid, and `pairs` over all pairs of rows. Both ask

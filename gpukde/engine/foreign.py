@@ -14,7 +14,14 @@ _LIBRARIES = {"torch": "torch", "jax": "jax.numpy", "jaxlib": "jax.numpy", "cupy
 _CUDA = (2, 13)
 
 
+def is_from(values: Any, library: str) -> bool:
+    """Whether its type, or one that this derives from, is of that library."""
+    return library in _homes(values)
+
+
 def is_dask(values: Any) -> bool:
+    if is_from(values, "xarray"):  # It has Dask's methods whatever it holds.
+        values = getattr(values, "data", None)
     return hasattr(values, "__dask_graph__")
 
 
@@ -76,5 +83,8 @@ def converter(like: Any) -> Callable[[Array], Any]:
 
 
 def _library(values: Any) -> str | None:
-    homes = (each.__module__.partition(".")[0] for each in type(values).__mro__)
-    return next((_LIBRARIES[home] for home in homes if home in _LIBRARIES), None)
+    return next((_LIBRARIES[home] for home in _homes(values) if home in _LIBRARIES), None)
+
+
+def _homes(values: Any) -> list[str]:
+    return [each.__module__.partition(".")[0] for each in type(values).__mro__]

@@ -1,29 +1,59 @@
 """Turn what users pass into float64 arrays, or say what is wrong with it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukde.engine import foreign
+from gpukde.engine import foreign, labels, units
+from gpukde.engine.labels import column_label as column_label
+from gpukde.engine.labels import column_names as column_names
+from gpukde.engine.units import Units
+from gpukde.engine.units import column_units as column_units
 
 NOT_FOR_DASK = (
     "this would gather a Dask collection in one place. Dask works with a Gaussian KDE without "
     "bounds (fit, pdf, logpdf, grid), select_bandwidth, criterion, significance and "
     "find_populations; for anything else, compute a part that fits in memory"
 )
+#: A series with more entries than this is a column of points, not one point with named values.
+_MOST_LABELS = 10_000
+
+
+class Columns(NamedTuple):
+    """What points and per-column values are matched against. A `Sample` serves as well."""
+
+    d: int
+    names: labels.Names | None
+    units: Units | None = None
 
 
 def as_numbers(values: Any, argument: str) -> np.ndarray:
     """A real array, not copied if it already is one. Masked values become NaN."""
-    if not isinstance(values, np.ndarray):
-        if foreign.is_dask(values):
-            raise TypeError(NOT_FOR_DASK)
-        if foreign.is_foreign(values):
-            values = foreign.to_host(foreign.unwrapped(values))
-        elif hasattr(values, "isna"):  # NumPy cannot convert pandas' own missing value.
-            values = values.to_numpy(na_value=np.nan) if np.any(values.isna()) else values
+    if foreign.is_dask(values):
+        raise TypeError(NOT_FOR_DASK)
+    if isinstance(values, list | tuple) and units.has_units(values):
+        raise TypeError(f"{argument} is a list of quantities; join them in one quantity or table")
+    if times := labels.time_columns(values):
+        raise TypeError(
+            f"{argument} has dates or times in {column_label(times, column_names(values))}; "
+            "convert them to numbers, such as days since a start, or leave them out"
+        )
     try:
+        return _converted(values, argument)
+    except TypeError as error:
+        raise _naming_the_column(values, argument) or error from None
+
+
+def _converted(values: Any, argument: str) -> np.ndarray:
+    if units.is_table(values):
+        return np.column_stack([_converted(column, argument) for column in values.itercols()])
+    if foreign.is_foreign(values):
+        values = foreign.to_host(foreign.unwrapped(values))
+    try:
+        if foreign.is_from(values, "pandas") and hasattr(values, "isna"):
+            # NumPy cannot convert pandas' own missing value.
+            values = values.to_numpy(na_value=np.nan) if np.any(values.isna()) else values
         array = np.asarray(values)
         if array.dtype.kind == "O":
             array = array.astype(np.float64)
@@ -35,6 +65,22 @@ def as_numbers(values: Any, argument: str) -> np.ndarray:
     if isinstance(mask, np.ndarray) and mask.any():
         array = np.where(mask, np.nan, array)
     return array
+
+
+def _naming_the_column(values: Any, argument: str) -> TypeError | None:
+    """The error for a frame that is not all numbers, or None if no one column is at fault."""
+    names, wrong = column_names(values), []
+    for k in range(len(names or ())):
+        try:
+            _converted(labels.column_of(values, k) if labels.table_names(values) else values, "")
+        except TypeError:
+            wrong.append(k)
+    if not wrong:
+        return None
+    return TypeError(
+        f"{argument} has text, or other values that are not real numbers, in "
+        f"{column_label(wrong, names)}; convert them, or choose only the columns of numbers"
+    )
 
 
 def as_rows(X: Any) -> np.ndarray:
@@ -70,16 +116,116 @@ def check_one_per_row(shape: tuple[int, ...], argument: str, n: int) -> None:
         raise ValueError(f"{argument} has shape {shape}; it must be ({n},), one per row")
 
 
-def as_points(P: Any, d: int) -> np.ndarray:
-    """Query points as C-ordered float64, (m, d)."""
-    return np.require(shaped_as_points(as_numbers(P, "P"), d), np.float64, ["C", "A"])
+def points_for(P: Any, sample: Any, argument: str = "P") -> np.ndarray:
+    """Points as C-ordered float64, (m, d), in the sample's column order and units."""
+    return as_points(matched(P, sample, argument), sample.d, argument)
 
 
-def as_corners(low: Any, high: Any, d: int, names: tuple[str, ...] | None) -> list[np.ndarray]:
+def matched(P: Any, sample: Any, argument: str = "P") -> Any:
+    """Points in the sample's column order and units. Plain, GPU and Dask arrays stay as they are.
+
+    Of a frame, the sample's columns are taken by name. A series is one point if its index names
+    the sample's columns, and otherwise a column.
+    """
+    names = sample.names
+    if (given := labels.table_names(P)) is not None:
+        order = labels.order_of(given, names, argument)
+        P = P if order is None else labels.with_columns(P, order)
+    elif names and _is_one_point(P, names):
+        P = _rows_by_name(P, names, argument)
+    elif sample.d == 1:
+        labels.order_of(column_names(P), names, argument)
+    return units.of_points(P, _units_of(sample), argument) if units.has_units(P) else P
+
+
+def _is_one_point(P: Any, names: labels.Names) -> bool:
+    if getattr(P, "ndim", None) != 1 or column_names(P) == names:
+        return False
+    if len(names) > 1:
+        return True
+    # The index of a column of points is long, or counts from 0.
+    is_short = not foreign.is_dask(P) and len(P) <= _MOST_LABELS
+    return is_short and not labels.are_numbers(names) and names[0] in (labels.row_names(P) or ())
+
+
+def _rows_by_name(values: Any, names: labels.Names | None, argument: str) -> Any:
+    order = labels.order_of(labels.row_names(values), names, argument)
+    if order is None:
+        return values
+    return values.iloc[order] if hasattr(values, "iloc") else values[order]
+
+
+def _units_of(sample: Any) -> Units:
+    return getattr(sample, "units", None) or ("",) * sample.d
+
+
+def per_column(values: Any, sample: Any, argument: str, *, pairs: bool = False) -> Any:
+    """Values for the sample's columns, in their order and units. Plain ones stay as they are.
+
+    They are one value for all, one for each, or a covariance matrix. With `pairs` they are a
+    (low, high) for each, as in a window or bounds. A mapping, a series or a frame goes by name.
+    """
+    if isinstance(values, Mapping):
+        entries = dict(zip(sample.columns(values), values.values(), strict=True))
+        if missing := [k for k in range(sample.d) if k not in entries]:
+            raise ValueError(f"{argument} has nothing for {column_label(missing, sample.names)}")
+        values = [entries[k] for k in range(sample.d)]
+    elif pairs:
+        values = _pairs_by_name(values, sample, argument)
+    elif labels.table_names(values) is not None:
+        values = _matrix_by_name(values, sample, argument)
+    else:
+        values = _rows_by_name(values, sample.names, argument)
+    if not units.has_units(values):
+        return values
+    if not pairs and getattr(values, "ndim", 0) == 2:
+        return units.of_covariance(values, _units_of(sample), argument)
+    if not pairs and np.iterable(values) and any(map(np.iterable, values)):
+        raise TypeError(f"{argument} is a matrix of quantities; join them in one quantity")
+    return units.by_column(values, _units_of(sample), argument)
+
+
+def _matrix_by_name(frame: Any, sample: Any, argument: str) -> np.ndarray:
+    """From a square frame, as `cov` gives, or one with a single row, as Polars' `std` gives."""
+    numbers = as_numbers(matched(frame, sample, argument), argument)
+    rows, columns = labels.row_names(frame), labels.table_names(frame) or ()
+    if len(numbers) == 1 < len(columns):
+        return numbers[0]
+    if len(numbers) == len(columns) and (rows is None or set(rows).isdisjoint(columns)):
+        rows = columns  # Rows that have no names are in the order of the columns.
+    order = labels.order_of(rows, sample.names, argument)
+    return numbers if order is None else numbers[order]
+
+
+def _pairs_by_name(values: Any, sample: Any, argument: str) -> Any:
+    """From a frame with a row for each column, or with a column for each, as `quantile` gives."""
+    columns = labels.table_names(values)
+    if columns is None:
+        if labels.row_names(values) is None:
+            return values
+        is_one_pair = sample.d == 1 and not np.iterable(np.asarray(values)[0])
+        values = values if is_one_pair else _rows_by_name(values, sample.names, argument)
+        return np.asarray(values).tolist()
+    if sample.names and not labels.are_numbers(columns) and set(columns) & set(sample.names):
+        return as_numbers(matched(values, sample, argument), argument).T
+    return as_numbers(_rows_by_name(values, sample.names, argument), argument)
+
+
+def as_points(P: Any, d: int, argument: str = "P") -> np.ndarray:
+    """Points that go by position as C-ordered float64, (m, d)."""
+    points = shaped_as_points(as_numbers(P, argument), d, argument)
+    return np.require(points, np.float64, ["C", "A"])
+
+
+def as_corners(
+    low: Any, high: Any, d: int, names: labels.Names | None, units: Units | None = None
+) -> list[np.ndarray]:
     """The lowest and highest corners of boxes, each (m, d). A number stands for every column."""
-    check_names(low, names)
-    check_names(high, names)
-    ends = as_numbers(low, "low"), as_numbers(high, "high")
+    columns = Columns(d, names, units)
+    ends = [
+        as_numbers(matched(corner, columns, argument), argument)
+        for corner, argument in [(low, "low"), (high, "high")]
+    ]
     try:
         points = [as_points(end if end.ndim else np.full(d, end), d) for end in ends]
         return list(np.broadcast_arrays(*points))
@@ -90,12 +236,14 @@ def as_corners(low: Any, high: Any, d: int, names: tuple[str, ...] | None) -> li
         ) from None
 
 
-def shaped_as_points(points: Any, d: int) -> Any:
+def shaped_as_points(points: Any, d: int, argument: str = "P") -> Any:
     if points.ndim < 2 and (d == 1 or points.size == d):
         points = points.reshape(-1, d)
     if points.ndim != 2 or points.shape[1] != d:
-        hint = "; rows are points, so try P.T" if points.shape[::-1][1:] == (d,) else ""
-        raise ValueError(f"P has shape {points.shape}; it must be (m, {d}) like the sample{hint}")
+        hint = f"; rows are points, so try {argument}.T" if points.shape[::-1][1:] == (d,) else ""
+        raise ValueError(
+            f"{argument} has shape {points.shape}; it must be (m, {d}) like the sample{hint}"
+        )
     return points
 
 
@@ -143,30 +291,9 @@ def as_weights(values: Any, argument: str, n: int, nan_policy: str, first: int =
     return weights
 
 
-def column_names(X: Any) -> tuple[str, ...] | None:
-    """The names of the columns of a data frame, a series or a table."""
-    names = getattr(X, "column_names", None) or getattr(X, "columns", None)
-    if names is None and isinstance(name := getattr(X, "name", None), str) and name:
-        # A series has a name of its own; a Dask array's is that of its tasks.
-        names = None if hasattr(X, "chunks") else [name]
-    return None if names is None else tuple(map(str, names))
-
-
-def check_names(P: Any, names: tuple[str, ...] | None) -> None:
-    """Refuse points whose columns are the sample's in another order."""
-    given = names and column_names(P)
-    if given and given != names and sorted(given) == sorted(names or ()):
-        raise ValueError(
-            f"P has the columns {list(given)}; put them in the sample's order, {list(names or ())}"
-        )
-
-
-def column_label(columns: Sequence[int], names: Sequence[str] | None) -> str:
-    """Such as "column 2" or "columns 0 ('CD4') and 1 ('CD8')"."""
-    labels = [f"{k} ({names[k]!r})" if names else str(k) for k in columns]
-    if len(labels) == 1:
-        return f"column {labels[0]}"
-    return f"columns {', '.join(labels[:-1])} and {labels[-1]}"
+def check_names(P: Any, names: labels.Names | None) -> None:
+    """Refuse points that lack one of the sample's columns."""
+    labels.order_of(labels.table_names(P), names, "P")
 
 
 def as_fixed(sample: Any, values: Any) -> dict[int, float]:
@@ -175,7 +302,9 @@ def as_fixed(sample: Any, values: Any) -> dict[int, float]:
         raise ValueError(
             f"give values for some of the {sample.d} column(s) but not all, as in {{0: 1.5}}"
         )
-    numbers = as_numbers(list(values.values()), "values")
+    columns, own = sample.columns(values), _units_of(sample)
+    given = zip(values.values(), columns, strict=True)
+    numbers = as_numbers([units.in_unit(value, own[k], "values") for value, k in given], "values")
     if numbers.ndim != 1 or not np.isfinite(numbers).all():
         raise ValueError(f"values is {dict(values)}; give one finite number for each column")
-    return dict(zip(sample.columns(values), map(float, numbers), strict=True))
+    return dict(zip(columns, map(float, numbers), strict=True))

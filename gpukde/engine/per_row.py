@@ -17,7 +17,7 @@ class Rows:
     """The blocks of a Dask array of points, checked as the sample's settings ask."""
 
     def __init__(self, P: Any, sample: Sample) -> None:
-        given = as_dask_rows(P)
+        given = as_dask_rows(inputs.matched(P, sample), "P")
         if given.shape[1:] != (sample.d,) and not (given.ndim == 1 == sample.d):
             raise ValueError(
                 f"P has shape {given.shape}; it must be (m, {sample.d}) like the sample"

@@ -10,12 +10,15 @@ import numpy as np
 from gpukde.backends import Backend
 from gpukde.backends.base import Array, Frame, coordinates
 from gpukde.backends.threads import slices
-from gpukde.engine import foreign, inputs, stores
+from gpukde.engine import foreign, inputs, labels, stores
 from gpukde.engine.cluster import Scattered
 from gpukde.engine.sample import Sample, extremes
 from gpukde.engine.settings import Settings
 from gpukde.engine.sources import Sources, central_point
 from gpukde.engine.stores import Block, OnCluster, OnDevice, Rewrite, Store, Task
+
+#: How the names of pandas' types for numbers begin.
+_NUMBERS = ("bool", "int", "uint", "float", "double")
 
 
 def prepare(X: Any, sample_weight: Any, counts: Any, settings: Settings) -> Sample:
@@ -74,9 +77,8 @@ def prepare(X: Any, sample_weight: Any, counts: Any, settings: Settings) -> Samp
         settings,
         names,
         precision,
-        None,
-        unit,
-        whole,
+        weight_unit=unit,
+        given=whole,
     )
 
 
@@ -112,8 +114,7 @@ class Remote(Sample):
             self.settings,
             self.names,
             self.precision,
-            None,
-            self.weight_unit,
+            weight_unit=self.weight_unit,
         )
 
     def each(self, task: Task) -> list[Any]:
@@ -256,9 +257,14 @@ def _on_device(X: Any, weights: Any, argument: str) -> tuple[Store, float]:
     return OnDevice(rows, weights), inputs.precision_of(given.dtype)
 
 
-def as_dask_rows(X: Any) -> Any:
+def as_dask_rows(X: Any, argument: str = "X") -> Any:
     """A Dask array with whole rows in each block, and with known lengths."""
+    if foreign.is_from(X, "xarray"):
+        X = X.data
     if hasattr(X, "to_dask_array"):
+        if not all(name.startswith(_NUMBERS) for name in labels.column_types(X)):
+            # The error for the first block names any column of text or dates.
+            inputs.as_numbers(X.partitions[0].compute(), argument)
         X = X.astype(float).to_dask_array(lengths=True)
     elif np.isnan(X.shape).any():
         X = X.copy().compute_chunk_sizes()
@@ -273,7 +279,7 @@ def _on_cluster(X: Any, weights: Any, argument: str) -> tuple[Store, float]:
     parts = [given.to_delayed().ravel(), itertools.repeat(None)]
     if weights is not None:
         weights = (
-            as_dask_rows(weights)
+            as_dask_rows(weights, argument)
             if foreign.is_dask(weights)
             else dask.array.from_array(inputs.as_numbers(weights, argument))
         )

@@ -22,6 +22,8 @@ _NODES_ON_PEAK = 8
 #: However few the nodes, a window may be this many of those quarters wide. For a normal column
 #: that is 12.7 standard deviations, which hold all of 1e9 rows.
 _LEAST_PEAKS = 20
+#: The densest quarter of a normal column is this many standard deviations wide.
+_NORMAL_QUARTER = 0.637
 #: However sharp the peak, a window may be twice as wide as the densest 80% of a column.
 _BODY, _LEAST_BODIES = 0.8, 2
 #: A column no longer than this many of those stretches has no tails to cut.
@@ -37,7 +39,7 @@ _PLACES = 64
 _MOST = 0.75
 #: Evenly spaced rows that tell, without a pass over all of them, that a column is short enough.
 _GLANCE = 1 << 14
-#: The share of its width by which their verdict must be clear: ten times their sampling error.
+#: The share of its width by which their verdict must be clear: several times their sampling error.
 _DOUBT = 0.15
 
 
@@ -53,7 +55,7 @@ def bulk_limits(sample: Sample, h: np.ndarray, nodes: int) -> np.ndarray:
     rows, marks = sample, _marks(sample)
     for k in columns:
         width, whole = _allowed(marks[:, k], h[k], nodes)
-        if rows.limits[1, k] <= rows.limits[0, k] + whole:
+        if not width or rows.limits[1, k] <= rows.limits[0, k] + whole:
             continue
         box[:, k], share = _fullest(rows, k, _core(marks[:, k], h[k], width), width)
         if share < _MOST and k != columns[-1]:
@@ -66,6 +68,16 @@ def bulk_limits(sample: Sample, h: np.ndarray, nodes: int) -> np.ndarray:
     found = np.array([ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)])
     # With many columns cut, no row need be inside them all.
     return found if np.isfinite(found).all() else np.clip(box, *sample.limits)
+
+
+def bulk_rows(sample: Sample, nodes: int = 0) -> Sample:
+    """The rows that a default window shows, before any bandwidth is known."""
+    return rows_within(sample, bulk_limits(sample, np.zeros(sample.d), nodes)) or sample
+
+
+def peak_scales(sample: Sample) -> np.ndarray:
+    """For each column, the standard deviation of a normal one whose peak is as sharp."""
+    return np.array([_densest(marks, 0, 1 / 4) for marks in _marks(sample).T]) / _NORMAL_QUARTER
 
 
 def rows_within(sample: Sample, box: np.ndarray) -> Sample | None:
@@ -88,8 +100,10 @@ def _long_columns(sample: Sample, h: np.ndarray, nodes: int) -> list[int]:
     """The columns that may be too long to show whole. Most samples have none."""
     low, high = sample.limits
     columns = np.flatnonzero(high > low + nodes * _SPACING * h).tolist()
-    # A few rows say little about a weighted sample, whose weight may all be in the others.
-    if not columns or sample.n <= _GLANCE or sample.weights is not None:
+    if not columns or sample.n <= _GLANCE:
+        return columns
+    # A few rows say little if the weight may nearly all be in the others.
+    if sample.weights is not None and (sample.are_counts or sample.size < sample.n / 2):
         return columns
     marks = _marks(sample.thinned(_GLANCE))
     wholes = {k: _allowed(marks[:, k], h[k], nodes)[1] for k in columns}
@@ -107,13 +121,18 @@ def _are_piles(marks: np.ndarray, h: float) -> np.ndarray:
     return np.diff(marks) <= np.maximum(1e-9 * h, 4 * np.spacing(np.abs(marks[1:])))
 
 
-def _allowed(marks: np.ndarray, h: float, nodes: int) -> tuple[float, float]:
-    """The width of a window that cuts the column, and the length up to which it is not cut."""
+def _densest(marks: np.ndarray, h: float, share: float) -> float:
+    """The least length that holds this share of a column."""
     # The densest slices need not be neighbours, so the gaps between groups of rows do not count.
     # Nor do piles, whose shape is the kernel's.
     widths = np.sort(np.diff(marks)[~_are_piles(marks, h)])
-    peak = widths[: max(len(widths) // 4, 1)].sum()
-    body = widths[: max(int(_BODY * len(widths)), 1)].sum()
+    return float(widths[: max(int(share * len(widths)), 1)].sum())
+
+
+def _allowed(marks: np.ndarray, h: float, nodes: int) -> tuple[float, float]:
+    """The width of a window that cuts the column, and the length up to which it is not cut."""
+    peak = _densest(marks, h, 1 / 4)
+    body = _densest(marks, h, _BODY)
     widest = max(
         nodes * _SPACING * h,
         max(nodes / _NODES_ON_PEAK, _LEAST_PEAKS) * peak,

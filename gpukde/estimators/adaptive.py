@@ -18,6 +18,7 @@ from gpukde.engine.neighbours import Neighbours
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import DEFAULT_RTOL, check_choice
 from gpukde.estimators.base import Estimator
+from gpukde.estimators.grid import spread_bulk
 from gpukde.kernels.catalogue import sphere_area
 from gpukde.kernels.gaussian import log_peak, whitener
 
@@ -120,7 +121,11 @@ class AdaptiveKDE(Estimator):
         if self.kind == "clustered":
             return clustered.start(sample, self.form)
         if self.kind == "knn":  # Only the shape of H matters.
-            return settle_bandwidth(sample, "normal", self.form)
+            # It is the normal reference for all the rows, with the spread of the bulk.
+            bulk = spread_bulk(sample)
+            chosen = settle_bandwidth(bulk, "normal", self.form)
+            ratio = rules.normal_factor(sample, 0) / rules.normal_factor(bulk, 0)
+            return replace(chosen, H=ratio * chosen.H)
         if self.kind == "abramson":  # Its smaller bias allows more smoothing than a fixed kernel's.
             chosen = settle_bandwidth(sample, "auto", self.form, 1)
             return replace(chosen, H=1.1**2 * chosen.H)

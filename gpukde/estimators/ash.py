@@ -13,15 +13,15 @@ from gpukde import kernels
 from gpukde.bandwidth import rules, shifts
 from gpukde.bandwidth.kernels import converted
 from gpukde.bandwidth.select import Selector
-from gpukde.bandwidth.spread import check_spread
 from gpukde.bandwidth.ties import Recording
 from gpukde.engine import cells, inputs
 from gpukde.engine.density import grid_nodes
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import DEFAULT_RTOL, check_choice
 from gpukde.engine.shaped import FactorSums
+from gpukde.engine.window import peak_scales
 from gpukde.estimators.base import Estimator, logarithm
-from gpukde.estimators.grid import Grid, as_counts, as_window, check_memory
+from gpukde.estimators.grid import Grid, as_counts, check_memory, spread_bulk, window_for
 from gpukde.kernels.factors import Factor
 from gpukde.kernels.forms import Product
 
@@ -43,7 +43,8 @@ class ASH(Estimator):
         The kernel's half-width, in bins; 1 is the histogram. The default converts the "auto"
         bandwidth. "bcv" is for one column.
     window : array_like of shape (d, 2), optional
-        (low, high) for each axis. Bins go on beyond it, so rows outside it still count.
+        (low, high) for each axis: by default around the bulk of the rows. Bins go on beyond it,
+        so rows outside it still count.
     kernel : str
         "triangle" gives the plain average of shifted histograms.
     polygon : bool
@@ -85,13 +86,14 @@ class ASH(Estimator):
         counts: ArrayLike | None = None,
     ) -> Self:
         """Add more rows, as for `fit`. The first call sets the bins; shifts suit all the rows."""
-        sample = Sample.prepare(X, sample_weight, counts, self._settings())
         if not hasattr(self, "_fitted"):
-            return self._fit(sample)
+            return self._fit(Sample.prepare(X, sample_weight, counts, self._settings()))
         old = self._fitted
-        if sample.d != old.d or (sample.names and old.names and sample.names != old.names):
-            now, before = sample.names or sample.d, old.names or old.d
-            raise ValueError(f"X's columns are {now}, and those of the rows before were {before}")
+        sample = Sample.prepare(
+            inputs.matched(X, old, "X"), sample_weight, counts, self._settings()
+        )
+        if sample.d != old.d:
+            raise ValueError(f"X has {sample.d} column(s), and the rows before had {old.d}")
         rows = np.concatenate([old.rows, self._indices(sample.rows, self.window_, self.bins_)])
         weights, totals = _raw(sample)
         earlier = old.shares * self._totals[0]
@@ -143,7 +145,7 @@ class ASH(Estimator):
         if given is None and bins.d <= 3:
             H = Selector("auto", "diagonal").select(bins).H
         else:
-            check_spread(bins, "diagonal")
+            bins = spread_bulk(bins, int(self.bins_.min()))
             H = (rules.oversmoothed if given else rules.normal)(bins, "diagonal")
         most = np.sqrt(converted(H, Product(kernel, bins.d), bins, 0).diagonal()) / kernel.deviation
         if given:
@@ -174,7 +176,7 @@ class ASH(Estimator):
         if isinstance(given, str):
             check_choice("shifts", given, ("ucv", "bcv"))
         elif given is not None:
-            given = as_counts(given, sample.d, "shifts")
+            given = as_counts(inputs.per_column(given, sample, "shifts"), sample.d, "shifts")
         window, bins = self._bins_for(sample, kernel, given)
         weights, totals = _raw(sample)
         merged = _merged(sample, self._indices(sample.rows, window, bins), weights, totals)
@@ -184,14 +186,21 @@ class ASH(Estimator):
         self, sample: Sample, kernel: kernels.Kernel, given: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         d = sample.d
-        window = None if self.window is None else as_window(self.window, d)
-        bins = None if self.bins is None else np.array(as_counts(self.bins, d, "bins"))
+        window = None if self.window is None else window_for(self.window, sample)
+        bins = inputs.per_column(self.bins, sample, "bins")
+        bins = None if bins is None else np.array(as_counts(bins, d, "bins"))
         if window is not None and bins is not None:
             return window, bins
-        check_spread(sample, "diagonal")
+        # The bins suit the bulk. Far rows fall in bins beyond the window, where they still count.
+        n = sample.n
+        sample = spread_bulk(sample, _MOST_BINS.get(d, 64) if bins is None else int(bins.min()))
         scales = (
             rules.robust_scales(sample, 1.349) if d == 1 else np.sqrt(sample.covariance.diagonal())
         )
+        if sample.n < n:
+            # What is left of a long tail still makes the spread far wider than the peak.
+            peaks = peak_scales(sample)
+            scales = np.where(peaks > 0, np.minimum(scales, 2 * peaks), scales)
         H = converted(
             np.diag(scales**2) * rules.normal_factor(sample, 0), Product(kernel, d), sample, 0
         )

@@ -15,7 +15,7 @@ from gpukde.engine import foreign, inputs, per_row
 from gpukde.engine.density import beside_rows, grid_nodes
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import Settings
-from gpukde.estimators.grid import Grid, around, make_axes, shown_limits
+from gpukde.estimators.grid import Grid, around, in_order, make_axes, shown_limits
 
 #: The layout of a pickled estimator. Every later release must read each earlier one.
 FORMAT = 1
@@ -218,7 +218,8 @@ class Estimator:
         return Settings(self.backend, self.rtol, self.algorithm, self.n_jobs, self.nan_policy)
 
     def _axes(self, size: Any, window: Any) -> tuple[np.ndarray, ...]:
-        return make_axes(size, window, self._window if window is None else self._support)
+        default = self._window if window is None else self._support
+        return make_axes(*in_order(size, window, self._layout), default)
 
     def _nodes(self, axes: Sequence[np.ndarray]) -> Any:
         return beside_rows(self._sample, grid_nodes(axes))
@@ -238,7 +239,6 @@ class Estimator:
         on the host, and takes infinite points too.
         """
         sample = self._layout
-        inputs.check_names(P, sample.names)
         if foreign.is_dask(P):
             like = np.full((1, *evaluate(self._rows.rows[:1]).shape[1:]), np.nan)
             return per_row.Rows(P, sample).lazily(evaluate, like)
@@ -248,7 +248,7 @@ class Estimator:
             points = given.astype(np.float64, order="C", copy=False)
             if given.dtype.kind != "c" and bool(foreign.cupy().isfinite(points).all()):
                 return foreign.converter(P)(evaluate(points))
-        points = inputs.as_points(P, sample.d)
+        points = inputs.points_for(P, sample)
         if is_cdf:
             points = np.nan_to_num(points, nan=np.nan)
         keep = inputs.finite_rows(points, "P", sample.settings.nan_policy, sample.names)

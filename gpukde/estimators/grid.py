@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukde.engine.inputs import as_numbers
+from gpukde.bandwidth.spread import check_spread, has_spread
+from gpukde.engine.inputs import as_numbers, per_column
 from gpukde.engine.sample import Sample
-from gpukde.engine.window import bulk_limits
+from gpukde.engine.window import bulk_limits, bulk_rows
 
 _DEFAULT_SIZES = {1: 1024, 2: 256, 3: 64, 4: 24}
 #: The default window reaches this many bandwidths beyond the rows.
@@ -39,10 +40,29 @@ def shown_limits(sample: Sample, h: np.ndarray) -> np.ndarray:
     return bulk_limits(sample, h, _DEFAULT_SIZES.get(sample.d, min(_DEFAULT_SIZES.values())))
 
 
+def spread_bulk(sample: Sample, nodes: int = 0) -> Sample:
+    """The rows on which to measure a spread: the bulk, unless it has none."""
+    bulk = bulk_rows(sample, nodes)
+    if has_spread(bulk, "diagonal"):
+        return bulk
+    check_spread(sample, "diagonal")
+    return sample
+
+
 def grid_axes(sample: Sample, h: np.ndarray, size: Any, window: Any) -> tuple[np.ndarray, ...]:
     """The axes of a grid for a Gaussian estimate with bandwidths h, by default on its bulk."""
     limits = shown_limits(sample, h) if window is None else sample.limits
-    return make_axes(size, window, around(limits, h))
+    return make_axes(*in_order(size, window, sample), around(limits, h))
+
+
+def in_order(size: Any, window: Any, sample: Sample) -> tuple[Any, Any]:
+    """A size and a window that a user gave, in the sample's column order and units."""
+    return per_column(size, sample, "size"), per_column(window, sample, "window", pairs=True)
+
+
+def window_for(window: Any, sample: Sample) -> np.ndarray:
+    """A window that a user gave, (d, 2), in the sample's column order and units."""
+    return as_window(per_column(window, sample, "window", pairs=True), sample.d)
 
 
 def make_axes(size: Any, window: Any, default: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -11,14 +11,17 @@ from gpukde.bandwidth.spread import check_spread
 from gpukde.bandwidth.ties import Recording
 from gpukde.engine import fourier
 from gpukde.engine.bounds import check_rows
-from gpukde.engine.sample import Sample
+from gpukde.engine.density import density
+from gpukde.engine.sample import Sample, extremes
 from gpukde.engine.settings import DEFAULT_RTOL, check_choice
 from gpukde.estimators.base import Estimator, evaluated_where, logarithm
-from gpukde.estimators.grid import as_window
+from gpukde.estimators.grid import around, spread_bulk, window_for
 
 KINDS = ("kronmal-tarter", "wahba")
 #: The most harmonics that an estimate may have, and that cross-validation weighs.
 MOST_TERMS, _SEARCHED = 1 << 21, 1 << 13
+#: The default window is one that a default grid, of this many nodes, resolves.
+_NODES = 1024
 
 
 def harmonic_weights(count: int, penalty: float | None, power: int) -> np.ndarray:
@@ -34,8 +37,9 @@ class SeriesDensity(Estimator):
     kind : {"kronmal-tarter", "wahba"}
         Keep the first `terms` harmonics, or damp harmonic v by 1 + penalty (2 pi v)^(2 power).
     window : (low, high), optional
-        One period; the density is 0 outside it. The default is the rows' range and a tenth more
-        at each end.
+        One period, which must hold all the rows; the density is 0 outside it. The default is the
+        range of the bulk of the rows and a tenth more at each end. Any rows beyond the bulk
+        keep their mass, as Gaussian kernels that smooth as much as the series does.
     terms : int, optional
     penalty : float, optional
         Each is chosen by unbiased cross-validation if it is not given.
@@ -72,28 +76,27 @@ class SeriesDensity(Estimator):
     def _fit(self, sample: Sample) -> Self:
         self._check(sample)
         if self.window is None:
-            check_spread(sample, "scalar")
-            window = sample.limits[:, 0] + np.array([-0.1, 0.1]) * np.ptp(sample.limits)
+            bulk = spread_bulk(sample, _NODES)
+            window = bulk.limits[:, 0] + np.array([-0.1, 0.1]) * np.ptp(bulk.limits)
         else:
-            window = as_window(self.window, 1)[0]
+            bulk, window = sample, window_for(self.window, sample)[0]
             check_rows(sample, window[:, None], "window")
         terms, penalty = self.terms, self.penalty
         if self.kind == "wahba":
-            penalty = self._chosen(sample, window) if penalty is None else penalty
+            penalty = self._chosen(bulk, window) if penalty is None else penalty
             # Harmonics beyond this add less than the tolerance, all together.
             p, tolerance = 2 * self.power, 0.1 * sample.settings.tolerance
             enough = (2 / ((p - 1) * tolerance * penalty * (2 * np.pi) ** p)) ** (1 / (p - 1))
-            terms = int(min(sample.size // 2, enough + 1, math.inf if terms is None else terms))
+            terms = int(min(bulk.size // 2, enough + 1, math.inf if terms is None else terms))
         elif terms is None:
-            terms = int(self._chosen(sample, window))
+            terms = int(self._chosen(bulk, window))
         if terms > MOST_TERMS:
             raise ValueError(
                 f"this needs {terms:,} terms, and the limit is {MOST_TERMS:,}; smooth more"
             )
         weights = harmonic_weights(terms, penalty, self.power)
-        return self._restore(
-            sample, window, weights * fourier.coefficients(sample, window, terms), weights, penalty
-        )
+        series = weights * fourier.coefficients(bulk, window, terms)
+        return self._restore(sample, window, series, weights, penalty, bulk.limits[:, 0])
 
     def _check(self, sample: Sample) -> None:
         check_choice("kind", self.kind, KINDS)
@@ -147,6 +150,7 @@ class SeriesDensity(Estimator):
             "terms": self._terms,
             "weights": self._weights,
             "penalty": self.penalty_,
+            "bulk": self._bulk,
         }
 
     def _restore(
@@ -156,7 +160,13 @@ class SeriesDensity(Estimator):
         terms: np.ndarray,
         weights: np.ndarray,
         penalty: float | None,
+        bulk: np.ndarray | None = None,
     ) -> Self:
+        """`bulk` is the range of the rows that the series is of: by default all."""
+        self._bulk = sample.limits[:, 0] if bulk is None else bulk
+        is_far = (sample.rows[:, 0] < self._bulk[0]) | (sample.rows[:, 0] > self._bulk[1])
+        self._far = sample.subset(is_far) if is_far.any() else None
+        self._far_share = 0.0 if self._far is None else self._far.total / sample.total
         self._fitted, self.window_, self._terms, self._weights = sample, window, terms, weights
         self.terms_, self.penalty_ = len(terms) - 1, penalty
         return self
@@ -169,12 +179,15 @@ class SeriesDensity(Estimator):
 
     @property
     def _support(self) -> np.ndarray:
-        assert self._sample  # It raises if there has been no fit.
-        return self.window_[:, None]
+        boxes = [self._window]
+        if self._far is not None:
+            boxes.append(around(self._far.limits, np.sqrt(self._scale[0])))
+        return extremes(np.concatenate(boxes))
 
     @property
     def _window(self) -> np.ndarray:
-        return self._support
+        assert self._sample  # It raises if there has been no fit.
+        return self.window_[:, None]
 
     def _density(self, points: np.ndarray, log: bool) -> np.ndarray:
         backend, (low, high) = self._sample.settings.backend_for(8 * len(points)), self.window_
@@ -185,4 +198,7 @@ class SeriesDensity(Estimator):
         values = evaluated_where(
             within, points, (points[:, 0] >= low) & (points[:, 0] <= high), 0.0
         )
+        if self._far is not None:
+            kernels = density(self._far, self._scale, points, log=False)
+            values = (1 - self._far_share) * values + self._far_share * kernels
         return logarithm(values) if log else values

@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpukde.engine import cells
+from gpukde.estimators.default import fitted
 from gpukde.estimators.kde import KDE
 from gpukde.features.landscape import Landscape, groups
 
@@ -33,20 +35,21 @@ class CriticalPoints:
     kinds: np.ndarray
 
 
-def critical_points(kde: KDE) -> CriticalPoints:
+def critical_points(kde: KDE | ArrayLike) -> CriticalPoints:
     """Find an estimate's modes, saddles and minima.
 
     In two dimensions, those lower than the density 4 bandwidths from a lone row are left out.
 
     Parameters
     ----------
-    kde : KDE
+    kde : KDE, or a sample
         Fitted to one or two columns, with the Gaussian kernel and no bounds.
 
     Returns
     -------
     CriticalPoints
     """
+    kde = fitted(kde)
     sample, H = kde._plain("critical_points")
     if sample.d > 2:
         raise ValueError(f"critical_points needs 1 or 2 columns, not {sample.d}; use find_modes")

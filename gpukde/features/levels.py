@@ -10,17 +10,20 @@ from gpukde.engine.inputs import as_numbers
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import check_choice
 from gpukde.estimators.base import Estimator
+from gpukde.estimators.default import fitted
 
 #: With this many even draws, a region's mass is right to about 0.002.
 _DRAWS = 1 << 16
 
 
-def contour_levels(kde: Estimator, probabilities: ArrayLike, *, of: str = "mass") -> np.ndarray:
+def contour_levels(
+    kde: Estimator | ArrayLike, probabilities: ArrayLike, *, of: str = "mass"
+) -> np.ndarray:
     """The levels t for which the regions {density >= t} hold the given shares.
 
     Parameters
     ----------
-    kde : a fitted estimator
+    kde : a fitted estimator, or a sample
     probabilities : array_like of shape (k,)
         Shares between 0 and 1.
     of : {"mass", "sample"}
@@ -31,6 +34,7 @@ def contour_levels(kde: Estimator, probabilities: ArrayLike, *, of: str = "mass"
     -------
     ndarray of shape (k,)
     """
+    kde = fitted(kde)
     check_choice("of", of, ("mass", "sample"))
     shares = check_shares(probabilities)
     if of == "sample":

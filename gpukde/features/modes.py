@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpukde.engine import cells
 from gpukde.engine.thinning import spread_indices
+from gpukde.estimators.default import fitted
 from gpukde.estimators.kde import KDE
 from gpukde.features.landscape import NEAR_ROWS, SAME, Landscape, groups
 
@@ -33,20 +35,21 @@ class Modes:
     labels: np.ndarray
 
 
-def find_modes(kde: KDE) -> Modes:
+def find_modes(kde: KDE | ArrayLike) -> Modes:
     """Find every mode, and label each row with the one that the mean shift takes it to.
 
     Lone rows in the tails are modes too; `find_populations` keeps only the real ones.
 
     Parameters
     ----------
-    kde : KDE
+    kde : KDE, or a sample
         Fitted, with the Gaussian kernel and no bounds.
 
     Returns
     -------
     Modes
     """
+    kde = fitted(kde)
     basins = Basins(Landscape(*kde._plain("find_modes"), NEAR_ROWS))
     labels = basins.label(basins.landscape.rows)
     used = np.flatnonzero(np.bincount(labels))

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from gpukde.engine import cells
 from gpukde.engine.field import Whitened
 from gpukde.estimators.base import Estimator
+from gpukde.estimators.default import fitted
 from gpukde.features.landscape import components
 from gpukde.features.levels import Draws, check_shares, contour_levels
 
@@ -38,12 +39,14 @@ class Region:
     polygons: list[np.ndarray] | None = None
 
 
-def density_regions(kde: Estimator, probabilities: ArrayLike, *, of: str = "mass") -> list[Region]:
+def density_regions(
+    kde: Estimator | ArrayLike, probabilities: ArrayLike, *, of: str = "mass"
+) -> list[Region]:
     """The smallest regions that hold the given shares.
 
     Parameters
     ----------
-    kde : a fitted estimator
+    kde : a fitted estimator, or a sample
     probabilities : array_like of shape (k,)
     of : {"mass", "sample"}
         As for `contour_levels`.
@@ -52,6 +55,7 @@ def density_regions(kde: Estimator, probabilities: ArrayLike, *, of: str = "mass
     -------
     list of k Region
     """
+    kde = fitted(kde)
     shares, levels = check_shares(probabilities), contour_levels(kde, probabilities, of=of)
     pairs, d = list(zip(shares.tolist(), levels.tolist(), strict=True)), kde._rows.d
     if d > 2:

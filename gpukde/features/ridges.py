@@ -7,7 +7,9 @@ from numpy.typing import ArrayLike
 
 from gpukde.bandwidth.result import as_matrix
 from gpukde.engine import cells
+from gpukde.engine.inputs import per_column
 from gpukde.engine.thinning import spread_indices
+from gpukde.estimators.default import fitted
 from gpukde.estimators.kde import KDE
 from gpukde.features.landscape import Landscape
 from gpukde.features.levels import contour_levels
@@ -34,7 +36,11 @@ class Ridges:
 
 
 def find_ridges(
-    kde: KDE, *, valleys: bool = False, probability: float = 0.95, scales: ArrayLike | None = None
+    kde: KDE | ArrayLike,
+    *,
+    valleys: bool = False,
+    probability: float = 0.95,
+    scales: ArrayLike | None = None,
 ) -> Ridges:
     """Find the lines along which the density is a maximum in every direction but one.
 
@@ -43,7 +49,7 @@ def find_ridges(
 
     Parameters
     ----------
-    kde : KDE
+    kde : KDE, or a sample
         Fitted to two or more columns, with the Gaussian kernel and no bounds.
     valleys : bool
         Find the lines of minima instead.
@@ -58,10 +64,15 @@ def find_ridges(
     -------
     Ridges
     """
+    kde = fitted(kde)
     sample, H = kde._plain("find_ridges")
     if sample.d < 2:
         raise ValueError("find_ridges needs at least 2 columns; for one, use critical_points")
-    units = np.sqrt((H if scales is None else as_matrix(scales, sample.d, "scales")).diagonal())
+    if scales is None:
+        units = np.sqrt(H.diagonal())
+    else:
+        scales = per_column(scales, sample, "scales")
+        units = np.sqrt(as_matrix(scales, sample.d, "scales").diagonal())
     lowest = np.log(contour_levels(kde, probability)[0] * (_DEEPER if valleys else 1))
     landscape = Landscape(sample, H, 1e-4, keeps_bends=True)
     starts = _starts(landscape, valleys)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import settle_bandwidth
+from gpukde.engine import inputs
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import Settings
 
@@ -17,22 +18,14 @@ class TwoSamples:
     def __init__(
         self, X1: Any, X2: Any, sample_weight: Any, counts: Any, settings: dict[str, Any]
     ) -> None:
-        self.each: list[Sample] = []
-        weights = _pair(sample_weight, "sample_weight"), _pair(counts, "counts")
+        weights, counts = _pair(sample_weight, "sample_weight"), _pair(counts, "counts")
         checked = Settings(**settings)
-        for name, *given in zip(("X1", "X2"), (X1, X2), *weights, strict=True):
-            try:
-                self.each.append(Sample.prepare(given[0], given[1], given[2], checked))
-            except (ValueError, TypeError) as error:
-                raise type(error)(f"in the sample {name}: {error}") from None
-        first, second = self.each
-        if first.d != second.d:
-            raise ValueError(f"X1 has {first.d} column(s) and X2 has {second.d}; they must match")
-        if first.names and second.names and first.names != second.names:
-            raise ValueError(
-                f"X1 has the columns {list(first.names)} and X2 has {list(second.names)}; "
-                "give them the same columns in the same order"
-            )
+        first = _prepared("X1", X1, weights[0], counts[0], checked)
+        second = _prepared("X2", inputs.matched(X2, first, "X2"), weights[1], counts[1], checked)
+        given = len(inputs.column_names(X2) or ()) or second.d
+        if first.d != given:
+            raise ValueError(f"X1 has {first.d} column(s) and X2 has {given}; they must match")
+        self.each = [first, replace(second, names=first.names or second.names)]
         self.sizes = np.array([sample.size for sample in self.each])
         self.are_weighted = any(s.weights is not None and not s.are_counts for s in self.each)
 
@@ -71,6 +64,13 @@ class TwoSamples:
             fewer = 4 * self.sizes.prod() / self.sizes.sum() ** 2
             chosen = replace(chosen, H=chosen.H * fewer ** (-2 / (len(chosen.H) + 2 * r + 4)))
         return chosen, chosen
+
+
+def _prepared(name: str, X: Any, sample_weight: Any, counts: Any, settings: Settings) -> Sample:
+    try:
+        return Sample.prepare(X, sample_weight, counts, settings)
+    except (ValueError, TypeError) as error:
+        raise type(error)(f"in the sample {name}: {error}") from None
 
 
 def _pair(values: Any, argument: str) -> Sequence[Any]:

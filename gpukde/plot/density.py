@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.estimators.base import Estimator
+from gpukde.estimators.default import fitted
 from gpukde.estimators.grid import Grid
 from gpukde.features.bands import confidence_band
 from gpukde.features.levels import check_shares
-from gpukde.plot.canvas import BLUE, axes_for, dots, extent, frame, key, on_host, view
+from gpukde.plot.canvas import BLUE, axes_for, dots, extent, frame, key, note_hidden, on_host, view
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,7 +20,7 @@ _NEARLY_ALL = np.array([0.995])
 
 
 def curve(
-    kde: Estimator,
+    kde: Estimator | ArrayLike,
     *,
     rug: bool = False,
     band: bool = False,
@@ -31,7 +32,7 @@ def curve(
 
     Parameters
     ----------
-    kde : a fitted estimator
+    kde : a fitted estimator, or a sample
     rug : bool
         Mark the rows along the bottom.
     band : bool
@@ -39,11 +40,12 @@ def curve(
     histogram : bool
         Draw the rows' histogram behind.
     window : (low, high), optional
-        The default fits the region that holds 99.5% of the mass.
+        The default fits the region that holds 99.5% of the mass, less any far tails.
     ax : matplotlib.axes.Axes, optional
     """
+    kde = fitted(kde)
     ax = axes_for(kde, 1, "curve", ax)
-    ((x,), y), _ = view(kde, _NEARLY_ALL, window)
+    ((x,), y), _ = view(kde, _NEARLY_ALL, window, ax)
     ends = x[0], x[-1]
     (line,) = ax.plot(x, y)
     shade: dict[str, Any] = {"color": line.get_color(), "alpha": 0.25, "linewidth": 0}
@@ -67,7 +69,7 @@ def curve(
 
 
 def contour(
-    kde: Estimator,
+    kde: Estimator | ArrayLike,
     probabilities: ArrayLike = SHARES,
     *,
     points: bool = False,
@@ -78,17 +80,18 @@ def contour(
 
     Parameters
     ----------
-    kde : a fitted estimator
+    kde : a fitted estimator, or a sample
     probabilities : array_like of shape (k,)
     points : bool
         Draw the contours as lines over the rows, of which up to 20,000 are shown.
     window : array_like of shape (2, 2), optional
-        (low, high) for each axis. The default fits the widest region.
+        (low, high) for each axis. The default fits the widest region, less any far tails.
     ax : matplotlib.axes.Axes, optional
     """
+    kde = fitted(kde)
     shares = np.unique(check_shares(probabilities))[::-1]
     ax = axes_for(kde, 2, "contour", ax)
-    grid, levels = view(kde, shares, window)
+    grid, levels = view(kde, shares, window, ax)
     if points:
         rows = kde._layout.thinned(20_000).rows
         size = np.clip(150 / np.sqrt(len(rows)), 1.5, 5)
@@ -122,20 +125,25 @@ def draw_levels(
 
 
 def image(
-    kde: Estimator, *, log: bool = False, window: ArrayLike | None = None, ax: "Axes | None" = None
+    kde: Estimator | ArrayLike,
+    *,
+    log: bool = False,
+    window: ArrayLike | None = None,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw a 2-D estimate as colours.
 
     Parameters
     ----------
-    kde : a fitted estimator
+    kde : a fitted estimator, or a sample
     log : bool
         Colour by the logarithm, over four decades.
     window, ax : optional
         As for `contour`.
     """
+    kde = fitted(kde)
     ax = axes_for(kde, 2, "image", ax)
-    (axes, values), _ = view(kde, np.array([0.999]) if log else _NEARLY_ALL, window)
+    (axes, values), _ = view(kde, np.array([0.999]) if log else _NEARLY_ALL, window, ax)
     lowest = 1e-4 * values.max() if log else min(values.min(), 0)
     drawn = ax.imshow(
         np.maximum(values.T, lowest),
@@ -151,20 +159,26 @@ def image(
 
 
 def scatter(
-    kde: Estimator, *, log: bool = False, window: ArrayLike | None = None, ax: "Axes | None" = None
+    kde: Estimator | ArrayLike,
+    *,
+    log: bool = False,
+    window: ArrayLike | None = None,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw every row of a 2-D sample, coloured by the density there.
 
     Parameters
     ----------
-    kde : a fitted estimator
+    kde : a fitted estimator, or a sample
     log : bool
         Colour by the logarithm.
     window, ax : optional
         As for `contour`.
     """
+    kde = fitted(kde)
     ax = axes_for(kde, 2, "scatter", ax)
-    xlim, ylim = frame(kde, np.array([0.999]), window)[0]
+    (xlim, ylim), _, hidden = frame(kde, np.array([0.999]), window)
+    note_hidden(ax, hidden)
     ax.set(xlim=xlim, ylim=ylim)
     rows = kde._rows.rows
     drawn = dots(ax, rows, kde.pdf(rows), cmap="viridis", norm="log" if log else "linear")
@@ -173,13 +187,17 @@ def scatter(
 
 
 def wireframe(
-    kde: Estimator, size: int = 50, *, window: ArrayLike | None = None, ax: "Axes | None" = None
+    kde: Estimator | ArrayLike,
+    size: int = 50,
+    *,
+    window: ArrayLike | None = None,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw a 2-D estimate as a surface of wires.
 
     Parameters
     ----------
-    kde : a fitted estimator
+    kde : a fitted estimator, or a sample
     size : int
         Wires in each direction.
     window : optional
@@ -187,10 +205,11 @@ def wireframe(
     ax : matplotlib.axes.Axes, optional
         Made with ``projection="3d"``.
     """
+    kde = fitted(kde)
     if ax is not None and ax.name != "3d":
         raise ValueError("plot.wireframe needs axes made with projection='3d'")
     solid: Any = axes_for(kde, 2, "wireframe", ax, projection="3d")
-    axes, values = on_host(kde, 4 * size + 1, frame(kde, np.array([0.99]), window)[0])
+    axes, values = on_host(kde, 4 * size + 1, frame(kde, np.array([0.99]), window).window)
     nodes = np.meshgrid(*axes, indexing="ij")
     solid.plot_wireframe(*nodes, values, rstride=4, cstride=4, color=BLUE, linewidth=0.4)
     solid.set_zlabel("density")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpukde.estimators.default import fitted
 from gpukde.estimators.kde import KDE
 from gpukde.features.compare_local import LocalComparison
 from gpukde.features.critical import CriticalPoints
@@ -63,7 +64,7 @@ def modal_regions(result: Significance, *, ax: "Axes | None" = None) -> "Axes":
 
 
 def modes(
-    kde: KDE,
+    kde: KDE | ArrayLike,
     found: Modes | CriticalPoints,
     *,
     window: ArrayLike | None = None,
@@ -73,11 +74,12 @@ def modes(
 
     Parameters
     ----------
-    kde : KDE
+    kde : KDE, or a sample
     found : Modes or CriticalPoints
     window, ax : optional
         As for `contour`.
     """
+    kde = fitted(kde)
     d = kde._sample.d
     check_columns(d, (1, 2), "modes")
     ax = curve(kde, window=window, ax=ax) if d == 1 else _backdrop(kde, "modes", window, ax)
@@ -93,7 +95,7 @@ def modes(
 
 
 def ridges(
-    kde: KDE,
+    kde: KDE | ArrayLike,
     found: Ridges | None = None,
     *,
     window: ArrayLike | None = None,
@@ -103,7 +105,7 @@ def ridges(
 
     Parameters
     ----------
-    kde : KDE
+    kde : KDE, or a sample
     found : Ridges, optional
         The default is ``find_ridges(kde)``.
     window, ax : optional
@@ -111,6 +113,7 @@ def ridges(
     """
     from matplotlib.collections import LineCollection
 
+    kde = fitted(kde)
     ax = _backdrop(kde, "ridges", window, ax)
     curves = (found or find_ridges(kde)).curves or []
     ax.add_collection(LineCollection(curves, colors=RED, linewidths=1.6), autolim=False)
@@ -134,7 +137,7 @@ def populations(
     d, colours = kde._sample.d, [COLOURS[i % 6] for i in range(k)]
     check_columns(d, (1, 2), "populations")
     ax = labelled_axes(kde._sample.names, d, ax)
-    (axes, values), levels = view(kde, np.array([0.999, 0.95, 0.75, 0.5, 0.25]), window)
+    (axes, values), levels = view(kde, np.array([0.999, 0.95, 0.75, 0.5, 0.25]), window, ax)
     if d == 1:
         owners = found.predict(axes[0])
         for i, colour in enumerate(colours):
@@ -225,14 +228,14 @@ def difference(result: LocalComparison, *, ax: "Axes | None" = None) -> "Axes":
 def _backdrop(kde: KDE, plot: str, window: ArrayLike | None, ax: "Axes | None") -> "Axes":
     """The estimate in greys."""
     ax = axes_for(kde, 2, plot, ax)
-    (axes, values), levels = view(kde, np.array([0.99, 0.95, 0.75, 0.5, 0.25]), window)
+    (axes, values), levels = view(kde, np.array([0.99, 0.95, 0.75, 0.5, 0.25]), window, ax)
     levels = np.unique(np.append(levels, 1.01 * max(values.max(), levels.max())))
     ax.contourf(*axes, values.T, levels, colors=["0.95", "0.88", "0.8", "0.72", "0.64"])
     return ax
 
 
 def _zoom(ax: "Axes", axes: tuple[np.ndarray, ...], tested: np.ndarray) -> None:
-    """Show the tested nodes with a margin, as a grid's default window reaches the last outlier."""
+    """Show the tested nodes with a margin, as a grid reaches well beyond them."""
     for name, axis, index in zip(("xlim", "ylim"), axes, np.nonzero(tested), strict=False):
         if len(index) and np.ptp(index):
             margin = np.ptp(index) // 10 + 1

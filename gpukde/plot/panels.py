@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpukde.engine.window import rows_within
 from gpukde.estimators.base import Estimator
+from gpukde.estimators.default import fitted
 from gpukde.estimators.grid import Grid
 from gpukde.estimators.kde import KDE
 from gpukde.features.levels import check_shares
@@ -26,7 +28,7 @@ _MOST_COLUMNS = 12
 
 
 def slices(
-    kde: Estimator,
+    kde: Estimator | ArrayLike,
     axis: int | str = 2,
     count: int = 6,
     probabilities: ArrayLike = SHARES,
@@ -38,22 +40,24 @@ def slices(
 
     Parameters
     ----------
-    kde : a fitted estimator
+    kde : a fitted estimator, or a sample
     axis : int or str
         The column that is fixed in each slice.
     count : int
-        How many slices. They are evenly spaced, over the middle 90% of the rows.
+        How many slices. They are evenly spaced, over the middle 90% of the rows in view.
     probabilities : array_like of shape (k,)
     window : array_like of shape (3, 2), optional
         (low, high) for each column. That of `axis` gives the first slice and the last.
     ax : array of `count` matplotlib.axes.Axes, optional
     """
+    kde = fitted(kde)
     sample, shares = kde._rows, np.unique(check_shares(probabilities))[::-1]
     check_columns(sample.d, (3,), "slices")
     (fixed,), names = sample.columns([axis]), names_of(sample.names, 3)
-    ends, levels = frame(kde, shares, window)
+    ends, levels, _ = frame(kde, shares, window)
     if window is None:
-        ends[fixed] = sample.quantiles_of(sample.rows[:, fixed], [0.05, 0.95])
+        shown = rows_within(sample, ends.T) or sample
+        ends[fixed] = shown.quantiles_of(shown.rows[:, fixed], [0.05, 0.95])
         ends[fixed] += np.sqrt(kde._scale[fixed, fixed]) * np.array([-0.1, 0.1])
     axes, values = on_host(kde, [count if k == fixed else 160 for k in range(3)], ends)
     panels = panels_for(ax, count, 3, 3.2)
@@ -70,22 +74,23 @@ def slices(
     return panels
 
 
-def pairs(kde: KDE, probabilities: ArrayLike = SHARES, *, ax: Any = None) -> np.ndarray:
+def pairs(kde: KDE | ArrayLike, probabilities: ArrayLike = SHARES, *, ax: Any = None) -> np.ndarray:
     """Draw the marginal density of each column, and the contours of each two.
 
     Parameters
     ----------
-    kde : KDE
+    kde : KDE, or a sample
         Fitted to 2 to 12 columns.
     probabilities : array_like of shape (k,)
     ax : array of matplotlib.axes.Axes, shape (d, d), optional
     """
+    kde = fitted(kde)
     d, shares = kde._rows.d, np.unique(check_shares(probabilities))[::-1]
     if not 2 <= d <= _MOST_COLUMNS:
         raise ValueError(f"plot.pairs needs 2 to {_MOST_COLUMNS} columns, and there are {d}")
     panels, names = panels_for(ax, d * d, d, 2.1).reshape(d, d), names_of(kde._rows.names, d)
     margins = [kde.marginal([k]) for k in range(d)]
-    windows = np.concatenate([frame(each, np.array([0.998]), None)[0] for each in margins])
+    windows = np.concatenate([frame(each, np.array([0.998]), None).window for each in margins])
     for k, margin in enumerate(margins):
         curve(margin, window=windows[k], ax=panels[k, k]).set(xlim=windows[k], yticks=[])
         labelled_axes([names[k]], 1, panels[k, k])
