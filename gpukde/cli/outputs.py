@@ -1,63 +1,74 @@
-"""Output files: checked before the work starts, and written whole or not at all."""
+"""A command's output files: checked before the work starts, and written together at its end."""
 
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+
+from gpukde.cytometry import writing
+from gpukde.cytometry.writing import Writer
+
+#: Says whether an existing file is what the same option wrote on an earlier run.
+Recogniser = Callable[[Path], bool]
+
+_OUTPUT_OPTIONS = ("out", "grid", "plot", "table", "gates")
+_STANDARD_OUTPUT = 1
 
 
-def check_paths(outputs: Sequence[Path | None], sources: Sequence[Path] = ()) -> None:
-    paths = [path for path in outputs if path is not None]
-    for path in paths:
-        if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
-            raise ValueError(f"{path} is the input file; write to another name")
-        if path.suffix.lower() in (".fcs", ".lmd"):  # As when --table takes the first of *.fcs.
-            raise ValueError(
-                f"{path} would be overwritten with something that is not FCS; write to another name"
-            )
-        if path.is_dir() or not os.access(path.resolve().parent, os.W_OK):
-            raise ValueError(f"{path} cannot be written; name a file in a folder that exists")
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise ValueError("two outputs have the same name; give each its own")
+class Outputs:
+    """The outputs that were asked for. Making one refuses any that would destroy a file.
+
+    Parameters
+    ----------
+    arguments : Namespace
+    recognisers : mapping of str to Recogniser
+        One for each of the command's output options, by the option's name without its dashes.
+    inputs : iterable of Path or None
+        Files that no output may replace, even with --force.
+    """
+
+    def __init__(
+        self,
+        arguments: Namespace,
+        recognisers: Mapping[str, Recogniser],
+        inputs: Iterable[Path | None] = (),
+    ) -> None:
+        self._paths: dict[str, Path] = {
+            option: path for option in recognisers if (path := getattr(arguments, option))
+        }
+        if len(set(map(writing.real_path, self._paths.values()))) < len(self._paths):
+            raise ValueError("two outputs have the same name; give each its own")
+        sources = list(inputs)
+        for option, path in self._paths.items():
+            refuse_if_input(path, sources)
+            if path.suffix.lower() in (".fcs", ".lmd"):
+                raise ValueError(
+                    f"{path} would be overwritten with something that is not FCS; write to "
+                    "another name"
+                )
+            writing.check_writable(path)
+            # The shell turns `--table w*.csv` into `--table w1.csv w2.csv`, and w1.csv is data.
+            if writing.holds_data(path) and not (arguments.force or recognisers[option](path)):
+                raise ValueError(
+                    f"{path} exists, and is not something that --{option} writes; give --{option} "
+                    "another name, or add --force to replace it"
+                )
+
+    def write(self, **writers: Writer) -> list[str]:
+        """Run the writer of each option that was given. Returns a line for each, to print."""
+        writing.write_all({path: writers[option] for option, path in self._paths.items()})
+        return [f"wrote {path}" for path in self._paths.values()]
 
 
-def check_picture(path: Path | None) -> None:
-    if path and path.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg", ".jpeg"):
-        raise ValueError(f"--plot {path} must end in .png, .pdf, .svg or .jpg")
+def refuse_if_input(output: Path | None, inputs: Iterable[Path | None]) -> None:
+    for source in inputs:
+        if output and source and is_same_file(output, source):
+            raise ValueError(f"{output} is the input file; write to another name")
 
 
-@contextmanager
-def replacing_all(paths: Sequence[Path | None]) -> Iterator[list[Any]]:
-    """Names to write to, which become `paths` if the block succeeds."""
-    targets = [path and path.resolve() for path in paths]
-    # A pipe or a device must not be replaced.
-    partials = {
-        path: path.with_name(f".{os.getpid()}.{path.name}")
-        for path in targets
-        if path and (path.is_file() or not path.exists())
-    }
-    try:
-        yield [path and partials.get(path, path) for path in targets]
-        for path, partial in partials.items():
-            partial.replace(path)
-    finally:
-        for partial in partials.values():
-            partial.unlink(missing_ok=True)
+def is_same_file(first: Path, second: Path) -> bool:
+    return first.exists() and second.exists() and first.samefile(second)
 
 
-@contextmanager
-def picture(path: Path, panels: int, title: str) -> Iterator[Any]:
-    """So many axes, in a figure that is saved if the block succeeds."""
-    from matplotlib.figure import Figure
-
-    rows, columns = -(-panels // 3), min(panels, 3)
-    size = (7, 5.8) if panels == 1 else (4.6 * columns + 1, 4 * rows)
-    figure = Figure(figsize=size, layout="constrained")
-    figure.suptitle(title, parse_math=False)
-    yield [figure.add_subplot(rows, columns, k + 1) for k in range(panels)]
-    figure.savefig(path, dpi=130)
-
-
-def written(paths: Sequence[Path | None]) -> list[str]:
-    return [f"wrote {path}" for path in paths if path]
+def uses_standard_output(arguments: Namespace) -> bool:
+    paths = (getattr(arguments, option, None) for option in _OUTPUT_OPTIONS)
+    return any(path and writing.descriptor_of(path) == _STANDARD_OUTPUT for path in paths)

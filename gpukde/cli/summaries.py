@@ -1,182 +1,204 @@
-"""What the commands say: a JSON object, and lines for people."""
+"""What the commands print: a JSON object, or lines for people."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import gpukde
 from gpukde import backends
 from gpukde.cytometry import Count, FileComparison, Gating
+from gpukde.cytometry.comparison import PERMUTATIONS, THRESHOLD_QUANTILE
 
-Report = tuple[dict[str, Any], list[str]]
+#: The width of a number with five significant digits, a sign and an exponent.
+_NUMBER_WIDTH = 11
 
 
-def _fields(chosen: gpukde.Bandwidth) -> dict[str, Any]:
+class Report(NamedTuple):
+    """A command's result."""
+
+    summary: dict[str, Any]  # printed with --json
+    lines: list[str]  # printed without it
+    notes: Sequence[str] = ()  # how the input was read; printed either way
+
+
+def bandwidth_fields(chosen: gpukde.Bandwidth, steps: list[gpukde.Step]) -> dict[str, Any]:
+    """The JSON fields for a bandwidth, with the fastest backend that any step ran on."""
+    backend = min((step.backend for step in steps), key=backends.NAMES.index, default="numpy")
+    return {"method": chosen.method, "backend": backend, **_matrix_fields(chosen)}
+
+
+def _matrix_fields(chosen: gpukde.Bandwidth) -> dict[str, Any]:
     return {"H": chosen.H.tolist(), "h": chosen.h.tolist(), "notes": list(chosen.notes)}
 
 
-def of_choice(chosen: gpukde.Bandwidth, steps: list[gpukde.Step]) -> dict[str, Any]:
-    backend = min((step.backend for step in steps), key=backends.NAMES.index, default="numpy")
-    return {"method": chosen.method, "backend": backend, **_fields(chosen)}
-
-
 def of_bandwidth(
-    n: int, names: list[str], chosen: gpukde.Bandwidth, steps: list[gpukde.Step]
+    n: int, names: Sequence[str], chosen: gpukde.Bandwidth, steps: list[gpukde.Step]
 ) -> Report:
-    summary = {"n": n, "columns": names, **of_choice(chosen, steps)}
-    width = max(map(len, names))
+    """A line for each column, with its h and its row of H."""
+    summary = {"n": n, "columns": list(names), **bandwidth_fields(chosen, steps)}
+    name_width = max(map(len, names))
     lines = [
         f"{n:,} rows, bandwidth {chosen.method}, backend {summary['backend']}",
-        f"  {'':{width}} {'h':>11}   H",
+        f"  {'':{name_width}} {'h':>{_NUMBER_WIDTH}}   H",
     ]
     for name, h, row in zip(names, chosen.h, chosen.H, strict=True):
-        entries = " ".join(f"{entry:<11.5g}" for entry in row)
-        lines.append(f"  {name:{width}} {h:11.5g}   {entries}".rstrip())
-    return summary, lines + [f"note: {note}" for note in chosen.notes]
+        entries = " ".join(f"{entry:<{_NUMBER_WIDTH}.5g}" for entry in row)
+        lines.append(f"  {name:{name_width}} {h:{_NUMBER_WIDTH}.5g}   {entries}".rstrip())
+    return Report(summary, lines + [f"note: {note}" for note in chosen.notes])
 
 
 def of_selectors(summary: dict[str, Any], answers: dict[str, gpukde.Bandwidth | str]) -> Report:
     """A table of each method's bandwidth, or of the reason why it has none."""
-    names = summary["columns"]
-    heads = [f"h {name}" for name in names] + ["correlation"] * (len(names) == 2)
-    width = max(11, *map(len, heads))
+    has_correlation = len(summary["columns"]) == 2
+    headings = [f"h {name}" for name in summary["columns"]]
+    if has_correlation:
+        headings.append("correlation")
+    width = max(_NUMBER_WIDTH, *map(len, headings))
     lines = [
         f"{summary['n']:,} rows",
-        f"  {'method':12} " + " ".join(f"{h:>{width}}" for h in heads),
+        f"  {'method':12} " + " ".join(f"{heading:>{width}}" for heading in headings),
     ]
-    table: dict[str, Any] = {}
+    selectors: dict[str, Any] = {}
     for method, answer in answers.items():
         if isinstance(answer, str):
-            table[method] = {"error": answer}
+            selectors[method] = {"error": answer}
             lines.append(f"  {method:12}   ({answer})")
             continue
-        table[method] = _fields(answer)
-        numbers = np.append(answer.h, answer.H[0, -1] / answer.h.prod())[: len(heads)]
+        selectors[method] = _matrix_fields(answer)
+        numbers = list(answer.h)
+        if has_correlation:
+            numbers.append(answer.H[0, 1] / answer.h.prod())
         cells = " ".join(f"{number:{width}.5g}" for number in numbers)
         lines.append(f"  {method:12} {cells}  {' '.join(answer.notes)}".rstrip())
-    return {**summary, "selectors": table}, lines
+    return Report({**summary, "selectors": selectors}, lines)
 
 
-def of_gating(result: Gating, centers: list[list[float]] | None) -> Report:
-    """With no `centers`, each population's medians stand for its centre."""
+def of_gating(result: Gating) -> Report:
+    """Each population over all the files. The JSON has each file's counts too."""
     channels = list(dict.fromkeys(name for count in result.counts[0] for name in count.medians))
-    pooled = [_pooled(counts) for counts in zip(*result.counts, strict=True)]
+    totals = [_over_all_files(counts) for counts in zip(*result.counts, strict=True)]
+    summary = {
+        "n": totals[0].parent_events,
+        "columns": channels,
+        "populations": _population_fields(totals, result.centers),
+        "files": [
+            {
+                "file": counts[0].file,
+                "n": counts[0].parent_events,
+                "populations": _population_fields(counts, result.centers),
+            }
+            for counts in result.counts
+        ],
+        "errors": [{"file": file, "error": message} for file, message in result.errors],
+    }
+    first_line = f"{summary['n']:,} events"
+    if totals[0].parent:
+        first_line += f" within {totals[0].parent}"
+    if len(result.counts) > 1:
+        first_line += f" in {len(result.counts)} files; medians are those of the typical file"
+    return Report(summary, [first_line, *_population_table(totals, channels)])
 
-    def listed(counts: list[Count]) -> list[dict[str, Any]]:
-        return [
+
+def _over_all_files(counts: Sequence[Count]) -> Count:
+    """One population's counts added up over the files, with the median of their medians."""
+    with_events = [count for count in counts if count.events] or counts
+    return counts[0]._replace(
+        file="",
+        events=sum(count.events for count in counts),
+        parent_events=sum(count.parent_events for count in counts),
+        at_limit=sum(count.at_limit for count in counts),
+        medians={
+            channel: float(np.median([count.medians[channel] for count in with_events]))
+            for channel in counts[0].medians
+        },
+    )
+
+
+def _population_fields(counts: list[Count], centers: np.ndarray | None) -> list[dict[str, Any]]:
+    """Saved gates have no `centers`, so there each population's medians stand for its centre."""
+    populations = []
+    for k, count in enumerate(counts):
+        medians = {channel: _json_number(value) for channel, value in count.medians.items()}
+        populations.append(
             {
                 "name": count.population,
                 "parent": count.parent,
-                "center": centers[k] if centers else list(map(_finite, count.medians.values())),
-                "share": _finite(count.share),
+                "center": list(medians.values()) if centers is None else centers[k].tolist(),
+                "share": _json_number(count.share),
                 "count": count.events,
                 "at_limit": count.at_limit,
-                "medians": {name: _finite(value) for name, value in count.medians.items()},
+                "medians": medians,
             }
-            for k, count in enumerate(counts)
-        ]
+        )
+    return populations
 
-    files = [
-        {"file": each[0].file, "n": each[0].parent_events, "populations": listed(each)}
-        for each in result.counts
-    ]
-    summary = {
-        "n": pooled[0].parent_events,
-        "columns": channels,
-        "populations": listed(pooled),
-        "files": files,
-        "errors": [{"file": file, "error": message} for file, message in result.errors],
+
+def _population_table(counts: list[Count], channels: list[str]) -> list[str]:
+    columns = {
+        "population": [count.population for count in counts],
+        "parent": [count.parent or "" for count in counts],
+        "events": [f"{count.events:,}" for count in counts],
+        "of parent": [f"{count.share:.2%}" for count in counts],
+        "at limit": [f"{count.at_limit:,}" for count in counts],
     }
-    nested = len({count.parent for count in pooled}) > 1
-    rows = [
-        [
-            *[count.population, count.parent or ""][: 1 + nested],
-            f"{count.events:,}",
-            f"{count.share:.2%}",
-            f"{count.at_limit:,}",
-            *(f"{count.medians[name]:.6g}" if name in count.medians else "" for name in channels),
+    if len(set(columns["parent"])) == 1:
+        del columns["parent"]
+    for channel in channels:
+        columns[f"median {channel}"] = [
+            f"{count.medians[channel]:.6g}" if channel in count.medians else "" for count in counts
         ]
-        for count in pooled
-    ]
-    heads = [
-        "population",
-        *["parent"] * nested,
-        "events",
-        "of parent",
-        "at limit",
-        *(f"median {c}" for c in channels),
-    ]
-    within = f" within {pooled[0].parent}" if pooled[0].parent else ""
-    several = f" in {len(files)} files; medians are those of the typical file" * (len(files) > 1)
-    return summary, [f"{summary['n']:,} events{within}{several}", *_aligned([heads, *rows])]
+    return _aligned(columns)
 
 
 def of_comparison(result: FileComparison) -> Report:
-    summary: dict[str, Any] = {
+    """The two files, the p-value, and how each channel differs."""
+    effects = result.effects
+    files = [
+        {"file": file, "n": n, "tested": tested, "at_limit": at_limit}
+        for file, n, tested, at_limit in zip(
+            result.files, result.events, result.tested, result.at_limit, strict=True
+        )
+    ]
+    summary = {
         "n": sum(result.events),
-        "columns": [effect.channel for effect in result.effects],
-        "files": [
-            {"file": file, "n": n, "tested": tested, "at_limit": at_limit}
-            for file, n, tested, at_limit in zip(
-                result.files, result.events, result.tested, result.at_limit, strict=True
-            )
-        ],
+        "columns": [effect.channel for effect in effects],
+        "files": files,
         "statistic": result.test.statistic,
         "p_value": result.test.p_value,
-        "effects": [effect._asdict() for effect in result.effects],
+        "effects": [effect._asdict() for effect in effects],
     }
     lines = [
-        f"{which}: {each['file']}, {each['n']:,} events ({each['tested']:,} tested, "
-        f"{each['at_limit']:,} at a limit)"
-        for which, each in zip(("first", "second"), summary["files"], strict=True)
+        f"{which}: {file['file']}, {file['n']:,} events ({file['tested']:,} tested, "
+        f"{file['at_limit']:,} at a limit)"
+        for which, file in zip(("first", "second"), files, strict=True)
     ]
-    heads = [
-        "channel",
-        "median 1",
-        "median 2",
-        "largest cdf gap",
-        "99.9% of first",
-        "above 1",
-        "above 2",
-    ]
-    rows = [
-        [
-            label,
-            *(f"{x:.6g}" for x in e.medians),
-            f"{e.distance:.1%}",
-            f"{e.threshold:.6g}",
-            *(f"{x:.2%}" for x in e.above),
-        ]
-        for label, e in zip(result.pool.labels, result.effects, strict=True)
-    ]
-    return summary, [
-        *lines,
-        f"p = {result.test.p_value:.3g}, from 999 permutations. This compares two tubes, not two "
-        "conditions:",
+    lines += [
+        f"p = {result.test.p_value:.3g}, from {PERMUTATIONS} permutations. This compares two "
+        "tubes, not two conditions:",
         "with many events any two tubes differ, so go by the size of the effects.",
-        *_aligned([heads, *rows]),
     ]
-
-
-def _pooled(counts: tuple[Count, ...]) -> Count:
-    """One population over all the files, with the median of their medians."""
-    events, parent_events, at_limit = map(sum, zip(*(count[3:6] for count in counts), strict=True))
-    filled = [count for count in counts if count.events] or counts
-    medians = {
-        name: float(np.median([count.medians[name] for count in filled]))
-        for name in counts[0].medians
+    columns = {
+        "channel": list(result.pool.labels),
+        "median 1": [f"{effect.medians[0]:.6g}" for effect in effects],
+        "median 2": [f"{effect.medians[1]:.6g}" for effect in effects],
+        "largest cdf gap": [f"{effect.distance:.1%}" for effect in effects],
+        f"{THRESHOLD_QUANTILE:.1%} of first": [f"{effect.threshold:.6g}" for effect in effects],
+        "above 1": [f"{effect.above[0]:.2%}" for effect in effects],
+        "above 2": [f"{effect.above[1]:.2%}" for effect in effects],
     }
-    return Count("", *counts[0][1:3], events, parent_events, at_limit, medians)
+    return Report(summary, [*lines, *_aligned(columns)])
 
 
-def _finite(value: float) -> float | None:
+def _json_number(value: float) -> float | None:
     return value if np.isfinite(value) else None  # JSON has no NaN.
 
 
-def _aligned(rows: list[list[str]]) -> list[str]:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return [
-        f"  {name:{first}}"
-        + "".join(f"  {cell:>{width}}" for cell, width in zip(cells, widths, strict=True))
-        for name, *cells in rows
-    ]
+def _aligned(columns: dict[str, list[str]]) -> list[str]:
+    """The lines of a table, from each heading's cells. Only the first column is aligned left."""
+    padded: list[list[str]] = []
+    for heading, cells in columns.items():
+        width = max(map(len, [heading, *cells]))
+        pad = str.rjust if padded else str.ljust
+        padded.append([pad(cell, width) for cell in [heading, *cells]])
+    return ["  " + "  ".join(row) for row in zip(*padded, strict=True)]

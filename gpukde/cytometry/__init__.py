@@ -1,4 +1,9 @@
-"""Flow and mass cytometry: FCS files, their scales, populations, and gates."""
+"""Flow and mass cytometry: FCS files, their scales, populations, and gates.
+
+`read_fcs` gives a `Sample`, whose values pass from raw through scaled and compensated to a
+display scale. `gate_populations` pools the events of several files, finds their populations and
+outlines each as a `Gate`. `Gates` holds a hierarchy of those, which `apply_gates` counts.
+"""
 
 from gpukde.cytometry.comparison import FileComparison, compare_files
 from gpukde.cytometry.fcs import read_fcs

@@ -7,14 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukde.bandwidth.select import select_bandwidth
-from gpukde.cytometry.batch import Batch, File, Pool
+from gpukde.cytometry.batch import Batch, File
 from gpukde.cytometry.fcs import read_fcs
 from gpukde.cytometry.gatingml import Gates
+from gpukde.cytometry.pool import Pool, pool_events
 from gpukde.cytometry.sample import Sample
 from gpukde.features.compare import Comparison, compare
 
-#: The most events of both files together that are tested, by dimension.
-_MOST_EVENTS = {1: 200_000, 2: 200_000, 3: 40_000, 4: 20_000}
+#: The most events of both files together that are tested, in 1, 2, 3, and 4 or more channels.
+#: Each event costs more as channels are added.
+_MOST_EVENTS = (200_000, 200_000, 40_000, 20_000)
+#: Enough for a p-value of 0.001.
+PERMUTATIONS = 999
+#: A positive threshold is customarily set at this quantile of the control tube.
+THRESHOLD_QUANTILE = 0.999
 
 
 class Effect(NamedTuple):
@@ -87,45 +93,57 @@ def compare_files(
     -------
     FileComparison
     """
-    batch, gates = Batch([first, second], read), gates or Gates()
+    batch = Batch([first, second], read)
+    gates = gates or Gates()
     if parent:
-        gates.lineage(parent)  # A fault in the gates is not one in a file.
-    pool = Pool.of(batch, channels, gates, parent, _MOST_EVENTS)
-    detectors, compensations, _ = zip(*pool.dimensions, strict=True)
+        gates.lineage(parent)  # Raise any fault in the gates here, or a file would be blamed.
+    pool = pool_events(batch, channels, gates, parent, _MOST_EVENTS)
 
-    def whole(k: int, sample: Sample) -> tuple[np.ndarray, int]:
-        values = sample.compensated(detectors, compensations, events := pool.events(k, sample))
+    def summarise(position: int, sample: Sample) -> tuple[np.ndarray, int]:
+        """All the file's values in the parent, sorted, (d, events); and how many are at a limit."""
+        events = pool.events_in_parent(position, sample)
+        values = sample.values_for(pool.dimensions, events)
         values = values[np.isfinite(values).all(axis=1)]
         if not len(values):
             raise ValueError(f"{sample.name} has no events to compare")
-        return np.sort(values.T), int(sample.at_limit(detectors, events).sum())
+        return np.sort(values.T), int(sample.at_limit(pool.detectors, events).sum())
 
-    ordered, at_limit = map(list, zip(*batch.each(whole), strict=True))
-    for message in batch.errors.values():
+    summaries = list(batch.map(summarise))
+    if batch.errors:  # A comparison needs both files.
+        _, message = batch.errors[0]
         raise ValueError(message)
-    chosen = select_bandwidth(pool.within_limits(), derivative_order=2, **settings)
+    (first_values, first_at_limit), (second_values, second_at_limit) = summaries
+    bandwidth = select_bandwidth(pool.within_limits(), derivative_order=2, **settings)
     test = compare(
-        pool.points[pool.files == 0], pool.points[pool.files == 1], bandwidth=chosen, **settings
+        pool.points[pool.files == 0],
+        pool.points[pool.files == 1],
+        bandwidth=bandwidth,
+        n_permutations=PERMUTATIONS,
+        **settings,
     )
-    effects = [_effect(*each) for each in zip(detectors, *ordered, strict=True)]
-    events = [each.shape[1] for each in ordered]
     return FileComparison(
-        batch.names, events, np.bincount(pool.files).tolist(), at_limit, test, effects, pool
+        files=batch.names,
+        events=[first_values.shape[1], second_values.shape[1]],
+        tested=np.bincount(pool.files).tolist(),
+        at_limit=[first_at_limit, second_at_limit],
+        test=test,
+        effects=list(map(_effect, pool.detectors, first_values, second_values)),
+        pool=pool,
     )
 
 
 def _effect(channel: str, first: np.ndarray, second: np.ndarray) -> Effect:
-    """From each file's values, in order."""
-    both, threshold = (first, second), float(np.quantile(first, 0.999))
-    distance = max(
-        np.abs(
-            first.searchsorted(x, "right") / len(first)
-            - second.searchsorted(x, "right") / len(second)
-        ).max()
-        for x in both
+    """From each file's sorted values in one channel."""
+
+    def cdf(values: np.ndarray, at: np.ndarray) -> np.ndarray:
+        return values.searchsorted(at, "right") / len(values)
+
+    both = (first, second)
+    threshold = float(np.quantile(first, THRESHOLD_QUANTILE))
+    return Effect(
+        channel,
+        medians=tuple(float(np.median(values)) for values in both),
+        threshold=threshold,
+        above=tuple(float((values > threshold).mean()) for values in both),
+        distance=max(float(np.abs(cdf(first, at) - cdf(second, at)).max()) for at in both),
     )
-    medians, above = (
-        tuple(float(np.median(x)) for x in both),
-        tuple(float((x > threshold).mean()) for x in both),
-    )
-    return Effect(channel, medians, threshold, above, float(distance))

@@ -8,16 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from gpukde.cytometry.sample import Channel, Sample, Transforms
+from gpukde.cytometry import fcs_text
+from gpukde.cytometry.channels import Channel
+from gpukde.cytometry.fcs_text import HEADER_BYTES, Keywords
+from gpukde.cytometry.sample import Sample, Transforms
 from gpukde.cytometry.spillover import Spillover
 
-_VERSIONS = (b"FCS2.0", b"FCS3.0", b"FCS3.1")
 _BYTE_ORDERS = {"1,2,3,4": "<", "1,2": "<", "4,3,2,1": ">", "2,1": ">"}
+#: The widths that each $DATATYPE may have: integers, floats and doubles.
+_ALLOWED_BITS = {"I": range(8, 65, 8), "F": [32], "D": [64]}
+_TIME_NAMES = ("time", "hdr-t")
+#: Channels that measure scatter or a pulse's shape, and not a stain.
 _NOT_STAINED = re.compile(
     r"[FSV]SC|[FS]S\b|FS.?INT|SS.?INT|forward|side|.*(width|length|-W$)|center|offset|residual",
     re.I,
 )
-_METAL = re.compile(r".*\d\)?D[id]$")
+#: Mass cytometers name a channel by its isotope, as in Nd146Di or (Sm149)Dd.
+_ISOTOPE = re.compile(r".*\d\)?D[id]$")
+_MASS_CYTOMETER = re.compile("cytof|helios", re.I)
+#: Integers with no more levels than this are already fit for display, on a linear axis.
+_MOST_DISPLAY_LEVELS = 1024
+#: Real amplifiers have about 4 to 7 decades, so a far larger $PnE is damage.
+_MOST_DECADES = 20
 
 
 def read_fcs(
@@ -50,121 +62,78 @@ def read_fcs(
     """
     content = Path(path).read_bytes()
     try:
-        keywords = _keywords(content)
-        widths = _widths(keywords)
-        n, start = _events(content, keywords, sum(widths))
+        keywords = fcs_text.read_keywords(content)
+        widths = _channel_widths(keywords)
+        n, start = _locate_events(content, keywords, sum(widths))
         channels = [
-            _channel(keywords, k + 1, width, amplification) for k, width in enumerate(widths)
+            _describe_channel(keywords, k + 1, width, amplification)
+            for k, width in enumerate(widths)
         ]
-        order = _BYTE_ORDERS.get(_required(keywords, "$BYTEORD").replace(" ", ""))
-        if order is None:
-            raise ValueError(f"$BYTEORD is {keywords['$BYTEORD']!r}, which is neither byte order")
+        byte_order = _byte_order(keywords)
     except ValueError as error:
         raise ValueError(f"{path} is not a usable FCS file: {error}") from None
-    events = np.frombuffer(content, np.uint8, n * sum(widths), start).reshape(n, sum(widths))
-    offsets = np.cumsum([0, *widths])
+    event_bytes = np.frombuffer(content, np.uint8, n * sum(widths), start).reshape(n, sum(widths))
+    channel_bytes = np.split(event_bytes, np.cumsum(widths)[:-1], axis=1)
 
-    def column(k: int, rows: np.ndarray | slice) -> np.ndarray:
-        stored, width = events[:, offsets[k] : offsets[k + 1]], widths[k]
-        if not channels[k].is_whole:
-            return stored.view(f"{order}f{width}")[rows, 0].astype(np.float64)
-        if width in (1, 2, 4, 8):
-            whole = stored.view(f"{order}u{width}")[rows, 0].astype(np.uint64)
-        else:
-            places = (256 ** np.arange(width, dtype=np.uint64))[:: 1 if order == "<" else -1]
-            whole = stored[rows] @ places
-        # Bits above the range may hold flags.
-        bits = min((math.ceil(channels[k].span) - 1).bit_length(), 8 * width)
-        return (whole & np.uint64((1 << bits) - 1)).astype(np.float64)
+    def column(k: int, events: np.ndarray | slice) -> np.ndarray:
+        return _decode(channel_bytes[k], events, channels[k], byte_order)
 
-    if (
-        compensation is not None
-        and compensation != "file"
-        and not isinstance(compensation, Spillover)
-    ):
+    if compensation not in (None, "file") and not isinstance(compensation, Spillover):
         compensation = Spillover.read(compensation)
-    more = keywords.get("$NEXTDATA", "").strip().strip("0")
-    notes = (f"{path} holds more than one data set, and only the first was read.",) * bool(more)
+    notes = []
+    if keywords.text("$NEXTDATA").strip("0"):
+        notes.append(f"{path} holds more than one data set, and only the first was read.")
     return Sample(
-        str(path), n, channels, column, keywords, compensation, transforms, allow_missing, notes
+        str(path),
+        n,
+        channels,
+        column,
+        keywords=dict(keywords),
+        compensation=compensation,
+        transforms=transforms,
+        allow_missing=allow_missing,
+        notes=tuple(notes),
     )
 
 
-def _keywords(content: bytes) -> dict[str, str]:
-    if content[:6] not in _VERSIONS:
-        raise ValueError(f"it starts with {content[:6]!r}, not FCS2.0, FCS3.0 or FCS3.1")
-    start, end = _in_header(content, 10), _in_header(content, 18)
-    if not 58 <= start < end < len(content):
-        raise ValueError(
-            f"its text is said to run from byte {start} to {end}, and it has {len(content)} bytes; "
-            "it may be truncated"
-        )
-    keywords = _pairs(content[start : end + 1])
-    first, last = (int(_number(keywords, key, 0)) for key in ("$BEGINSTEXT", "$ENDSTEXT"))
-    if (
-        0 < first < last
-        and first != start
-        and content[first : first + 1] == content[start : start + 1]
-    ):
-        keywords = _pairs(content[first : last + 1]) | keywords
-    return keywords
+def _decode(
+    stored: np.ndarray, events: np.ndarray | slice, channel: Channel, byte_order: str
+) -> np.ndarray:
+    """Some events' raw values as float64, from a channel's bytes of shape (n, width)."""
+    width = stored.shape[1]
+    if not channel.is_integer:
+        return stored.view(f"{byte_order}f{width}")[events, 0].astype(np.float64)
+    if width in (1, 2, 4, 8):
+        integers = stored.view(f"{byte_order}u{width}")[events, 0].astype(np.uint64)
+    else:  # NumPy has no integer of this width.
+        place_values = 256 ** np.arange(width, dtype=np.uint64)
+        integers = stored[events] @ (place_values if byte_order == "<" else place_values[::-1])
+    # Bits above those that the range needs may hold flags.
+    bits = min((math.ceil(channel.span) - 1).bit_length(), 8 * width)
+    return (integers & np.uint64((1 << bits) - 1)).astype(np.float64)
 
 
-def _pairs(text: bytes) -> dict[str, str]:
-    """In a value, a doubled delimiter stands for itself. After a key it is an empty value."""
-    mark, d = text[:1], re.escape(text[:1])
-    pair = re.compile(b"([^%b]++)%b((?:[^%b]++|%b%b)*+)(?:%b|\\Z)" % ((d,) * 6))
-    keywords, at = {}, 1
-    while found := pair.match(text, at):
-        key, value = (
-            part.replace(mark * 2, mark).decode(errors="replace") for part in found.groups()
-        )
-        keywords[key.strip().upper()], at = value, found.end()
-    return keywords
+def _byte_order(keywords: Keywords) -> str:
+    order = _BYTE_ORDERS.get(keywords.required("$BYTEORD").replace(" ", ""))
+    if order is None:
+        raise ValueError(f"$BYTEORD is {keywords['$BYTEORD']!r}, which is neither byte order")
+    return order
 
 
-def _in_header(content: bytes, at: int) -> int:
-    field = content[at : at + 8].strip()
-    if len(content) < 58 or not (field or b"0").isdigit():
-        raise ValueError("its header is cut short or garbled")
-    return int(field or 0)
-
-
-def _required(keywords: dict[str, str], key: str) -> str:
-    if not keywords.get(key, "").strip():
-        raise ValueError(f"the keyword {key} is missing")
-    return keywords[key].strip()
-
-
-def _number(keywords: dict[str, str], key: str, default: float | None = None) -> float:
-    if default is not None and not keywords.get(key, "").strip():
-        return default
-    return _parsed(_required(keywords, key), key)
-
-
-def _parsed(text: str, key: str) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not 0 <= number < 1e300:
-        raise ValueError(f"{key} is {text!r}, and must be a number from 0 up")
-    return number
-
-
-def _widths(keywords: dict[str, str]) -> list[int]:
-    """The bytes of each channel."""
-    if (mode := keywords.get("$MODE", "L").strip().upper()) != "L":
+def _channel_widths(keywords: Keywords) -> list[int]:
+    """How many bytes each channel takes in an event."""
+    mode = keywords.get("$MODE", "L").strip().upper()
+    if mode != "L":
         raise ValueError(f"$MODE is {mode!r}: it holds histograms, not a list of events")
-    kind = _required(keywords, "$DATATYPE").upper()
-    allowed = {"I": range(8, 65, 8), "F": [32], "D": [64]}.get(kind)
-    if allowed is None:
-        raise ValueError(f"$DATATYPE is {kind!r}, and only I, F and D can be read")
+    datatype = keywords.required("$DATATYPE").upper()
+    if datatype not in _ALLOWED_BITS:
+        raise ValueError(f"$DATATYPE is {datatype!r}, and only I, F and D can be read")
     widths = []
-    for k in range(1, int(_number(keywords, "$PAR")) + 1):
-        if (bits := _number(keywords, f"$P{k}B")) not in allowed:
+    for k in range(1, int(keywords.number("$PAR")) + 1):
+        bits = keywords.number(f"$P{k}B")
+        if bits not in _ALLOWED_BITS[datatype]:
             raise ValueError(
-                f"$P{k}B is {bits:g}, which is not a whole-byte width for $DATATYPE {kind}"
+                f"$P{k}B is {bits:g}, which is not a whole-byte width for $DATATYPE {datatype}"
             )
         widths.append(int(bits) // 8)
     if not widths:
@@ -172,71 +141,67 @@ def _widths(keywords: dict[str, str]) -> list[int]:
     return widths
 
 
-def _events(content: bytes, keywords: dict[str, str], size: int) -> tuple[int, int]:
-    """How many events of this size there are, and the byte at which they start."""
-    start, end = _in_header(content, 26), _in_header(content, 34)
-    first, last = (int(_number(keywords, key, 0)) for key in ("$BEGINDATA", "$ENDDATA"))
-    if start and first and start != first:
-        raise ValueError(f"its header puts the data at byte {start}, and $BEGINDATA at {first}")
-    start, end = start or first, last or end  # A header has no room for offsets from 1e8 up.
-    n = int(_number(keywords, "$TOT", (end + 1 - start) // size))
+def _locate_events(content: bytes, keywords: Keywords, event_size: int) -> tuple[int, int]:
+    """How many events there are, and the byte at which they start."""
+    header_start, header_end = fcs_text.data_offsets(content)
+    keyword_start = int(keywords.number("$BEGINDATA", default=0))
+    keyword_end = int(keywords.number("$ENDDATA", default=0))
+    if header_start and keyword_start and header_start != keyword_start:
+        raise ValueError(
+            f"its header puts the data at byte {header_start}, and $BEGINDATA at {keyword_start}"
+        )
+    # The header has no room for offsets from 1e8 up, and FCS 2.0 has no keywords for them.
+    start = header_start or keyword_start
+    end = keyword_end or header_end
+    stated_size = end + 1 - start
+    n = int(keywords.number("$TOT", default=stated_size // event_size))
     if n <= 0:
         raise ValueError("it has no events")
-    if start + n * size > len(content):
+    size = n * event_size
+    if start + size > len(content):
         raise ValueError(
-            f"its {n:,} events would end at byte {start + n * size:,}, and it has only "
+            f"its {n:,} events would end at byte {start + size:,}, and it has only "
             f"{len(content):,}; it may be truncated"
         )
     # Many instruments give the end one byte too late.
-    if start < 58 or end + 1 - start - n * size not in (0, 1):
+    if start < HEADER_BYTES or stated_size not in (size, size + 1):
         raise ValueError(
-            f"$TOT and $PnB need {n * size:,} bytes of data, but its offsets are {start:,} and "
-            f"{end:,}"
+            f"$TOT and $PnB need {size:,} bytes of data, but its offsets are {start:,} and {end:,}"
         )
     return n, start
 
 
-def _channel(keywords: dict[str, str], k: int, width: int, amplification: bool) -> Channel:
-    name = keywords.get(f"$P{k}N", "").strip() or f"P{k}"
-    marker, is_whole = (
-        keywords.get(f"$P{k}S", "").strip(),
-        keywords["$DATATYPE"].strip().upper() == "I",
-    )
-    span = _number(keywords, f"$P{k}R", 0) or (256.0**width if is_whole else math.inf)
-    amplifier = (keywords.get(f"$P{k}E", "").strip() or "0,0").split(",")
-    decades, start = _parsed(amplifier[0], f"$P{k}E"), _parsed(amplifier[-1], f"$P{k}E")
-    if decades > 20:
-        raise ValueError(f"$P{k}E is {keywords[f'$P{k}E']!r}, which is too many decades")
-    # Floats are stored after any amplifier has been undone.
-    decades *= is_whole and amplification
-    gain = (_number(keywords, f"$P{k}G", 1) or 1) if amplification and not decades else 1
-    limits = (0 if is_whole else -math.inf, span - 1)
-    if name.lower() in ("time", "hdr-t"):
-        step = _number(keywords, "$TIMESTEP", 1) or 1
-        return Channel(
-            name,
-            marker,
-            "time",
-            span=span,
-            gain=1 / step if amplification else 1,
-            is_whole=is_whole,
-        )
-    if decades:
-        kind = "log"
-    elif _NOT_STAINED.match(name) or (is_whole and span <= 1024):
-        kind = "linear"
-    elif _METAL.match(name) or re.search("cytof|helios", keywords.get("$CYT", ""), re.I):
-        kind, limits = "arcsinh:5", (-math.inf, math.inf)  # Counts have no ceiling.
-    else:
-        kind = "logicle"
-    return Channel(
-        name,
-        marker,
-        kind,
-        limits,
-        span,
-        decades,
-        (len(amplifier) > 1 and start) or 1,
-        gain,
-        is_whole,
-    )
+def _describe_channel(keywords: Keywords, k: int, width: int, amplification: bool) -> Channel:
+    """Channel k, counted from 1, as its $Pk keywords describe it."""
+    name = keywords.text(f"$P{k}N") or f"P{k}"
+    is_integer = keywords.text("$DATATYPE").upper() == "I"
+    span = keywords.number(f"$P{k}R", default=0) or (256.0**width if is_integer else math.inf)
+    channel = Channel(name, keywords.text(f"$P{k}S"), span=span, is_integer=is_integer)
+    decades, value_at_zero = _log_amplifier(keywords, f"$P{k}E")
+
+    if name.lower() in _TIME_NAMES:
+        seconds_per_tick = keywords.number("$TIMESTEP", default=1) or 1
+        return channel._replace(kind="time", gain=1 / seconds_per_tick if amplification else 1)
+
+    channel = channel._replace(limits=(0 if is_integer else -math.inf, span - 1))
+    if amplification:
+        if decades and is_integer:  # Floats are stored after any log amplifier has been undone.
+            return channel._replace(kind="log", decades=decades, value_at_zero=value_at_zero)
+        channel = channel._replace(gain=keywords.number(f"$P{k}G", default=1) or 1)
+    if _NOT_STAINED.match(name) or (is_integer and span <= _MOST_DISPLAY_LEVELS):
+        return channel._replace(kind="linear")
+    if _ISOTOPE.match(name) or _MASS_CYTOMETER.search(keywords.text("$CYT")):
+        return channel._replace(
+            kind="mass", limits=(-math.inf, math.inf)
+        )  # Counts have no ceiling.
+    return channel._replace(kind="fluorescence")
+
+
+def _log_amplifier(keywords: Keywords, key: str) -> tuple[float, float]:
+    """The two numbers of $PnE: the decades, 0 if it is linear, and the value of a raw 0."""
+    fields = (keywords.text(key) or "0,0").split(",")
+    decades = fcs_text.parse_number(fields[0], key)
+    if decades > _MOST_DECADES:
+        raise ValueError(f"{key} is {keywords[key]!r}, which is too many decades")
+    value_at_zero = fcs_text.parse_number(fields[-1], key) if len(fields) > 1 else 0
+    return decades, value_at_zero or 1  # Many files have "4,0" where they mean "4,1".

@@ -1,22 +1,28 @@
 """Find the populations of a batch of files, make gates of them, and count what is in each."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukde.cytometry import gates as shapes
-from gpukde.cytometry.batch import Batch, File, Pool
+from gpukde.cytometry import outlines
+from gpukde.cytometry.batch import Batch, File
 from gpukde.cytometry.fcs import read_fcs
 from gpukde.cytometry.gates import Gate
 from gpukde.cytometry.gatingml import Gates
+from gpukde.cytometry.pool import Pool, pool_events
 from gpukde.cytometry.sample import Dimension, Sample, on_scales
 from gpukde.engine.field import Whitened
 from gpukde.features.populations import NearestLabel, Populations, find_populations
 
-#: The most events that populations are found from, by dimension. All events are then labelled.
-_MOST_EVENTS = {1: 1 << 20, 2: 1 << 20, 3: 1 << 18, 4: 50_000, 5: 30_000}
+#: The most events that populations are found from, in 1, 2, 3, 4, and 5 or more channels. Each
+#: event costs more as channels are added. All the events are labelled afterwards.
+_MOST_EVENTS = (1 << 20, 1 << 20, 1 << 18, 50_000, 30_000)
+#: Gates are intervals or polygons, so populations in more channels than this get none.
+_MOST_GATED_CHANNELS = 2
+_NO_POPULATION = -1
 
 
 class Count(NamedTuple):
@@ -43,6 +49,7 @@ class Count(NamedTuple):
 
     @property
     def share(self) -> float:
+        """Of the parent's events; NaN if it has none."""
         return self.events / self.parent_events if self.parent_events else np.nan
 
 
@@ -80,9 +87,8 @@ class Gating:
     @property
     def shares(self) -> np.ndarray:
         """Each population's share of its parent, over all the files, shape (k,)."""
-        events, parents = (
-            np.array([[each[3:5] for each in counts] for counts in self.counts]).sum(axis=0).T
-        )
+        events = np.sum([[count.events for count in file] for file in self.counts], axis=0)
+        parents = np.sum([[count.parent_events for count in file] for file in self.counts], axis=0)
         return events / np.where(parents > 0, parents, np.nan)
 
 
@@ -123,44 +129,48 @@ def gate_populations(
     -------
     Gating
     """
-    batch, gates = Batch(files, read), gates or Gates()
+    batch = Batch(files, read)
+    gates = gates or Gates()
+    # This raises any fault in the gates before a file is blamed, and turns an id into a name.
     parent = gates.lineage(parent)[-1].name if parent else None
-    pool = Pool.of(batch, channels, gates, parent, _MOST_EVENTS)
-    detectors, compensations, _ = zip(*pool.dimensions, strict=True)
+    pool = pool_events(batch, channels, gates, parent, _MOST_EVENTS)
     found = find_populations(pool.within_limits(), **options)
-    if len(detectors) <= 2:
-        gates = gates.without_step(parent, detectors)
-    chosen = _names(names, len(found.shares), parent, gates.names)
-    made = _gates(found, pool, chosen, parent)
-    for gate in made:
-        gates.add(gate)
-    space, nearest = Whitened(found.kde._sample, found.kde.bandwidth_.H), None
-    if not made:
-        nearest = NearestLabel(space, space.into(found.kde._sample.rows), found.labels)
 
-    def count(k: int, sample: Sample) -> tuple[list[Count], np.ndarray]:
-        events = pool.events(k, sample)
-        values = sample.compensated(detectors, compensations, events)
-        points, whole = on_scales(values, pool.dimensions), np.isfinite(values).all(axis=1)
-        labels = np.full(len(points), -1, np.int16)
-        if nearest:
-            labels[whole] = nearest(points[whole])
-        for label, gate in enumerate(made):
-            labels[gate.contains(points)] = label
-        at_limit, every = sample.at_limit(detectors, events), np.full(sample.n, -1, np.int16)
-        every[slice(None) if events is None else events] = labels
-        return [
-            _count(
-                sample, name, parent, labels == label, int(whole.sum()), at_limit, detectors, values
-            )
-            for label, name in enumerate(chosen)
-        ], every
+    if len(pool.dimensions) <= _MOST_GATED_CHANNELS:
+        gates = gates.without_step(parent, pool.detectors)
+        all_names = _name_populations(names, len(found.shares), parent, gates.names)
+        new_gates = _outline_populations(found, pool, all_names, parent)
+        for gate in new_gates:
+            gates.add(gate)
+        label_points = _labeller_by_gates(new_gates)
+    else:
+        all_names = _name_populations(names, len(found.shares), parent, gates.names)
+        label_points = _labeller_by_nearest_event(found, pool)
 
-    counts, labels = map(list, zip(*batch.each(count), strict=True))
-    centers = np.column_stack(
-        [each.scale.inverse(x) for each, x in zip(pool.dimensions, found.centers.T, strict=True)]
+    def count_and_label(position: int, sample: Sample) -> tuple[list[Count], np.ndarray]:
+        events = pool.events_in_parent(position, sample)
+        in_parent = _ParentEvents(sample, parent, pool.dimensions, events)
+        labels = label_points(in_parent.points)
+        counts = [in_parent.count(name, labels == label) for label, name in enumerate(all_names)]
+        all_labels = np.full(sample.n, _NO_POPULATION, np.int16)
+        all_labels[slice(None) if events is None else events] = labels
+        return counts, all_labels
+
+    results = list(batch.map(count_and_label))
+    centers = [
+        dimension.scale.inverse(coordinates)
+        for dimension, coordinates in zip(pool.dimensions, found.centers.T, strict=True)
+    ]
+    return Gating(
+        names=all_names,
+        counts=[counts for counts, _ in results],
+        errors=batch.errors,
+        gates=gates,
+        centers=np.column_stack(centers),
+        labels=[labels for _, labels in results],
+        found=found,
+        pool=pool,
     )
-    return Gating(chosen, counts, _errors(batch), gates, centers, labels, found, pool)
 
 
 def apply_gates(
@@ -180,84 +190,122 @@ def apply_gates(
     -------
     Gating
     """
-    batch, steps = Batch(files, read), dict[tuple[str | None, tuple[Dimension, ...]], list[Gate]]()
-    for *_, gate in sorted(map(gates.lineage, gates.names), key=len):
-        steps.setdefault((gate.parent, gate.dimensions), []).append(gate)
-    if not steps:
+    batch = Batch(files, read)
+    # Gates with one parent and the same dimensions share their values. Parents come first.
+    siblings: dict[tuple[str | None, tuple[Dimension, ...]], list[Gate]] = {}
+    for lineage in sorted(map(gates.lineage, gates.names), key=len):
+        gate = lineage[-1]
+        siblings.setdefault((gate.parent, gate.dimensions), []).append(gate)
+    if not siblings:
         raise ValueError("there are no gates to apply")
 
-    def count(k: int, sample: Sample) -> list[Count]:
-        inside: dict[str | None, np.ndarray] = {None: np.arange(sample.n)}
+    def count_all(position: int, sample: Sample) -> list[Count]:
+        events_in: dict[str | None, np.ndarray] = {None: np.arange(sample.n)}
         counts = []
-        for (parent, dimensions), siblings in steps.items():
-            events, (detectors, compensations, _) = inside[parent], zip(*dimensions, strict=True)
-            values = sample.compensated(detectors, compensations, events)
-            points, at_limit = on_scales(values, dimensions), sample.at_limit(detectors, events)
-            total = int(np.isfinite(values).all(axis=1).sum())
-            for gate in siblings:
-                inside[gate.name] = events[mask := gate.contains(points)]
-                counts.append(
-                    _count(sample, gate.name, parent, mask, total, at_limit, detectors, values)
-                )
+        for (parent, dimensions), group in siblings.items():
+            in_parent = _ParentEvents(sample, parent, dimensions, events_in[parent])
+            for gate in group:
+                inside = gate.contains(in_parent.points)
+                events_in[gate.name] = events_in[parent][inside]
+                counts.append(in_parent.count(gate.name, inside))
         return counts
 
-    counts = list(batch.each(count))
-    return Gating([each.population for each in counts[0]], counts, _errors(batch), gates)
+    counts = list(batch.map(count_all))
+    return Gating([count.population for count in counts[0]], counts, batch.errors, gates)
 
 
-def _errors(batch: Batch) -> list[tuple[str, str]]:
-    return [(batch.names[k], message) for k, message in sorted(batch.errors.items())]
+class _ParentEvents:
+    """One file's events within a parent gate, ready for its populations to be counted."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        parent: str | None,
+        dimensions: Sequence[Dimension],
+        events: np.ndarray | None,
+    ) -> None:
+        self.file = sample.name
+        self.parent = parent
+        self.detectors = [dimension.channel for dimension in dimensions]
+        self.values = sample.values_for(dimensions, events)
+        self.points = on_scales(self.values, dimensions)
+        self.at_limit = sample.at_limit(self.detectors, events)
+        self.n_complete = int(np.isfinite(self.values).all(axis=1).sum())
+
+    def count(self, population: str, is_member: np.ndarray) -> Count:
+        members = np.flatnonzero(is_member)
+        medians = dict.fromkeys(self.detectors, np.nan)
+        if len(members):
+            for detector, values in zip(self.detectors, self.values.T, strict=True):
+                medians[detector] = float(np.median(values[members], overwrite_input=True))
+        return Count(
+            file=self.file,
+            population=population,
+            parent=self.parent,
+            events=len(members),
+            parent_events=self.n_complete,
+            at_limit=int(self.at_limit[members].sum()),
+            medians=medians,
+        )
 
 
-def _count(
-    sample: Sample,
-    name: str,
-    parent: str | None,
-    mask: np.ndarray,
-    total: int,
-    at_limit: np.ndarray,
-    detectors: Sequence[str],
-    values: np.ndarray,
-) -> Count:
-    index = np.flatnonzero(mask)
-    medians = [
-        float(np.median(x[index], overwrite_input=True)) if len(index) else np.nan for x in values.T
-    ]
-    return Count(
-        sample.name,
-        name,
-        parent,
-        len(index),
-        total,
-        int(at_limit[index].sum()),
-        dict(zip(detectors, medians, strict=True)),
-    )
-
-
-def _names(given: Sequence[str], count: int, parent: str | None, taken: Sequence[str]) -> list[str]:
+def _name_populations(
+    given: Sequence[str], count: int, parent: str | None, taken: Sequence[str]
+) -> list[str]:
+    """The given names, and then numbers such as P3, or CD3+.3 within the parent CD3+."""
     if len(given) > count or len(set(given)) < len(given):
         raise ValueError(
             f"{count} population(s) were found, and the names are {list(given)}; give at most one "
             "for each, all different"
         )
-    numbered = (f"{parent}.{k}" if parent else f"P{k}" for k in range(len(given) + 1, 1 << 30))
+    prefix = f"{parent}." if parent else "P"
+    numbered = (f"{prefix}{number}" for number in itertools.count(len(given) + 1))
     unused = (name for name in numbered if name not in taken and name not in given)
-    return [*given, *(next(unused) for _ in range(count - len(given)))]
+    return [*given, *itertools.islice(unused, count - len(given))]
 
 
-def _gates(found: Populations, pool: Pool, names: list[str], parent: str | None) -> list[Gate]:
-    points, dimensions = found.kde._sample.rows, pool.dimensions
-    if len(dimensions) == 1:
-        boxes = shapes.intervals(points[:, 0], found.labels, found.centers[:, 0])
+def _outline_populations(
+    found: Populations, pool: Pool, names: list[str], parent: str | None
+) -> list[Gate]:
+    """A gate for each population, in one or two channels."""
+    points = pool.within_limits().values
+    if len(pool.dimensions) == 1:
+        boxes = outlines.intervals(points[:, 0], found.labels, found.centers[:, 0])
         return [
-            Gate(name, parent, dimensions, box=box) for name, box in zip(names, boxes, strict=True)
+            Gate(name, parent, pool.dimensions, box=box)
+            for name, box in zip(names, boxes, strict=True)
         ]
-    if len(dimensions) > 2:
-        return []
-    polygons = shapes.outlines(
-        points, found.labels, np.array([pool.points.min(axis=0), pool.points.max(axis=0)])
-    )
+    extent = np.array([pool.points.min(axis=0), pool.points.max(axis=0)])
+    polygons = outlines.polygons(points, found.labels, extent)
     return [
-        Gate(name, parent, dimensions, polygon)
+        Gate(name, parent, pool.dimensions, polygon=polygon)
         for name, polygon in zip(names, polygons, strict=True)
     ]
+
+
+#: From points on the display scales, (m, d), to each one's population, (m,).
+_Labeller = Callable[[np.ndarray], np.ndarray]
+
+
+def _labeller_by_gates(gates: list[Gate]) -> _Labeller:
+    def label_points(points: np.ndarray) -> np.ndarray:
+        labels = np.full(len(points), _NO_POPULATION, np.int16)
+        for label, gate in enumerate(gates):
+            labels[gate.contains(points)] = label
+        return labels
+
+    return label_points
+
+
+def _labeller_by_nearest_event(found: Populations, pool: Pool) -> _Labeller:
+    """Each point joins the population of the nearest pooled event, measured in bandwidths."""
+    space = Whitened(found.kde._sample, found.kde.bandwidth_.H)
+    nearest_label = NearestLabel(space, space.into(pool.within_limits().values), found.labels)
+
+    def label_points(points: np.ndarray) -> np.ndarray:
+        labels = np.full(len(points), _NO_POPULATION, np.int16)
+        is_complete = np.isfinite(points).all(axis=1)
+        labels[is_complete] = nearest_label(points[is_complete])
+        return labels
+
+    return label_points

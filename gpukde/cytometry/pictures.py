@@ -1,30 +1,45 @@
 """Pictures of populations and comparisons, with axes in the original units."""
 
-from itertools import combinations, pairwise
+from itertools import combinations, cycle, islice, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpukde import plot
 from gpukde.bandwidth.result import Bandwidth
-from gpukde.cytometry.batch import Named, Pool
 from gpukde.cytometry.comparison import FileComparison
 from gpukde.cytometry.gating import Gating
-from gpukde.cytometry.scales import Linear, Scale
+from gpukde.cytometry.pool import NamedRows, Pool
+from gpukde.cytometry.ticks import set_ticks
 from gpukde.estimators.kde import KDE
 from gpukde.features.compare_local import compare_local
-from gpukde.plot.canvas import COLOURS, dots, key, labelled_axes, panels_for
+from gpukde.features.populations import Populations
+from gpukde.plot.canvas import COLOURS, RED, dots, key, labelled_axes, panels_for
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-#: Pictures show each pair of the first so many channels.
+#: Pictures show each pair of the first so many channels, which makes 15 panels.
 MOST_CHANNELS = 6
+_PANELS_ACROSS = 3
+_PANEL_INCHES = 4.5
+#: The palette without its black and grey.
+_POPULATION_COLOURS = COLOURS[:6]
+#: About one for each pixel across.
+_CURVE_NODES = 1024
+#: The eye cannot tell colours apart more finely than this.
+_COLOUR_RTOL = 1e-2
+#: So many events place the window's quantiles well enough.
+_EVENTS_FOR_WINDOW = 100_000
+#: The window reaches at most so many times the range of the middle 80% beyond that range.
+_MOST_REACH = 4
+#: The blank space at each side, as a share of the window.
+_MARGIN = 0.06
 
 
 def panel_count(d: int) -> int:
     """How many axes the pictures of d channels take."""
-    return len(_views(d))
+    return len(_panel_channels(d))
 
 
 def plot_gating(result: Gating, *, ax: Any = None) -> np.ndarray:
@@ -37,51 +52,33 @@ def plot_gating(result: Gating, *, ax: Any = None) -> np.ndarray:
     ax : matplotlib.axes.Axes or an array of them, optional
         One for each pair of the first six channels.
     """
-    from matplotlib.colors import ListedColormap
-
-    pool, found = result.pool, result.found
+    pool = result.pool
+    found = result.found
     if pool is None or found is None:
         raise ValueError("plot_gating needs the result of gate_populations")
-    (panels, window), d, k = (
-        _frames(pool, found.centers, ax),
-        len(pool.dimensions),
-        len(result.names),
-    )
-    texts = [
+    window = _window(pool.points, found.centers)
+    panels = _labelled_panels(pool, window, ax)
+    captions = [
         f"{name}  {share:.1%}" for name, share in zip(result.names, result.shares, strict=True)
     ]
-    colours, first = [COLOURS[i % 6] for i in range(k)], panels[0]
-    if d == 1:
-        (x,), y = found.kde.grid(1024, window)
-        for name, colour in zip(result.names, colours, strict=True):
-            inside = result.gates[name].contains(x[:, None]).tolist()
-            first.fill_between(x, y, where=inside, color=colour, linewidth=0)
-        first.set_ylim(0)
-    elif d == 2:
-        heights = KDE(found.kde.bandwidth_)._fit(found.kde._sample.with_settings(rtol=1e-2))
-        dots(first, pool.points, np.cbrt(heights.pdf(pool.points)), cmap="viridis")
-        for name in result.names:
-            _outline(first, np.asarray(result.gates[name].polygon))
+    if len(pool.dimensions) == 2:
+        _draw_events_by_density(panels[0], pool, found)
+        for name, caption, centre in zip(result.names, captions, found.centers, strict=True):
+            _draw_outline(panels[0], np.asarray(result.gates[name].polygon))
+            _draw_caption(panels[0], caption, centre)
     else:
-        for panel, view in zip(panels, _views(d), strict=True):
-            style = {"cmap": ListedColormap(colours), "vmin": -0.5, "vmax": k - 0.5}
-            dots(panel, found.kde._sample.rows[:, view], found.labels, **style)
-    if d == 2:
-        box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "alpha": 0.85, "linewidth": 0}
-        for text, centre in zip(texts, found.centers, strict=True):
-            first.annotate(
-                text,
-                tuple(centre),
-                (0, 22),
-                textcoords="offset points",
-                ha="center",
-                bbox=box,
-                fontsize="small",
-                parse_math=False,
-            )
-    else:
-        key(panels[min(len(panels), 3) - 1], dict(zip(texts, colours, strict=True)))
-    _dress(panels, pool, window)
+        colours = list(islice(cycle(_POPULATION_COLOURS), len(result.names)))
+        if len(pool.dimensions) == 1:
+            (x,), density = found.kde.grid(_CURVE_NODES, window)
+            for name, colour in zip(result.names, colours, strict=True):
+                inside = result.gates[name].contains(x[:, None]).tolist()
+                panels[0].fill_between(x, density, where=inside, color=colour, linewidth=0)
+            panels[0].set_ylim(0)
+        else:
+            _draw_events_by_population(panels, pool, found, colours)
+        top_right = panels[:_PANELS_ACROSS][-1]
+        key(top_right, dict(zip(captions, colours, strict=True)))
+    _finish_panels(panels, pool, window)
     return panels
 
 
@@ -94,82 +91,97 @@ def plot_comparison(result: FileComparison, *, ax: Any = None) -> np.ndarray:
     ax : matplotlib.axes.Axes or an array of them, optional
         One for each pair of the first six channels.
     """
-    pool, H = result.pool, result.test.bandwidths[0].H
-    panels, window = _frames(pool, pool.points[:0], ax)
-    for panel, view in zip(panels, _views(len(H)), strict=True):
-        samples: Any = [
-            Named(pool.points[pool.files == k][:, view], [pool.labels[j] for j in view])
-            for k in (0, 1)
-        ]
-        local = compare_local(
-            samples[0], samples[1], None, window[view], bandwidth=Bandwidth(H[np.ix_(view, view)])
-        )
-        plot.difference(local, ax=panel)
-    _dress(panels, pool, window)
+    pool = result.pool
+    H = result.test.bandwidths[0].H
+    window = _window(pool.points, centres=np.empty((0, len(H))))
+    panels = _labelled_panels(pool, window, ax)
+    for panel, shown in zip(panels, _panel_channels(len(H)), strict=True):
+        labels = [pool.labels[k] for k in shown]
+        first = NamedRows(pool.points[pool.files == 0][:, shown], labels)
+        second = NamedRows(pool.points[pool.files == 1][:, shown], labels)
+        bandwidth = Bandwidth(H[np.ix_(shown, shown)])
+        differences = compare_local(first, second, None, window[shown], bandwidth=bandwidth)
+        plot.difference(differences, ax=panel)
+    _finish_panels(panels, pool, window)
     return panels
 
 
-def set_ticks(axis: Any, scale: Scale) -> None:
-    """Mark an axis that is on a display scale with the original units."""
-    if scale == Linear():
-        return
-    low, high = axis.get_view_interval()
-    decades = 10.0 ** np.arange(-6, 10)
-    ends = scale.inverse(np.array([low, high]))
-    leading = (1, 5, 2) if 0 < ends[1] < 150 * ends[0] else (1,)  # A short axis has few decades.
-    values = np.concatenate([[0], *(lead * decades[::-1] for lead in leading), -decades[::-1]])
-    places, major = scale(values), dict[float, str]()
-    for value, place in zip(values, places, strict=True):
-        # Near 0, decades crowd together. A log scale has no place for 0 or below.
-        real = np.isclose(scale.inverse(np.array([place]))[0], value, atol=1e-9)
-        if (
-            real
-            and low <= place <= high
-            and all(abs(place - other) > (high - low) / 16 for other in major)
-        ):
-            power = f"${'-' * int(value < 0)}10^{{{np.log10(abs(value) or 1):.0f}}}$"
-            major[place] = power if value and len(leading) == 1 else f"{value:g}"
-    axis.set_ticks(list(major), list(major.values()))
-    smallest = np.abs(scale.inverse(np.array([*major]))).round(9)
-    steps = np.outer(
-        decades[decades >= smallest[smallest > 0].min(initial=np.inf) / 10], np.arange(2, 10)
-    ).ravel()
-    minor = scale(np.concatenate([steps, -steps]))
-    axis.set_ticks(minor[(minor > low) & (minor < high)], minor=True)
+def _draw_events_by_density(ax: "Axes", pool: Pool, found: Populations) -> None:
+    settings: dict[str, Any] = found.kde.get_params() | {"rtol": _COLOUR_RTOL}
+    density = KDE(**settings).fit(pool.within_limits()).pdf(pool.points)
+    # The cube root keeps sparse populations from all getting the darkest colour.
+    dots(ax, pool.points, np.cbrt(density), cmap="viridis")
 
 
-def _outline(ax: "Axes", polygon: np.ndarray) -> None:
+def _draw_events_by_population(
+    panels: np.ndarray, pool: Pool, found: Populations, colours: list[str]
+) -> None:
+    from matplotlib.colors import ListedColormap
+
+    points = pool.within_limits().values
+    colour_by_label = {"cmap": ListedColormap(colours), "vmin": -0.5, "vmax": len(colours) - 0.5}
+    for panel, shown in zip(panels, _panel_channels(len(pool.dimensions)), strict=True):
+        dots(panel, points[:, shown], found.labels, **colour_by_label)
+
+
+def _draw_outline(ax: "Axes", polygon: np.ndarray) -> None:
     """Draw a gate's edges, without the bridges to its holes, which run both ways."""
     from matplotlib.collections import LineCollection
 
     edges = set(pairwise(map(tuple, np.concatenate([polygon, polygon[:1]]))))
-    kept = [np.array(edge) for edge in sorted(edges) if edge[::-1] not in edges]
-    ax.add_collection(LineCollection(kept, colors=COLOURS[1], linewidths=1), autolim=False)
+    one_way = [np.array(edge) for edge in sorted(edges) if edge[::-1] not in edges]
+    ax.add_collection(LineCollection(one_way, colors=RED, linewidths=1), autolim=False)
 
 
-def _views(d: int) -> list[list[int]]:
+def _draw_caption(ax: "Axes", caption: str, centre: np.ndarray) -> None:
+    ax.annotate(
+        caption,
+        tuple(centre),
+        xytext=(0, 22),  # Above the centre, which it would otherwise hide.
+        textcoords="offset points",
+        ha="center",
+        bbox={"boxstyle": "round,pad=0.2", "facecolor": "white", "alpha": 0.85, "linewidth": 0},
+        fontsize="small",
+        parse_math=False,
+    )
+
+
+def _panel_channels(d: int) -> list[list[int]]:
+    """The channels that each panel shows: a pair, or the only one."""
     return [list(pair) for pair in combinations(range(min(d, MOST_CHANNELS)), 2)] or [[0]]
 
 
-def _frames(pool: Pool, centres: np.ndarray, ax: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Labelled panels, and the window, (d, 2), that they show."""
-    views = _views(len(pool.dimensions))
-    some = pool.points[:: len(pool.points) // 100_000 + 1]
-    least, low, high, most = np.quantile(some, [0.001, 0.1, 0.9, 0.999], axis=0)
-    # A few huge events would leave the rest in a corner, so they are cut off; no population is.
-    reach = np.where(high > low, 4 * (high - low), np.inf)
-    low = np.minimum(np.maximum(least, low - reach), centres.min(axis=0, initial=np.inf))
-    high = np.maximum(np.minimum(most, high + reach), centres.max(axis=0, initial=-np.inf))
-    window = np.column_stack([low - 0.06 * (high - low), high + 0.06 * (high - low)])
-    panels = panels_for(ax, len(views), 3, 4.5)
-    for panel, view in zip(panels, views, strict=True):
-        labelled_axes([pool.labels[k] for k in view], len(view), panel)
-        panel.set(**dict(zip(("xlim", "ylim"), window[view], strict=False)))
-    return panels, window
+def _window(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """The range to show of each channel, (d, 2), which holds all the `centres`."""
+    some = points[:: len(points) // _EVENTS_FOR_WINDOW + 1]
+    least, low_decile, high_decile, most = np.quantile(some, [0.001, 0.1, 0.9, 0.999], axis=0)
+    # A few huge events would leave the rest in a corner, so they are cut off.
+    reach = np.where(high_decile > low_decile, _MOST_REACH * (high_decile - low_decile), np.inf)
+    low = np.minimum(np.maximum(least, low_decile - reach), centres.min(axis=0, initial=np.inf))
+    high = np.maximum(np.minimum(most, high_decile + reach), centres.max(axis=0, initial=-np.inf))
+    margin = _MARGIN * (high - low)
+    return np.column_stack([low - margin, high + margin])
 
 
-def _dress(panels: "np.ndarray | list[Axes]", pool: Pool, window: np.ndarray) -> None:
-    for panel, view in zip(panels, _views(len(window)), strict=True):
-        panel.set(**dict(zip(("xlim", "ylim"), window[view], strict=False)))
-        for axis, k in zip((panel.xaxis, panel.yaxis), view, strict=False):
+def _labelled_panels(pool: Pool, window: np.ndarray, ax: Any) -> np.ndarray:
+    """The given axes or new ones, with their labels and limits."""
+    channels = _panel_channels(len(pool.dimensions))
+    panels = panels_for(ax, len(channels), _PANELS_ACROSS, _PANEL_INCHES)
+    for panel, shown in zip(panels, channels, strict=True):
+        labelled_axes([pool.labels[k] for k in shown], len(shown), panel)
+        _set_limits(panel, window[shown])
+    return panels
+
+
+def _finish_panels(panels: np.ndarray, pool: Pool, window: np.ndarray) -> None:
+    """Restore the limits, which drawing may have moved, and mark the original units."""
+    for panel, shown in zip(panels, _panel_channels(len(pool.dimensions)), strict=True):
+        _set_limits(panel, window[shown])
+        for axis, k in zip((panel.xaxis, panel.yaxis), shown, strict=False):
             set_ticks(axis, pool.dimensions[k].scale)
+
+
+def _set_limits(ax: "Axes", window: np.ndarray) -> None:
+    ax.set_xlim(*window[0])
+    if len(window) == 2:
+        ax.set_ylim(*window[1])

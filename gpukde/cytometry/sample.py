@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gpukde.cytometry import scales
+from gpukde.cytometry.channels import Channel
 from gpukde.cytometry.scales import Scale
 from gpukde.cytometry.spillover import Spillover
 from gpukde.engine.settings import check_choice
@@ -18,25 +19,19 @@ STAGES = ("raw", "scaled", "compensated", "display")
 #: "file" stands for each file's own matrix, if it has one.
 Compensation = Spillover | Literal["file"] | None
 Transforms = Mapping[str, Scale | str] | Scale | str | None
-#: Events at a time, so that compensation's columns stay in the cache.
-_CHUNK = 1 << 15
 
-
-class Channel(NamedTuple):
-    name: str
-    marker: str = ""
-    kind: str = "linear"  # the name of its default scale, or "time"
-    limits: tuple[float, float] = (-math.inf, math.inf)  # raw values at or beyond these are piled
-    span: float = math.inf  # $PnR
-    decades: float = 0.0
-    start: float = 1.0
-    gain: float = 1.0
-    is_whole: bool = False
-
-    def scaled(self, raw: np.ndarray) -> np.ndarray:
-        if self.decades:
-            return self.start * 10 ** (raw * (self.decades / self.span))
-        return raw if self.gain == 1 else raw / self.gain
+#: The keywords under which instruments store their matrix.
+_SPILLOVER_KEYS = ("$SPILLOVER", "SPILL", "$SPILL", "SPILLOVER")
+#: Events are compensated so many at a time, so that all their channels stay in the cache.
+_COMPENSATION_CHUNK = 1 << 15
+#: A scale takes one channel at a time, so its chunks can be longer.
+_SCALE_CHUNK = 1 << 18
+#: More events than this would not change a scale's parameters, which are rounded.
+_EVENTS_TO_FIT_SCALES = 1 << 20
+#: So many events are searched for ties, to find the step that a channel was rounded to.
+_EVENTS_TO_FIND_STEP = 1 << 14
+#: Fewer pairs of neighbouring tied values than this may be chance, and show no step.
+_LEAST_TIED_NEIGHBOURS = 8
 
 
 class Dimension(NamedTuple):
@@ -75,6 +70,7 @@ class Sample:
     name: str
     n: int
     _channels: Sequence[Channel] = field(repr=False)
+    # From a channel's position and some events to their raw values.
     _column: Callable[[int, np.ndarray | slice], np.ndarray] = field(repr=False)
     keywords: dict[str, str] = field(default_factory=dict, repr=False)
     compensation: Compensation = None
@@ -89,6 +85,11 @@ class Sample:
     @property
     def markers(self) -> tuple[str, ...]:
         return tuple(channel.marker for channel in self._channels)
+
+    @property
+    def is_fcs(self) -> bool:
+        """False for the tables and arrays that the command line reads as samples."""
+        return bool(self.keywords)
 
     def values(
         self, channels: str | Sequence[str] | None = None, stage: str = "display"
@@ -108,88 +109,85 @@ class Sample:
             return self.displayed(self.dimensions(names))
         if stage == "raw":
             return np.column_stack([self._column(self.index(name), slice(None)) for name in names])
-        return self.compensated(
-            names, [self.compensation if stage == "compensated" else None] * len(names)
-        )
+        compensation = self.compensation if stage == "compensated" else None
+        return self.compensated(names, [compensation] * len(names))
 
     def index(self, name: str) -> int:
-        """The position of the channel with this detector or marker."""
+        """The position of the channel with this detector or marker.
+
+        Detectors go before markers, and an exact match before one in another letter case.
+        """
         for labels in self.channels, self.markers:
-            for same in str, str.casefold:
-                found = [
-                    k
-                    for k, label in enumerate(labels)
-                    if label and same(label) == same(name.strip())
-                ]
+            for spelling in str, str.casefold:
+                wanted = spelling(name.strip())
+                found = [k for k, label in enumerate(labels) if label and spelling(label) == wanted]
                 if len(found) == 1:
                     return found[0]
                 if found:
-                    listed = ", ".join(self.label(k) for k in found)
+                    listed = ", ".join(map(self.label, found))
                     raise ValueError(
                         f"{self.name} has more than one column named {name!r}: {listed}"
                     )
-        listed = ", ".join(self.label(k) for k in range(len(self._channels)))
+        listed = ", ".join(map(self.label, range(len(self._channels))))
         raise ValueError(f"{self.name} has no column named {name!r}; it has {listed}")
 
     def label(self, k: int) -> str:
-        name, marker = self._channels[k][:2]
-        return f"{marker} ({name})" if marker and marker != name else name
+        """Channel k's name for people, such as "CD4 (PE-A)"."""
+        channel = self._channels[k]
+        if channel.marker and channel.marker != channel.name:
+            return f"{channel.marker} ({channel.name})"
+        return channel.name
 
     def detectors(self, channels: str | Sequence[str] | None) -> list[str]:
-        """The detectors for names that a user gave."""
+        """The detectors for names that a user gave, or for None those that are used by default."""
         if channels is None:
-            return [
-                channel.name for channel in self._channels if channel.kind not in ("time", "text")
-            ]
-        names = [
-            self.channels[self.index(name)]
-            for name in ([channels] if isinstance(channels, str) else channels)
-        ]
+            return [channel.name for channel in self._channels if channel.is_measurement]
+        if isinstance(channels, str):
+            channels = [channels]
+        names = [self._channel(name).name for name in channels]
         if len(set(names)) < len(names) or not names:
             raise ValueError(f"the channels are {names}; give at least one, and each only once")
         return names
 
+    def require_some(self, detectors: Sequence[str]) -> None:
+        """Raise if the default choice of channels has left none."""
+        if not detectors:
+            raise ValueError(f"{self.name} has no column of numbers among {list(self.channels)}")
+
     def dimensions(
         self, detectors: Sequence[str], pooled: np.ndarray | None = None
     ) -> list[Dimension]:
-        """Each channel's scale, fitted to these compensated values or else to the file's own."""
+        """Each channel with its compensation and its scale.
+
+        The scales are fitted to `pooled`, compensated values of shape (events, len(detectors)),
+        or by default to the file's own.
+        """
         if pooled is None:
-            pooled = self.compensated(
-                detectors, [self.compensation] * len(detectors), spread_indices(self.n, 1 << 20)
-            )
-        given = self.transforms if isinstance(self.transforms, Mapping) else {"": self.transforms}
-        asked = {name and self.channels[self.index(name)]: scale for name, scale in given.items()}
-        result = []
+            some = spread_indices(self.n, _EVENTS_TO_FIT_SCALES)
+            pooled = self.compensated(detectors, [self.compensation] * len(detectors), some)
+        dimensions = []
         for name, values in zip(detectors, pooled.T, strict=True):
-            channel, values = self._channels[self.index(name)], values[np.isfinite(values)]
-            compensation = self.compensation if self._weights(name, self.compensation) else None
-            if isinstance(compensation, Spillover):  # Gating-ML knows detectors, not markers.
-                compensation = replace(
-                    compensation, channels=tuple(self.detectors(compensation.channels))
-                )
-            # Compensation makes negative values, which a log scale cannot show.
-            default = "logicle" if channel.kind == "log" and compensation else channel.kind
-            scale = (
-                asked.get(name)
-                or asked.get("")
-                or ("linear" if default in ("time", "text") else default)
-            )
-            if isinstance(scale, str):
-                top = (
-                    channel.scaled(np.array(channel.span))
-                    if channel.span < math.inf
-                    else np.abs(values).max(initial=0)
-                )
-                scale = scales.named(scale, float(top) or 1.0, channel.decades, values)
-            result.append(Dimension(name, compensation, scale))
-        return result
+            compensation = self._compensation_of(name)
+            scale = self._scale_of(name, compensation is not None, values[np.isfinite(values)])
+            dimensions.append(Dimension(name, compensation, scale))
+        return dimensions
 
     def displayed(
         self, dimensions: Sequence[Dimension], events: np.ndarray | None = None
     ) -> np.ndarray:
         """These events, by default all, on these scales: (events, len(dimensions))."""
-        names, compensations, _ = zip(*dimensions, strict=True)
-        return on_scales(self.compensated(names, compensations, events), dimensions)
+        return on_scales(self.values_for(dimensions, events), dimensions)
+
+    def values_for(
+        self,
+        dimensions: Sequence[Dimension],
+        events: np.ndarray | None = None,
+        dequantise: bool = False,
+    ) -> np.ndarray:
+        """As `compensated`, for the dimensions' channels and with their compensation."""
+        detectors = [dimension.channel for dimension in dimensions]
+        compensations = [dimension.compensation for dimension in dimensions]
+        return self.compensated(detectors, compensations, events, dequantise)
 
     def compensated(
         self,
@@ -198,34 +196,31 @@ class Sample:
         events: np.ndarray | None = None,
         dequantise: bool = False,
     ) -> np.ndarray:
-        """(events, len(detectors)). To `dequantise`, raw values are spread over their step."""
+        """These events, by default all, in the original units: (events, len(detectors)).
+
+        Each detector has its own compensation. With `dequantise`, each raw value is first moved
+        at random within the interval that it was rounded from, which removes ties.
+        """
         mixes = [
-            self._weights(*each) or {self.index(each[0]): 1.0}
-            for each in zip(detectors, compensations, strict=True)
+            self._mix(detector, compensation) or {self.index(detector): 1.0}
+            for detector, compensation in zip(detectors, compensations, strict=True)
         ]
-        needed, random = sorted({k for mix in mixes for k in mix}), np.random.default_rng(0)
-        steps = {k: self._step(k) if dequantise else 0 for k in needed}
+        sources = sorted({k for mix in mixes for k in mix})
+        steps = {k: self._rounding_step(k) if dequantise else 0 for k in sources}
+        random = np.random.default_rng(0)
         result = np.empty((self.n if events is None else len(events), len(mixes)))
-        for start in range(0, len(result), _CHUNK):
-            part = slice(start, start + _CHUNK)
-            columns = np.zeros(result[part].shape[::-1])
-            for k in needed:
-                raw = self._column(k, part if events is None else events[part])
-                if not (self.allow_missing or np.isfinite(raw).all()):
-                    row = start + int(np.isfinite(raw).argmin())
-                    raise ValueError(
-                        f"{self.name}, data row {1 + (row if events is None else events[row])}, "
-                        "column "
-                        f"{self.channels[k]!r}: the value is missing or infinite; correct it, or "
-                        "add --drop-missing"
-                    )
+        for start in range(0, len(result), _COMPENSATION_CHUNK):
+            chunk = slice(start, start + _COMPENSATION_CHUNK)
+            columns = np.zeros((len(mixes), len(result[chunk])))
+            for k in sources:
+                raw = self._checked_column(k, chunk if events is None else events[chunk])
                 if steps[k]:
                     raw = raw + steps[k] * random.uniform(-0.5, 0.5, len(raw))
                 scaled = self._channels[k].scaled(raw)
                 for column, mix in zip(columns, mixes, strict=True):
                     if k in mix:
                         column += mix[k] * scaled
-            result[part] = columns.T
+            result[chunk] = columns.T
         return result
 
     def at_limit(
@@ -234,73 +229,119 @@ class Sample:
         """Which events have a raw value at the end of the range, in any of these channels."""
         result = np.zeros(self.n if events is None else len(events), bool)
         for k in map(self.index, self.detectors(channels)):
-            raw, (low, high) = (
-                self._column(k, slice(None) if events is None else events),
-                self._channels[k].limits,
-            )
+            raw = self._column(k, slice(None) if events is None else events)
+            low, high = self._channels[k].limits
             result |= (raw <= low) | (raw >= high)
         return result
 
     def describe(self, dimension: Dimension) -> str:
         """What is done to a channel, in words."""
-        channel = self._channels[k := self.index(dimension.channel)]
-        steps = [f"$PnE {channel.decades:g} decades"] * bool(channel.decades)
-        steps += [f"$PnG {channel.gain:g}"] * (channel.gain != 1 and channel.kind != "time")
-        if self.keywords:
-            matrix = "the file's matrix" if dimension.compensation == "file" else "the given matrix"
-            steps.append(
-                f"compensated by {matrix}" if dimension.compensation else "not compensated"
-            )
-        return f"{self.label(k)}: {'; '.join([*steps, str(dimension.scale)])}"
+        k = self.index(dimension.channel)
+        channel = self._channels[k]
+        steps = []
+        if channel.decades:
+            steps.append(f"$PnE {channel.decades:g} decades")
+        if channel.gain != 1 and channel.kind != "time":
+            steps.append(f"$PnG {channel.gain:g}")
+        if dimension.compensation:
+            whose = "file's" if dimension.compensation == "file" else "given"
+            steps.append(f"compensated by the {whose} matrix")
+        elif self.is_fcs:
+            steps.append("not compensated")
+        steps.append(str(dimension.scale))
+        return f"{self.label(k)}: {'; '.join(steps)}"
 
     @cached_property
     def spillover(self) -> Spillover | None:
         """The file's own matrix."""
-        for key in "$SPILLOVER", "SPILL", "$SPILL", "SPILLOVER":
-            if text := self.keywords.get(key, "").strip():
-                count, *fields = text.split(",")
-                if not count.strip().isdecimal():
-                    raise ValueError(
-                        f"{self.name}: {key} does not start with the number of channels"
-                    )
-                if k := int(count):
-                    names = [self._numbered(name.strip()) for name in fields[:k]]
-                    return Spillover.of(names, fields[k:], f"{self.name}: {key}")
+        for key in _SPILLOVER_KEYS:
+            text = self.keywords.get(key, "").strip()
+            if not text:
+                continue
+            # The number of channels k, then their k names, then k * k numbers.
+            count, *fields = text.split(",")
+            if not count.strip().isdecimal():
+                raise ValueError(f"{self.name}: {key} does not start with the number of channels")
+            if k := int(count):
+                names = [self._detector_for_number(name.strip()) for name in fields[:k]]
+                return Spillover.of(names, fields[k:], f"{self.name}: {key}")
         return None
 
-    def _numbered(self, name: str) -> str:
-        """Some instruments list a matrix's channels by number."""
-        by_number = (
-            name.isdecimal() and name not in self.channels and 0 < int(name) <= len(self.channels)
-        )
-        return self.channels[int(name) - 1] if by_number else name
+    def _channel(self, name: str) -> Channel:
+        return self._channels[self.index(name)]
 
-    def _weights(self, detector: str, compensation: Compensation) -> dict[int, float]:
-        """What each channel adds to the compensated one; nothing if the matrix leaves it alone."""
+    def _checked_column(self, k: int, events: np.ndarray | slice) -> np.ndarray:
+        raw = self._column(k, events)
+        if self.allow_missing or np.isfinite(raw).all():
+            return raw
+        event = np.arange(self.n)[events][np.isfinite(raw).argmin()]
+        raise ValueError(
+            f"{self.name}, data row {event + 1}, column {self.channels[k]!r}: the value is "
+            "missing or infinite; correct it, or add --drop-missing"
+        )
+
+    def _detector_for_number(self, name: str) -> str:
+        """Some instruments list a matrix's channels by number. Any other name is kept."""
+        is_number = name.isdecimal() and name not in self.channels
+        if is_number and 1 <= int(name) <= len(self.channels):
+            return self.channels[int(name) - 1]
+        return name
+
+    def _compensation_of(self, detector: str) -> Compensation:
+        """The sample's compensation as a gate records it; None if it leaves this channel alone."""
+        matrix = self.compensation
+        if not self._mix(detector, matrix):
+            return None
+        if isinstance(matrix, Spillover):  # Gating-ML knows detectors, and not markers.
+            return replace(matrix, channels=tuple(self.detectors(matrix.channels)))
+        return matrix
+
+    def _scale_of(self, detector: str, is_compensated: bool, values: np.ndarray) -> Scale:
+        """The scale asked for this channel, or else for all channels, or else its default."""
+        given = self.transforms if isinstance(self.transforms, Mapping) else {"": self.transforms}
+        by_detector = {self._channel(name).name: scale for name, scale in given.items() if name}
+        channel = self._channel(detector)
+        scale = by_detector.get(detector) or given.get("") or channel.default_scale(is_compensated)
+        if not isinstance(scale, str):
+            return scale
+        if channel.span < math.inf:
+            top = float(channel.scaled(np.array(channel.span)))
+        else:
+            top = float(np.abs(values).max(initial=0))
+        return scales.from_spelling(scale, top or 1.0, channel.decades, values)
+
+    def _mix(self, detector: str, compensation: Compensation) -> dict[int, float]:
+        """The compensated detector as a weighted sum of channels: their weights, by position.
+
+        It is empty if compensation leaves the detector alone.
+        """
         matrix = self.spillover if compensation == "file" else compensation
         if not isinstance(matrix, Spillover):
             return {}
-        sources, k = [self.index(name) for name in matrix.channels], self.index(detector)
-        weights = matrix.inverse[:, sources.index(k)].tolist() if k in sources else []
-        mix = {source: weight for source, weight in zip(sources, weights, strict=False) if weight}
+        sources = [self.index(name) for name in matrix.channels]
+        k = self.index(detector)
+        if k not in sources:
+            return {}
+        weights = matrix.inverse[:, sources.index(k)].tolist()
+        mix = {source: weight for source, weight in zip(sources, weights, strict=True) if weight}
         return {} if mix == {k: 1} else mix
 
-    def _step(self, k: int) -> float:
+    def _rounding_step(self, k: int) -> float:
         """The spacing of a channel's raw values, which floats too may have; 0 for none."""
-        values, copies = np.unique(
-            self._column(k, spread_indices(self.n, 1 << 14)), return_counts=True
-        )
-        tied = (copies[1:] > 1) & (copies[:-1] > 1)
-        if self.keywords and tied.sum() >= 8:
-            return float(np.quantile(np.diff(values)[tied], 0.25))
-        return float(self._channels[k].is_whole)
+        raw = self._column(k, spread_indices(self.n, _EVENTS_TO_FIND_STEP))
+        values, copies = np.unique(raw, return_counts=True)
+        both_tied = (copies[1:] > 1) & (copies[:-1] > 1)
+        if self.is_fcs and both_tied.sum() >= _LEAST_TIED_NEIGHBOURS:
+            # A low quantile, as some gaps span several steps.
+            return float(np.quantile(np.diff(values)[both_tied], 0.25))
+        return 1.0 if self._channels[k].is_integer else 0.0
 
 
 def on_scales(values: np.ndarray, dimensions: Sequence[Dimension]) -> np.ndarray:
     """Compensated values, (events, d), on their dimensions' scales."""
     result = np.empty_like(values)
-    for start in range(0, len(values), 8 * _CHUNK):
-        part = slice(start, start + 8 * _CHUNK)
+    for start in range(0, len(values), _SCALE_CHUNK):
+        chunk = slice(start, start + _SCALE_CHUNK)
         for k, dimension in enumerate(dimensions):
-            result[part, k] = dimension.scale(values[part, k])
+            result[chunk, k] = dimension.scale(values[chunk, k])
     return result

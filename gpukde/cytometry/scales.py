@@ -5,6 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+#: The usual logicle scale shows an 18-bit range over 4.5 decades.
+_USUAL_TOP = 262144.0
+_USUAL_DECADES = 4.5
+_LEAST_DECADES = 2
+#: With a smaller W, the scale would split a population of unstained events in two at 0.
+_LEAST_W = 0.5
+#: W is set by this quantile of the negative values, if there are enough of them to estimate it.
+_NEGATIVE_QUANTILE = 0.05
+_LEAST_NEGATIVES = 10
+#: The custom in mass cytometry.
+_USUAL_COFACTOR = 5.0
+#: Beyond about this many decades, float64 overflows.
+_MOST_DECADES = 300
+
 
 @dataclass(frozen=True)
 class Linear:
@@ -50,28 +64,29 @@ class Log:
 class Logicle:
     """Linear over W decades about 0, and logarithmic over M decades up to T, which goes to 1."""
 
-    T: float = 262144.0
-    W: float = 0.5
-    M: float = 4.5
+    T: float = _USUAL_TOP
+    W: float = _LEAST_W
+    M: float = _USUAL_DECADES
     A: float = 0.0
 
     def __post_init__(self) -> None:
-        _check(
-            self,
-            self.T > 0 and 0 < self.W <= self.M / 2 and -self.W <= self.A <= self.M - 2 * self.W,
-        )
+        valid_W = 0 < self.W <= self.M / 2
+        valid_A = -self.W <= self.A <= self.M - 2 * self.W
+        _check(self, self.T > 0 and valid_W and valid_A)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return self._through("logicle", x)
+        return self._from_flowutils("logicle", x)
 
     def inverse(self, y: np.ndarray) -> np.ndarray:
-        return self._through("logicle_inverse", y)
+        return self._from_flowutils("logicle_inverse", y)
 
-    def _through(self, function: str, values: np.ndarray) -> np.ndarray:
+    def _from_flowutils(self, function: str, values: np.ndarray) -> np.ndarray:
+        """Apply one of FlowUtils' functions. Values that are not finite stay as they are."""
         from flowutils import transforms
 
         values = np.asarray(values, np.float64)
-        result, finite = values.copy(), np.isfinite(values)
+        result = values.copy()
+        finite = np.isfinite(values)
         if finite.any():
             result[finite] = getattr(transforms, function)(
                 values[finite], None, self.T, self.M, self.W, self.A
@@ -84,17 +99,21 @@ class Logicle:
 
 @dataclass(frozen=True)
 class Arcsinh:
-    """Gating-ML's form of it. `Arcsinh.of(5)` is arcsinh(x / 5)."""
+    """An inverse hyperbolic sine in which T goes to 1, over M decades and A more below 0.
+
+    `Arcsinh.of(5)` is arcsinh(x / 5).
+    """
 
     T: float
     M: float
     A: float = 0.0
 
     def __post_init__(self) -> None:
-        _check(self, self.T > 0 and 0 < self.M < 300 and self.M + self.A > 0)
+        _check(self, self.T > 0 and 0 < self.M < _MOST_DECADES and self.M + self.A > 0)
 
     @classmethod
     def of(cls, cofactor: float) -> "Arcsinh":
+        """The scale arcsinh(x / cofactor)."""
         return cls(cofactor * math.sinh(1), 1 / math.log(10))
 
     @property
@@ -119,10 +138,11 @@ def _check(scale: Scale, valid: bool) -> None:
         raise ValueError(f"{scale!r} is not a valid scale; check its parameters")
 
 
-def named(spelling: str, top: float, decades: float, values: np.ndarray) -> Scale:
+def from_spelling(spelling: str, top: float, decades: float, values: np.ndarray) -> Scale:
     """The scale for "linear", "log", "logicle", "logicle:W" or "arcsinh:cofactor".
 
     `top` is the channel's largest possible value, and `decades` its log amplifier's, or 0.
+    Parameters that are not spelled out are fitted to the `values`.
     """
     kind, _, parameter = spelling.lower().partition(":")
     try:
@@ -130,20 +150,26 @@ def named(spelling: str, top: float, decades: float, values: np.ndarray) -> Scal
     except ValueError:
         kind = ""
     if kind == "arcsinh":
-        return Arcsinh.of(5.0 if number is None else number)
+        return Arcsinh.of(_USUAL_COFACTOR if number is None else number)
     if kind == "linear" and number is None:
         return Linear()
     if kind == "log" and number is None:
-        return Log(top, decades or math.log10(top / values[values > 0].min(initial=top / 10)))
-    if kind != "logicle":
-        raise ValueError(
-            f"{spelling!r} is not a scale; use linear, log, logicle, logicle:W or arcsinh:COFACTOR"
-        )
-    # 4.5 decades suit 18 bits, and a longer range needs as many more.
-    M, negative = round(max(4.5 + math.log10(top / 2**18), decades, 2), 2), values[values < 0]
-    if number is None and len(negative) >= 10:
-        # Parks, Roederer and Moore's rule. Below 0.5 it would split a negative population at 0.
-        number = float(
-            np.clip(round((M + math.log10(-np.quantile(negative, 0.05) / top)) / 2, 2), 0.5, M / 2)
-        )
-    return Logicle(top, 0.5 if number is None else number, M)
+        least_positive = values[values > 0].min(initial=top / 10)
+        return Log(top, decades or math.log10(top / least_positive))
+    if kind == "logicle":
+        # Each tenfold of range beyond the usual needs one more decade.
+        M = round(max(_USUAL_DECADES + math.log10(top / _USUAL_TOP), decades, _LEAST_DECADES), 2)
+        return Logicle(top, _fitted_W(values, top, M) if number is None else number, M)
+    raise ValueError(
+        f"{spelling!r} is not a scale; use linear, log, logicle, logicle:W or arcsinh:COFACTOR"
+    )
+
+
+def _fitted_W(values: np.ndarray, top: float, M: float) -> float:
+    """Parks, Roederer and Moore's rule: the linear part reaches most of the negative values."""
+    negative = values[values < 0]
+    if len(negative) < _LEAST_NEGATIVES:
+        return _LEAST_W
+    reach = -np.quantile(negative, _NEGATIVE_QUANTILE)
+    W = round((M + math.log10(reach / top)) / 2, 2)
+    return float(np.clip(W, _LEAST_W, M / 2))

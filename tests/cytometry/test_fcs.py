@@ -1,25 +1,18 @@
-"""Reading FCS files, and the stages of their values."""
+"""Reading FCS files."""
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpukde.cytometry import Arcsinh, Linear, Log, Logicle, Spillover, read_fcs
-from tests.fcs_files import REAL, SPILL, fcs_bytes, needs_real, tube
+from gpukde.cytometry import (
+    Linear,
+    Logicle,
+    read_fcs,
+)
+from tests.fcs_files import REAL, fcs_bytes, needs_real
 
 EVENTS = np.arange(12.0).reshape(4, 3)
-
-
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    path = tmp_path_factory.mktemp("fcs") / "a.fcs"
-
-    def read(content, **options):
-        path.write_bytes(content)
-        return read_fcs(path, **options)
-
-    return read
 
 
 @settings(max_examples=60)
@@ -101,60 +94,6 @@ def test_masks_amplifiers_gains_and_limits(read):
     np.testing.assert_allclose(sample.values(), [[0.5, 2], [1023 / 1024, 999 / 4]])
     assert sample.at_limit().tolist() == [False, True]
     assert read(content, amplification=False).values()[0].tolist() == [512, 8]
-
-
-def test_names_that_are_unknown_or_ambiguous_list_the_candidates(read):
-    sample = read(fcs_bytes(EVENTS, {"$P1S": "CD14", "$P2S": "CD14", "$P3S": "FL1"}))
-    assert sample.index("fl1") == 0
-    with pytest.raises(
-        ValueError, match=r"more than one column named 'cd14': CD14 \(FL1\), CD14 \(FL2\)"
-    ):
-        sample.values("cd14")
-    with pytest.raises(ValueError, match=r"no column named 'CD4'; it has CD14 \(FL1\), "):
-        sample.values("CD4")
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "{h}\n1,.2,.03\n.05,1,.15\n0,.04,1",
-        "\ufeff,{h}\r\nPE-A,5,100,15\r\nFITC-A,100,20,3\r\n\r\nAPC-A,0,4,100\r\n",
-    ],
-)
-def test_compensation_from_the_file_or_a_table(tmp_path, text):
-    tube(tmp_path / "a.fcs", 50, 0)
-    (tmp_path / "m.csv").write_text(text.format(h="FITC-A,PE-A,APC-A"), encoding="utf-8")
-    own, given, none = (
-        read_fcs(tmp_path / "a.fcs", compensation=c) for c in ("file", tmp_path / "m.csv", None)
-    )
-    expected = none.values(stage="compensated")
-    expected[:, 2:] = expected[:, 2:] @ np.linalg.inv(SPILL)
-    for sample in own, given:
-        np.testing.assert_allclose(sample.values(stage="compensated"), expected)
-
-
-def test_a_table_that_is_not_a_spillover_matrix(tmp_path):
-    for text, message in ("a,b,c,d\n1,0,0,0\n0,1,0,0", "not square"), ("a,b\n2,0\n0,1", "diagonal"):
-        (tmp_path / "m.csv").write_text(text)
-        with pytest.raises(ValueError, match=message):
-            Spillover.read(tmp_path / "m.csv")
-
-
-def test_scales_follow_the_negatives_and_can_be_changed(read):
-    events = np.column_stack([np.linspace(-1000, 0, 1001)] * 3)
-    sample = read(fcs_bytes(events, {"$P2N": "SSC-A", "$P3N": "Nd146Di"}))
-    W = round((4.5 - np.log10(2**18 / 950)) / 2, 2)
-    assert [each.scale for each in sample.dimensions(sample.channels)] == [
-        Logicle(W=W),
-        Linear(),
-        Arcsinh.of(5),
-    ]
-    sample.transforms = {"fl1": "arcsinh:150"}
-    np.testing.assert_allclose(sample.values("FL1")[:, 0], np.arcsinh(events[:, 0] / 150))
-    for scale in Logicle(W=W), Arcsinh(1e4, 4, 1), Log(), Linear(5, 1):
-        np.testing.assert_allclose(scale.inverse(scale(np.array([0.3, 7e3]))), [0.3, 7e3])
-    with pytest.raises(ValueError, match="not a scale"):
-        read(fcs_bytes(events), transforms="biex").values()
 
 
 @needs_real

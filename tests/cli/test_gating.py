@@ -1,44 +1,23 @@
-"""Populations, gates and comparisons of files, mostly through the commands."""
+"""`gpukde populations`, `gate` and `compare`."""
 
 import csv
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
-from matplotlib.path import Path as Outline
 
 from gpukde import cytometry
 from gpukde.cli import main
-from gpukde.cytometry import Gate, Gates
-from tests.fcs_files import REAL, STEPS, fcs_bytes, needs_real, tube
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def run(capsys):
-    def run(command, status=0):
-        assert main([*command.split(), "--json"]) == status
-        out, err = capsys.readouterr()
-        return err if status == 2 else json.loads(out)
-
-    return run
+from gpukde.cytometry import (
+    Gates,
+)
+from tests.cli.inputs import contents
+from tests.cytometry.peers import flowkit_members
+from tests.fcs_files import STEPS, fcs_bytes, tube
 
 
 def rows(path):
     return list(csv.DictReader(Path(path).read_text().splitlines()))
-
-
-def flowkit_members(file, gates):
-    import flowkit
-
-    strategy = flowkit.parse_gating_xml(gates)
-    results = strategy.gate_sample(flowkit.Sample(str(file)))
-    return {name: results.get_gate_membership(name) for name, _ in strategy.get_gate_ids()}
 
 
 def test_a_plate_in_three_steps(run):
@@ -96,29 +75,6 @@ def test_a_pile_at_the_limit_is_counted_but_is_no_population(run):
     )
 
 
-def test_a_population_inside_another_leaves_a_hole():
-    r = np.random.default_rng(0)
-    angle = r.uniform(0, 2 * np.pi, 4000)
-    events = 3e4 * np.c_[np.cos(angle), np.sin(angle)] * (np.arange(4000) >= 1000)[:, None]
-    Path("a.fcs").write_bytes(fcs_bytes(events + r.normal(1e5, 3e3, (4000, 2))))
-    result = cytometry.gate_populations(cytometry.read_fcs("a.fcs", transforms="linear"))
-    assert result.shares.tolist() == [0.75, 0.25]
-    result.gates.write("g.xml")
-    assert flowkit_members("a.fcs", "g.xml")["P1"].sum() == 3000
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_polygons_agree_with_matplotlib(seed):
-    r = np.random.default_rng(seed)
-    polygon = r.normal(size=(12, 2)) * 10 ** r.uniform(-0.5, 1.5, (12, 1))
-    polygon[3, 0], polygon[5, 1] = polygon[2, 0], polygon[4, 1]
-    points = r.standard_t(3, size=(20_000, 2))
-    points[:2] = [[np.nan, 0], [0, np.nan]]
-    assert (
-        Gate("g", None, (), polygon).contains(points) == Outline(polygon).contains_points(points)
-    ).all()
-
-
 @pytest.mark.parametrize("channels", ["CD3", "CD3 CD4 CD8", "CD3 CD4 CD8 SSC-A"])
 def test_one_to_four_channels_with_a_picture(run, channels):
     truth = tube("a.fcs", 2500, 1)
@@ -144,7 +100,7 @@ def test_a_step_can_be_redone_but_nothing_is_lost(run):
     assert {row["population"] for row in rows("t.csv") + rows("l.csv")} == {"'=cmd", "<b>&"}
     run("populations a.fcs -c CD3 --parent g.xml:=cmd --gates g.xml")
     assert len(flowkit_members("a.fcs", "g.xml")) == 3
-    before = {path: path.read_bytes() for path in Path().iterdir()}
+    before = contents()
     for command, message in [
         (first, "others depend on '=cmd'"),
         ("populations a.fcs -c CD4 --gates g.xml --names =cmd", "already a gate named"),
@@ -158,7 +114,7 @@ def test_a_step_can_be_redone_but_nothing_is_lost(run):
         ("gate none.fcs --gates g.xml", "no file none.fcs"),
     ]:
         assert message in run(command, 2)
-    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+    assert contents() == before
 
 
 def test_compare_finds_a_tail_of_responders(run, capsys):
@@ -173,46 +129,3 @@ def test_compare_finds_a_tail_of_responders(run, capsys):
     assert summary["effects"][1]["above"] == pytest.approx([0.001, 0.05], abs=0.003)
     main(["compare", "a.fcs", "c.fcs", "-c", "FL2"])
     assert "two tubes, not two conditions" in capsys.readouterr().out
-
-
-def test_ticks_are_in_the_original_units():
-    from matplotlib import pyplot
-
-    tube("a.fcs", 2000, 0)
-    result = cytometry.gate_populations("a.fcs", ["CD4", "CD8"])
-    (ax,) = cytometry.plot_gating(result)
-    ticks = dict(
-        zip([label.get_text() for label in ax.get_xticklabels()], ax.get_xticks(), strict=True)
-    )
-    assert ax.get_xlabel() == "CD4 (PE-A)"
-    assert result.pool.dimensions[0].scale.inverse(
-        np.array([ticks["0"], ticks["$10^{4}$"]])
-    ) == pytest.approx([0, 1e4], abs=1e-6)
-    pyplot.close("all")
-
-
-@needs_real
-@pytest.mark.parametrize(
-    ("file", "channels", "shares"),
-    [
-        ("diva_8colour", "CD20 CD10", [0.43, 0.27, 0.25, 0.05]),
-        ("facscan_log", "FL1-H FL2-H", [None, None, None, None, 0.03]),
-        ("cytek_pair_low", "SSC FL1", [1]),
-        ("cytek_pair_high", "SSC FL1", [0.95, None]),
-        ("cytof_53ch", "CD4 CD8", [None, None]),
-    ],
-)
-def test_real_files(file, channels, shares):
-    result = cytometry.gate_populations(REAL / f"{file}.fcs", channels.split())
-    assert all(
-        given is None or abs(ours - given) < 0.03
-        for ours, given in zip(result.shares, shares, strict=True)
-    )
-    sample, (labels,) = cytometry.read_fcs(REAL / f"{file}.fcs"), result.labels
-    climbed = result.found.predict(sample.displayed(result.pool.dimensions)[::10])
-    assert (climbed == labels[::10]).mean() > 0.98
-    if "cytek" not in file:  # FlowKit cannot read 24 bits.
-        result.gates.write("g.xml")
-        members = flowkit_members(REAL / f"{file}.fcs", "g.xml")
-        for label, name in enumerate(result.names):
-            assert (members[name] != (labels == label)).sum() <= 0.001 * members[name].sum()

@@ -1,0 +1,195 @@
+"""The commands' options, and their help."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+import gpukde
+from gpukde.bandwidth.plugin import PLUGIN_PILOTS
+from gpukde.bandwidth.select import METHODS
+from gpukde.bandwidth.spread import FORMS
+from gpukde.cli import estimating, gating, information
+from gpukde.cli.summaries import Report
+from gpukde.engine.settings import DEFAULT_RTOL
+
+_FILE_HELP = "CSV, TSV, Parquet, .npy or FCS, with a row for each point"
+
+Command = Callable[[Namespace], Report]
+#: Adds some options to a command.
+OptionGroup = Callable[[ArgumentParser], None]
+
+
+class _OneLineErrors(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
+
+
+def build_parser() -> ArgumentParser:
+    """The parser. Its result's `run` is the function of the command that was named."""
+    parser = _OneLineErrors(prog="gpukde", description=gpukde.__doc__)
+    parser.add_argument("--version", action="version", version=f"gpukde {gpukde.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    # Every command that analyses columns of a file has these.
+    analysis = (_columns, _reading, _scaling, _engine)
+    _add_command(commands, information.info, _info, _reading, _scaling)
+    _add_command(commands, estimating.demo, _demo, _force, _engine)
+    _add_command(commands, estimating.bandwidth, _one_sample, _selector, *analysis)
+    _add_command(commands, estimating.density, _one_sample, _density, _bandwidth, _force, *analysis)
+    _add_command(
+        commands, gating.populations, _populations, _parent, _bandwidth, _table, _force, *analysis
+    )
+    _add_command(commands, gating.gate, _gate, _table, _force, _reading)
+    _add_command(commands, gating.compare, _compare, _parent, _force, *analysis)
+    return parser
+
+
+def _add_command(commands: Any, run: Command, *groups: OptionGroup) -> None:
+    """The function gives the command its name, and its docstring is the command's help."""
+    parser = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+    parser.set_defaults(run=run)
+    for add_options in groups:
+        add_options(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+# Options that one command has.
+
+
+def _info(parser: ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, nargs="?", help=_FILE_HELP)
+
+
+def _demo(parser: ArgumentParser) -> None:
+    parser.add_argument("--plot", type=Path, default=Path("gpukde-demo.png"), metavar="PICTURE")
+
+
+def _selector(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--method", default="auto", choices=[*METHODS, "all"], help="'all' lists every answer"
+    )
+    parser.add_argument("--derivative-order", type=int, default=0, choices=[0, 1, 2])
+    parser.add_argument("--pilot", choices=PLUGIN_PILOTS, help="for plugin and scv")
+    parser.add_argument("--stages", type=int, default=2, choices=[1, 2], help="for plugin")
+
+
+def _density(parser: ArgumentParser) -> None:
+    _plot(parser, "density", "draw the density")
+    parser.add_argument("--out", type=Path, metavar="CSV", help="write the density at each row")
+    parser.add_argument("--grid", type=Path, metavar="NPZ", help="write the density on a grid")
+    parser.add_argument("--size", type=int, metavar="N", help="the grid's nodes on each axis")
+
+
+def _populations(parser: ArgumentParser) -> None:
+    parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help=_FILE_HELP)
+    _plot(parser, "populations", "draw the populations")
+    parser.add_argument("--names", metavar="A,B", help="name the populations, largest first")
+    parser.add_argument("--gates", type=Path, metavar="XML", help="write or extend Gating-ML")
+    parser.add_argument("--out", type=Path, metavar="CSV", help="write each event's label")
+    parser.add_argument(
+        "--alpha", type=float, default=0.05, help="the chance of a false population (0.05)"
+    )
+
+
+def _gate(parser: ArgumentParser) -> None:
+    parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help=_FILE_HELP)
+    parser.add_argument(
+        "--gates", type=Path, metavar="XML", required=True, help="a Gating-ML 2.0 file"
+    )
+
+
+def _compare(parser: ArgumentParser) -> None:
+    parser.add_argument("files", type=Path, nargs=2, metavar="FILE", help=_FILE_HELP)
+    _plot(parser, "compare", "draw where they differ")
+
+
+# Options that several commands share.
+
+
+def _one_sample(parser: ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, help=_FILE_HELP)
+    weights = parser.add_mutually_exclusive_group()
+    weights.add_argument("--weights", metavar="COLUMN", help="a column of sampling weights")
+    weights.add_argument("--counts", metavar="COLUMN", help="a column of frequencies")
+    parser.add_argument("--form", choices=FORMS, help="the kind of bandwidth matrix to choose")
+
+
+def _columns(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "-c",
+        "--column",
+        action="extend",
+        nargs="+",
+        dest="columns",
+        metavar="COLUMN",
+        help="a column, detector or marker; repeat for more (default: all numbers, but for row "
+        "labels and an FCS file's Time)",
+    )
+
+
+def _reading(parser: ArgumentParser) -> None:
+    parser.add_argument("--drop-missing", action="store_true", help="skip rows with missing values")
+    parser.add_argument("--decimal", choices=["point", "comma"], help="a text file's decimal mark")
+    parser.add_argument(
+        "--header", choices=["yes", "no"], help="whether a text file starts with column names"
+    )
+
+
+def _scaling(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--compensation",
+        default="file",
+        metavar="MATRIX",
+        help="file (its own), none, or a CSV file",
+    )
+    parser.add_argument(
+        "--transform",
+        action="append",
+        default=[],
+        metavar="[CHANNEL=]SCALE",
+        help="linear, log, logicle, logicle:W or arcsinh:COFACTOR; repeat for more channels",
+    )
+    parser.add_argument("--raw", action="store_true", help="do not apply $PnE and $PnG")
+
+
+def _engine(parser: ArgumentParser) -> None:
+    parser.add_argument("--backend", default="auto", choices=["auto", "cuda", "numba", "numpy"])
+    parser.add_argument("--rtol", type=float, default=DEFAULT_RTOL, help="relative error (1e-5)")
+    parser.add_argument("--n-jobs", type=int, metavar="N", help="CPU threads (all cores)")
+
+
+def _bandwidth(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--bandwidth",
+        default="auto",
+        help="a method, a standard deviation, or one for each column as in 0.5,2 (auto)",
+    )
+
+
+def _parent(parser: ArgumentParser) -> None:
+    parser.add_argument("--parent", metavar="XML:NAME", help="work within this saved gate")
+
+
+def _table(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--table", type=Path, metavar="CSV", help="write each file's counts, shares and medians"
+    )
+
+
+def _plot(parser: ArgumentParser, command: str, purpose: str) -> None:
+    unnamed = Path(f"gpukde-{command}.png")
+    parser.add_argument(
+        "--plot",
+        type=Path,
+        nargs="?",
+        const=unnamed,
+        metavar="PICTURE",
+        help=f"{purpose} (with no name, in {unnamed})",
+    )
+
+
+def _force(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--force", action="store_true", help="let outputs replace files that gpukde did not write"
+    )

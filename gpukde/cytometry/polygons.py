@@ -1,0 +1,90 @@
+"""Which points lie in a polygon, by the even-odd rule.
+
+A gate may have a thousand edges and be tested against ten million events. So a raster is laid
+over the points. A cell that no edge touches is wholly inside or wholly outside, and only the
+points in the other cells are tested one by one.
+"""
+
+import numpy as np
+
+#: Cells on each side of the raster.
+_SIDE = 256
+#: The outermost cells take all the points beyond the raster, so the bulk starts further in.
+_BORDER = 2
+#: So many points place the raster. With fewer in all, it would not repay its cost.
+_PLACING_POINTS = 1024
+#: The raster covers the points between these quantiles, so that outliers do not coarsen it.
+_BULK = (0.002, 0.998)
+#: An edge that passes within this share of a cell's width touches it, whatever the rounding.
+_SLACK = 1e-6
+_DOUBTFUL = 2  # A cell's state, beside 0 for outside and 1 for inside.
+
+
+def in_polygon(polygon: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """For vertices (k, 2) and points (m, 2), shape (m,). A point that is not finite is outside."""
+    if len(points) < _PLACING_POINTS:
+        return _cast_rays(polygon, points)
+    some = np.nan_to_num(points[:: len(points) // _PLACING_POINTS], posinf=0, neginf=0)
+    low, high = np.quantile(some, _BULK, axis=0)
+    width = np.where(high > low, high - low, 1) / (_SIDE - 2 * _BORDER)
+
+    is_doubtful = _touched_cells((polygon - low) / width + _BORDER)
+    is_doubtful[[0, -1], :] = True
+    is_doubtful[:, [0, -1]] = True
+    is_doubtful = is_doubtful.ravel()
+    # Up a column, a run of untouched cells is all inside or all outside, so its first cell tells.
+    run_starts = np.flatnonzero(is_doubtful[:-1] & ~is_doubtful[1:]) + 1
+    centres = low + (np.column_stack(np.divmod(run_starts, _SIDE)) + 0.5 - _BORDER) * width
+    run_is_inside = np.append(False, _cast_rays(polygon, centres))  # Run 0 is before the first.
+    run_of_cell = np.searchsorted(run_starts, np.arange(_SIDE**2), "right")
+    cell_states = np.where(is_doubtful, _DOUBTFUL, run_is_inside[run_of_cell]).astype(np.int8)
+
+    def cells_along(axis: int) -> np.ndarray:
+        position = (points[:, axis] - low[axis]) / width[axis] + _BORDER
+        return np.fmin(np.fmax(position, 0), _SIDE - 1).astype(np.int32)  # NaN goes to cell 0.
+
+    states = cell_states[cells_along(0) * _SIDE + cells_along(1)]
+    doubtful = np.flatnonzero(states == _DOUBTFUL)
+    states[doubtful] = _cast_rays(polygon, points[doubtful])
+    return states.view(bool)
+
+
+def _touched_cells(vertices: np.ndarray) -> np.ndarray:
+    """Which cells, by column and row, any edge touches. The vertices are in units of cells."""
+    x0, y0 = vertices.T[:, :, None]
+    x1, y1 = np.roll(vertices, 1, axis=0).T[:, :, None]
+    # How far along each edge, from 0 to 1, it meets each column's two sides: (edges, columns).
+    columns = np.arange(_SIDE)
+    with np.errstate(all="ignore"):  # A vertical edge divides by 0, and the infinities serve.
+        at_left = (columns - _SLACK - x0) / (x1 - x0)
+        at_right = (columns + (1 + _SLACK) - x0) / (x1 - x0)
+    enters = np.fmax(np.fmin(at_left, at_right), 0)
+    leaves = np.fmin(np.fmax(at_left, at_right), 1)
+    edge, column = np.nonzero(enters <= leaves)
+    rise = (y1 - y0)[edge, 0]
+    heights = [y0[edge, 0] + along[edge, column] * rise for along in (enters, leaves)]
+    bottom, top = np.sort(heights, axis=0)
+    # Add 1 at the first row of each stretch and -1 after its last. A running sum fills it in.
+    changes = np.zeros((_SIDE, _SIDE + 1), int)
+    np.add.at(changes, (column, np.clip(bottom - _SLACK, 0, _SIDE).astype(int)), 1)
+    np.add.at(changes, (column, np.clip(top + 1 + _SLACK, 0, _SIDE).astype(int)), -1)
+    return changes.cumsum(axis=1)[:, :-1] > 0
+
+
+def _cast_rays(polygon: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Whether a ray to the right of each point crosses an odd number of edges."""
+    # With the points in order of height, those level with an edge are one slice.
+    order = np.argsort(points[:, 1])
+    x, y = points[order].T
+    points_below = np.searchsorted(y, polygon[:, 1]).tolist()
+    vertices = polygon.tolist()
+    is_odd = np.zeros(len(points), bool)
+    for k, (x1, y1) in enumerate(vertices):
+        x0, y0 = vertices[k - 1]
+        first, last = sorted((points_below[k], points_below[k - 1]))
+        if first < last:
+            crossing = x0 + (y[first:last] - y0) * ((x1 - x0) / (y1 - y0))
+            is_odd[first:last] ^= x[first:last] < crossing
+    inside = np.empty_like(is_odd)
+    inside[order] = is_odd
+    return inside & np.isfinite(points[:, 0])

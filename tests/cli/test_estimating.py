@@ -1,0 +1,100 @@
+"""`gpukde bandwidth`, `density` and `demo`."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpukde
+from gpukde.bandwidth.select import METHODS
+from gpukde.cli import main
+from tests import oracle
+from tests.cli.inputs import X
+from tests.known import REFERENCE, needs_reference
+
+WEIGHTS = np.arange(120) % 3 + 1
+
+
+def test_bandwidth(run):
+    summary = run("bandwidth in.csv -c b -c a --method ucv --form diagonal --backend numba")
+    assert (summary["n"], summary["columns"], summary["backend"]) == (120, ["b", "a"], "numba")
+    expected = gpukde.select_bandwidth(X[:, ::-1], "ucv", form="diagonal").H
+    np.testing.assert_allclose(summary["H"], expected, rtol=2e-3)
+
+
+@pytest.mark.parametrize(("flag", "keyword"), [("weights", "sample_weight"), ("counts", "counts")])
+def test_a_column_of_weights(run, flag, keyword):
+    np.savetxt("w.csv", np.c_[X, WEIGHTS], delimiter=",", header="a,b,w", comments="")
+    expected = gpukde.select_bandwidth(X, **{keyword: WEIGHTS}).H
+    np.testing.assert_allclose(run(f"bandwidth w.csv --{flag} w")["H"], expected)
+
+
+def test_every_selector_in_one_table(run, capsys):
+    table = run("bandwidth in.csv --method all")["selectors"]
+    assert list(table) == list(METHODS) and "one column" in table["sj"]["error"]
+    np.testing.assert_allclose(table["scv"]["H"], gpukde.select_bandwidth(X, "scv").H)
+    main(["bandwidth", "in.csv", "-c", "a", "--method", "all"])
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[2:]]
+    assert [row[0] for row in rows] == list(METHODS) and all(float(row[1]) > 0 for row in rows)
+
+
+def test_density_writes_rows_grid_and_picture(run, folder):
+    run("density in.csv --bandwidth 0.5,2 --out rows.csv --grid g.npz --size 9 --plot p.png")
+    H, rows = np.diag([0.25, 4]), np.loadtxt("rows.csv", delimiter=",", skiprows=1)
+    assert (rows[:, :2] == X).all()
+    np.testing.assert_allclose(rows[:, 2], np.exp(oracle.logpdf(X, H, X)), rtol=1e-5)
+    grid = np.load("g.npz")
+    exact = np.exp(oracle.logpdf(X, H, oracle.nodes([grid["axis0"], grid["axis1"]])))
+    np.testing.assert_allclose(grid["values"].ravel(), exact, atol=1e-5 * exact.max())
+    assert (folder / "p.png").read_bytes().startswith(b"\x89PNG")
+    assert sorted(path.name for path in folder.iterdir()) == [
+        "g.npz",
+        "in.csv",
+        "p.png",
+        "rows.csv",
+    ]
+
+
+def test_dropped_rows_keep_their_place_in_the_output(run, folder):
+    (folder / "gap.csv").write_text("x,y\n1,2\n,3\n2,5\n")
+    assert run("density gap.csv --bandwidth 1 --drop-missing --out o.csv")["n"] == 2
+    assert (folder / "o.csv").read_text().splitlines()[2] == ",3,"
+
+
+def test_names_stay_text(run, folder):
+    np.savetxt("odd.csv", X, delimiter=",", header=r"=1+1,$\nosuch$", comments="")
+    run("density odd.csv --out o.csv --plot p.svg")
+    assert (folder / "o.csv").read_text().startswith('"\'=1+1"')
+    assert r"$\nosuch$" in (folder / "p.svg").read_text()
+
+
+def test_demo(run, folder):
+    summary = run("demo")
+    assert (summary["n"], summary["method"], summary["notes"]) == (1_000_000, "ucv", [])
+    assert (folder / "gpukde-demo.png").stat().st_size > 20_000
+
+
+@needs_reference
+def test_cytometry_events_from_file_to_picture(run, folder):
+    file = REFERENCE / "data" / "hsct12.csv"
+    summary = run(f"density {file} -c cd45_1 -c cd45_2 --bandwidth ucv --plot out.png")
+    assert all(8 < h < 20 for h in summary["h"]) and (folder / "out.png").exists()
+
+
+def test_missing_values_are_counted_whether_or_not_they_are_dropped(run, capsys):
+    Path("gaps.csv").write_text("x,y,w\n1,2,1\n,3,1\n,,1\n2,5,1\n4,4,\n")
+    extent = "3 of 5 rows have a missing value (x 2, y 1, w 1)"
+    command = "density gaps.csv --weights w --bandwidth 1"
+    assert extent in run(command, 2)
+    assert main([*command.split(), "--drop-missing"]) == 0
+    assert f"{extent}, and are skipped\n2 rows" in capsys.readouterr().out
+
+
+def test_plot_needs_no_name_and_draws_each_pair_of_many_columns(run, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(gpukde.plot, "pairs", lambda kde, ax: drawn.append(kde.bandwidth_.h))
+    np.save("wide.npy", np.random.default_rng(0).normal(size=(30, 9)))
+    run("density wide.npy -c 1 2 3 --bandwidth 1,2,3 --plot")
+    run("density wide.npy --bandwidth 1,2,3,4,5,6,7,8,9 --plot")
+    assert [h.tolist() for h in drawn] == [[1, 2, 3], [1, 2, 3, 4, 5, 6, 7, 8]]
+    assert Path("gpukde-density.png").exists()

@@ -1,0 +1,20 @@
+"""`gpukde info`."""
+
+from gpukde.cli import main
+from tests.fcs_files import tube
+
+
+def test_info(run, capsys):
+    assert run("info")["backends"]["numba"] == {"available": True, "reason": None}
+    assert run("info in.csv") == {"n": 120, "columns": ["a", "b", "label"]}
+    main(["info"])
+    assert "numpy  available" in capsys.readouterr().out
+
+
+def test_info_says_what_is_done_to_each_channel(run, capsys):
+    tube("a.fcs", 50, 0)
+    assert run("info a.fcs")["markers"] == ["", "", "CD3", "CD4", "CD8"]
+    main(["info", "a.fcs", "--transform", "CD4=arcsinh:150"])
+    printed = capsys.readouterr().out
+    assert "FSC-A: not compensated; linear" in printed
+    assert "CD4 (PE-A): compensated by the file's matrix; arcsinh(x / 150)" in printed

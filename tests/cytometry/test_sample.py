@@ -1,0 +1,42 @@
+"""A sample's channels and their scales."""
+
+import numpy as np
+import pytest
+
+from gpukde.cytometry import (
+    Arcsinh,
+    Linear,
+    Log,
+    Logicle,
+)
+from tests.fcs_files import fcs_bytes
+
+EVENTS = np.arange(12.0).reshape(4, 3)
+
+
+def test_names_that_are_unknown_or_ambiguous_list_the_candidates(read):
+    sample = read(fcs_bytes(EVENTS, {"$P1S": "CD14", "$P2S": "CD14", "$P3S": "FL1"}))
+    assert sample.index("fl1") == 0
+    with pytest.raises(
+        ValueError, match=r"more than one column named 'cd14': CD14 \(FL1\), CD14 \(FL2\)"
+    ):
+        sample.values("cd14")
+    with pytest.raises(ValueError, match=r"no column named 'CD4'; it has CD14 \(FL1\), "):
+        sample.values("CD4")
+
+
+def test_scales_follow_the_negatives_and_can_be_changed(read):
+    events = np.column_stack([np.linspace(-1000, 0, 1001)] * 3)
+    sample = read(fcs_bytes(events, {"$P2N": "SSC-A", "$P3N": "Nd146Di"}))
+    W = round((4.5 - np.log10(2**18 / 950)) / 2, 2)
+    assert [each.scale for each in sample.dimensions(sample.channels)] == [
+        Logicle(W=W),
+        Linear(),
+        Arcsinh.of(5),
+    ]
+    sample.transforms = {"fl1": "arcsinh:150"}
+    np.testing.assert_allclose(sample.values("FL1")[:, 0], np.arcsinh(events[:, 0] / 150))
+    for scale in Logicle(W=W), Arcsinh(1e4, 4, 1), Log(), Linear(5, 1):
+        np.testing.assert_allclose(scale.inverse(scale(np.array([0.3, 7e3]))), [0.3, 7e3])
+    with pytest.raises(ValueError, match="not a scale"):
+        read(fcs_bytes(events), transforms="biex").values()
