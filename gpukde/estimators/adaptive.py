@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from gpukde.bandwidth import clustered, rules
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import settle_bandwidth
+from gpukde.bandwidth.spread import default_form
 from gpukde.engine import scaled
 from gpukde.engine.field import Field
 from gpukde.engine.neighbours import Neighbours
@@ -119,13 +120,10 @@ class AdaptiveKDE(Estimator):
         if not self._is_auto:
             return settle_bandwidth(sample, self.bandwidth, self.form)
         if self.kind == "clustered":
-            return clustered.start(sample, self.form)
+            return clustered.start(spread_bulk(sample, form=self.form or "diagonal"), self.form)
         if self.kind == "knn":  # Only the shape of H matters.
-            # It is the normal reference for all the rows, with the spread of the bulk.
-            bulk = spread_bulk(sample)
-            chosen = settle_bandwidth(bulk, "normal", self.form)
-            ratio = rules.normal_factor(sample, 0) / rules.normal_factor(bulk, 0)
-            return replace(chosen, H=ratio * chosen.H)
+            bulk = spread_bulk(sample, form=self.form or default_form(sample.d))
+            return settle_bandwidth(bulk, "normal", self.form)
         if self.kind == "abramson":  # Its smaller bias allows more smoothing than a fixed kernel's.
             chosen = settle_bandwidth(sample, "auto", self.form, 1)
             return replace(chosen, H=1.1**2 * chosen.H)

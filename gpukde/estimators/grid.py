@@ -10,7 +10,9 @@ from gpukde.engine.inputs import as_numbers, per_column
 from gpukde.engine.sample import Sample
 from gpukde.engine.window import bulk_limits, bulk_rows
 
-_DEFAULT_SIZES = {1: 1024, 2: 256, 3: 64, 4: 24}
+#: The nodes of a default grid for one column.
+LINE_NODES = 1024
+_DEFAULT_SIZES = {1: LINE_NODES, 2: 256, 3: 64, 4: 24}
 #: The default window reaches this many bandwidths beyond the rows.
 _MARGIN = 4
 
@@ -40,12 +42,12 @@ def shown_limits(sample: Sample, h: np.ndarray) -> np.ndarray:
     return bulk_limits(sample, h, _DEFAULT_SIZES.get(sample.d, min(_DEFAULT_SIZES.values())))
 
 
-def spread_bulk(sample: Sample, nodes: int = 0) -> Sample:
+def spread_bulk(sample: Sample, nodes: int = 0, form: str = "diagonal") -> Sample:
     """The rows on which to measure a spread: the bulk, unless it has none."""
     bulk = bulk_rows(sample, nodes)
-    if has_spread(bulk, "diagonal"):
+    if has_spread(bulk, form):
         return bulk
-    check_spread(sample, "diagonal")
+    check_spread(sample, form)
     return sample
 
 

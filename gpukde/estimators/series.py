@@ -15,13 +15,11 @@ from gpukde.engine.density import density
 from gpukde.engine.sample import Sample, extremes
 from gpukde.engine.settings import DEFAULT_RTOL, check_choice
 from gpukde.estimators.base import Estimator, evaluated_where, logarithm
-from gpukde.estimators.grid import around, spread_bulk, window_for
+from gpukde.estimators.grid import LINE_NODES, around, spread_bulk, window_for
 
 KINDS = ("kronmal-tarter", "wahba")
 #: The most harmonics that an estimate may have, and that cross-validation weighs.
 MOST_TERMS, _SEARCHED = 1 << 21, 1 << 13
-#: The default window is one that a default grid, of this many nodes, resolves.
-_NODES = 1024
 
 
 def harmonic_weights(count: int, penalty: float | None, power: int) -> np.ndarray:
@@ -76,7 +74,7 @@ class SeriesDensity(Estimator):
     def _fit(self, sample: Sample) -> Self:
         self._check(sample)
         if self.window is None:
-            bulk = spread_bulk(sample, _NODES)
+            bulk = spread_bulk(sample, LINE_NODES)
             window = bulk.limits[:, 0] + np.array([-0.1, 0.1]) * np.ptp(bulk.limits)
         else:
             bulk, window = sample, window_for(self.window, sample)[0]

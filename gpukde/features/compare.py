@@ -18,6 +18,7 @@ from gpukde.engine.field import Field
 from gpukde.engine.pairs import PairSums
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import check_choice
+from gpukde.estimators.grid import LINE_NODES, spread_bulk
 from gpukde.features.two_samples import TwoSamples
 from gpukde.kernels.gaussian import log_peak, whitener
 
@@ -119,13 +120,18 @@ def _statistic(two: TwoSamples, first: np.ndarray, second: np.ndarray) -> float:
     return float(terms(first).sum() if first is second else terms(first)[0] + terms(second)[1])
 
 
+def _without_far_rows(sample: Sample, form: str) -> Sample:
+    """The asymptotic test rests on means and covariances, which far rows would take over."""
+    return spread_bulk(sample, LINE_NODES, form)
+
+
 def _unbiased_bandwidth(sample: Sample, form: str | None) -> Bandwidth:
     """The H at which a row's own kernel makes up for what smoothing takes from psi."""
     d, form = sample.d, form or default_form(sample.d)
     check_spread(sample, form)
-    working = Working.of(sample, form)
+    working = Working.of(_without_far_rows(sample, form), form)
     roughness = -pilots.functionals(working, 2, 1, "unconstrained").traced(1).values[0]
-    squared = (2 * (2 * math.pi) ** (-d / 2) / (sample.size * roughness)) ** (2 / (d + 2))
+    squared = (2 * (2 * math.pi) ** (-d / 2) / (working.sample.size * roughness)) ** (2 / (d + 2))
     return Bandwidth(working.back(squared * np.eye(d)), "functional")
 
 
@@ -134,11 +140,12 @@ def _normal_p_value(two: TwoSamples, first: np.ndarray, second: np.ndarray, T: f
     for sample, H in zip(two.each, (first, second), strict=True):
         check_spread(sample, "full")
         mean += math.exp(log_peak(whitener(H))) / sample.size
-        centre = np.average(sample.rows, axis=0, weights=sample.weights)[None]
-        field = Field(sample, rules.normal(sample, "full", 1), 1, 1e-9, 0.0, repeated=False)
+        bulk = _without_far_rows(sample, "full")
+        centre = np.average(bulk.rows, axis=0, weights=bulk.weights)[None]
+        field = Field(bulk, rules.normal(bulk, "full", 1), 1, 1e-9, 0.0, repeated=False)
         log, slope, _ = field.at(centre)
         # g' S g, where the kernel's covariance is a multiple of S.
-        spread = math.exp(2 * log[0]) * (slope**2).sum() / rules.normal_factor(sample, 1)
+        spread = math.exp(2 * log[0]) * (slope**2).sum() / rules.normal_factor(bulk, 1)
         variance += 3 * (1 / two.sizes).sum() * sample.size * spread / two.sizes.sum()
     return math.erfc((T - mean) / max(math.sqrt(2 * variance), 1e-300)) / 2
 

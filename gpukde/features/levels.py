@@ -73,6 +73,12 @@ class Draws(NamedTuple):
         followed = heights if kde._is_plain else density(kde._rows, H, points, log=False)
         return cls(points, heights, 1 / (len(points) * followed))
 
+    @property
+    def shares(self) -> np.ndarray:
+        """The share of the mass that each stands for. Negative parts of an estimate have none."""
+        masses = np.maximum(self.heights, 0) * self.volumes
+        return masses / masses.sum()
+
     def levels(self, shares: np.ndarray) -> np.ndarray:
         order = np.argsort(-self.heights)[: np.count_nonzero(self.heights > 0)]
         mass = self.heights[order] * self.volumes[order]

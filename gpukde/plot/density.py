@@ -5,18 +5,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpukde.engine.sample import Sample
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.default import fitted
 from gpukde.estimators.grid import Grid
 from gpukde.features.bands import confidence_band
 from gpukde.features.levels import check_shares
-from gpukde.plot.canvas import BLUE, axes_for, dots, extent, frame, key, note_hidden, on_host, view
+from gpukde.plot.canvas import BLUE, axes_for, dots, extent, key
+from gpukde.plot.framing import frame, note_hidden, on_host, view
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SHARES = (0.25, 0.5, 0.75, 0.95, 0.99)
 _NEARLY_ALL = np.array([0.995])
+#: On islands smaller than this share of the window, dark outlines would hide the colours.
+_SMALLEST_OUTLINED = 0.04
 
 
 def curve(
@@ -50,8 +54,8 @@ def curve(
     (line,) = ax.plot(x, y)
     shade: dict[str, Any] = {"color": line.get_color(), "alpha": 0.25, "linewidth": 0}
     if histogram:
-        bins = int(np.clip(np.ptp(x) / np.sqrt(kde._scale[0, 0]) / 1.5, 10, 200))
-        mass, edges = np.histogram(kde._rows.rows[:, 0], bins, ends, weights=kde._rows.shares)
+        edges = _bin_edges(kde._rows, np.sqrt(kde._scale[0, 0]), *ends)
+        mass = np.histogram(kde._rows.rows[:, 0], edges, weights=kde._rows.shares)[0]
         ax.stairs(mass / np.diff(edges), edges, fill=True, color="0.85", zorder=0)
     if band:
         limits = confidence_band(kde, min(len(x), 2048), ends)
@@ -66,6 +70,20 @@ def curve(
         ax.vlines(marks, 0, 0.03, "0.2", linewidth=0.5, transform=ax.get_xaxis_transform())
     ax.set_ylim(min(0, 1.1 * y.min()), auto=None)
     return ax
+
+
+def _bin_edges(sample: Sample, h: float, low: float, high: float) -> np.ndarray:
+    """Bins about 1.5 bandwidths wide, and a whole number of any rounding unit."""
+    count = int(np.clip((high - low) / (1.5 * h), 10, 200))
+    width, values = (high - low) / count, np.unique(sample.thinned(1 << 14).rows)
+    gaps = np.diff(values[(values >= low) & (values <= high)])
+    unit = gaps.min() if len(gaps) > 1 else 0.0
+    # With over 50 possible values in each bin, one more or fewer does not show.
+    if unit < width / 50 or not np.allclose(gaps / unit, np.round(gaps / unit), 0, 0.01):
+        return np.linspace(low, high, count + 1)
+    width = max(round(width / unit), 1) * unit
+    start = values[values >= low][0] - unit / 2
+    return start + width * np.arange(np.ceil((high - start) / width) + 1)
 
 
 def contour(
@@ -118,10 +136,23 @@ def draw_levels(
     if len(drawn):
         if filled:
             ax.contourf(*grid.axes, values, [*levels[drawn], top], colors=colours[drawn])
-        line, width = ("0.25", 0.5) if filled else (colours[drawn], 1.3)
-        ax.contour(*grid.axes, values, levels[drawn], colors=line, linewidths=width)
+            outlines = ax.contour(*grid.axes, values, levels[drawn], colors="0.25", linewidths=0.5)
+            smallest = _SMALLEST_OUTLINED * np.array([np.ptp(axis) for axis in grid.axes])
+            outlines.set_paths([_without_specks(path, smallest) for path in outlines.get_paths()])
+        else:
+            ax.contour(*grid.axes, values, levels[drawn], colors=colours[drawn], linewidths=1.3)
     ax.set(xlim=grid.axes[0][[0, -1]], ylim=grid.axes[1][[0, -1]])
     return {f"{100 * share:g}%": c for share, c in zip(shares[::-1], colours[::-1], strict=True)}
+
+
+def _without_specks(path: Any, smallest: np.ndarray) -> Any:
+    """The parts of a Matplotlib path that are at least this large, (2,), along either axis."""
+    if not len(path.vertices):
+        return path
+    starts = np.flatnonzero(path.codes == path.MOVETO)
+    sizes = np.maximum.reduceat(path.vertices, starts) - np.minimum.reduceat(path.vertices, starts)
+    kept = np.repeat((sizes >= smallest).any(axis=1), np.diff(starts, append=len(path.codes)))
+    return type(path)(path.vertices[kept], path.codes[kept] if kept.any() else None)
 
 
 def image(

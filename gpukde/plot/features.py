@@ -25,9 +25,9 @@ from gpukde.plot.canvas import (
     extent,
     key,
     labelled_axes,
-    view,
 )
 from gpukde.plot.density import curve
+from gpukde.plot.framing import view
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

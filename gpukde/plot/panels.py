@@ -12,17 +12,9 @@ from gpukde.estimators.default import fitted
 from gpukde.estimators.grid import Grid
 from gpukde.estimators.kde import KDE
 from gpukde.features.levels import check_shares
-from gpukde.plot.canvas import (
-    check_columns,
-    frame,
-    key,
-    labelled_axes,
-    names_of,
-    on_host,
-    panels_for,
-    view,
-)
+from gpukde.plot.canvas import check_columns, key, labelled_axes, names_of, panels_for
 from gpukde.plot.density import SHARES, curve, draw_levels
+from gpukde.plot.framing import frame, note_hidden, on_host, view
 
 _MOST_COLUMNS = 12
 
@@ -90,16 +82,19 @@ def pairs(kde: KDE | ArrayLike, probabilities: ArrayLike = SHARES, *, ax: Any = 
         raise ValueError(f"plot.pairs needs 2 to {_MOST_COLUMNS} columns, and there are {d}")
     panels, names = panels_for(ax, d * d, d, 2.1).reshape(d, d), names_of(kde._rows.names, d)
     margins = [kde.marginal([k]) for k in range(d)]
-    windows = np.concatenate([frame(each, np.array([0.998]), None).window for each in margins])
+    frames = [frame(each, np.array([0.998]), None) for each in margins]
+    windows = np.concatenate([each.window for each in frames])
     for k, margin in enumerate(margins):
         curve(margin, window=windows[k], ax=panels[k, k]).set(xlim=windows[k], yticks=[])
         labelled_axes([names[k]], 1, panels[k, k])
+        note_hidden(panels[k, k], frames[k].hidden)
     for j, k in combinations(range(d), 2):
         grid, levels = view(kde.marginal([j, k]), shares, windows[[j, k]])
         labelled_axes([names[j], names[k]], 2, panels[k, j])
         colours = draw_levels(panels[k, j], grid, shares, levels, filled=True)
         panels[j, k].set_axis_off()
     for (k, j), panel in np.ndenumerate(panels):
+        panel.locator_params(axis="x", nbins=3)  # More labels of six digits would overlap.
         panel.tick_params(labelbottom=k == d - 1, labelleft=j == 0)
         panel.xaxis.label.set_visible(k == d - 1)
         panel.yaxis.label.set_visible(j == 0)

@@ -12,7 +12,8 @@ from gpukde.engine.sample import Sample
 from gpukde.engine.settings import Settings, check_choice
 from gpukde.estimators.kde import KDE
 from gpukde.kernels.tensors import variance_term
-from gpukde.plot.canvas import STYLES, labelled_axes, names_of, view
+from gpukde.plot.canvas import STYLES, labelled_axes, names_of
+from gpukde.plot.framing import view
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -61,10 +62,12 @@ def criteria(
         1.3 * np.maximum(chosen.max(axis=0), np.minimum(bound, 8 * chosen.max(axis=0))),
     )
     axes = list(np.geomspace(*ends, 60 if sample.d == 1 else 12).T)
+    windows = []
     for selector, kde, (colour, dash) in zip(selectors, estimates, STYLES, strict=False):
         style = {"color": colour, "linestyle": dash}
         _draw_criterion(ax[0], sample, selector, kde.bandwidth_.H, axes, style)
-        _draw_estimate(ax[1], kde, style)
+        windows.append(_draw_estimate(ax[1], kde, style))
+    _keep_narrowest_visible(ax[1], np.array(windows))
     _decorate(ax[0], sample, bound, axes)
     labelled_axes(sample.names, sample.d, ax[1])
     if sample.d == 2:
@@ -111,20 +114,30 @@ def _draw_criterion(
     ax.plot(*h, marker="o", label=label, **style)
 
 
-def _draw_estimate(ax: "Axes", kde: KDE, style: dict[str, Any]) -> None:
+def _draw_estimate(ax: "Axes", kde: KDE, style: dict[str, Any]) -> list[np.ndarray]:
+    """Returns the ends of what was drawn, on each axis."""
     if kde._sample.d == 1:
         grid, _ = view(kde, np.array([0.995]), None)
         ax.plot(grid.axes[0], grid.values, **style)
-        return
-    grid, levels = view(kde, np.array([0.95, 0.9, 0.5]), None)
-    ax.contour(
-        *grid.axes,
-        grid.values.T,
-        np.unique(levels[1:]),
-        colors=style["color"],
-        linestyles=style["linestyle"],
-        linewidths=1.2,
-    )
+    else:
+        grid, levels = view(kde, np.array([0.95, 0.9, 0.5]), None)
+        ax.contour(
+            *grid.axes,
+            grid.values.T,
+            np.unique(levels[1:]),
+            colors=style["color"],
+            linestyles=style["linestyle"],
+            linewidths=1.2,
+        )
+    return [axis[[0, -1]] for axis in grid.axes]
+
+
+def _keep_narrowest_visible(ax: "Axes", windows: np.ndarray) -> None:
+    """Far rows can make one selector's estimate so wide that the others would be a line."""
+    for name, ends in zip(("xlim", "ylim"), windows.swapaxes(0, 1), strict=False):
+        low, high = ends[np.ptp(ends, axis=1).argmin()]
+        room = (high - low) / 2
+        ax.set(**{name: np.clip([ends.min(), ends.max()], low - room, high + room)})
 
 
 def _decorate(ax: "Axes", sample: Sample, bound: np.ndarray, axes: list[np.ndarray]) -> None:
