@@ -4,7 +4,8 @@
 |---|---|
 | `arguments`, `options` | the options of each command, and what the shared ones mean |
 | `information`, `estimating`, `gating` | the commands |
-| `tables`, `text_tables`, `text_layout`, `row_labels` | reading files |
+| `tables`, `row_labels` | reading any file, and choosing its default columns |
+| `text_tables`, `text_layout`, `text_header`, `text_cells` | reading CSV and TSV |
 | `outputs` | which files an output may replace, and writing them all |
 | `result_files`, `figures` | what is in each kind of output, and how to recognise one |
 | `summaries` | what is printed |
@@ -12,6 +13,7 @@
 
 import json
 import os
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -39,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _READER_LEFT
     except (ValueError, TypeError, OSError, MemoryError) as error:
         _discard_unsent_output()
-        print(f"gpukde: {' '.join(str(error).split())}", file=sys.stderr)
+        print(f"gpukde: {_one_line(error, arguments)}", file=sys.stderr)
         return _BAD_INPUT
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -55,6 +57,13 @@ def _print_report(report: Report, arguments: Namespace) -> None:
     print(text, file=stream, flush=True)
     for failure in report.summary.get("errors", ()):
         print(f"gpukde: left out {failure['file']}: {failure['error']}", file=sys.stderr)
+
+
+def _one_line(error: Exception, arguments: Namespace) -> str:
+    message = " ".join(str(error).split())
+    if "form" in arguments:  # The library's advice is spelled for Python.
+        message = re.sub(r"form='(\w+)'", r"--form \1", message)
+    return message
 
 
 def _discard_unsent_output() -> None:

@@ -12,6 +12,8 @@ from gpukde.cytometry.comparison import PERMUTATIONS, THRESHOLD_QUANTILE
 
 #: The width of a number with five significant digits, a sign and an exponent.
 _NUMBER_WIDTH = 11
+#: With more columns, the rows of H would not fit across a terminal.
+_MOST_COLUMNS_OF_H = 6
 
 
 class Report(NamedTuple):
@@ -38,12 +40,13 @@ def of_bandwidth(
     """A line for each column, with its h and its row of H."""
     summary = {"n": n, "columns": list(names), **bandwidth_fields(chosen, steps)}
     name_width = max(map(len, names))
+    shows_H = len(names) <= _MOST_COLUMNS_OF_H
     lines = [
         f"{n:,} rows, bandwidth {chosen.method}, backend {summary['backend']}",
-        f"  {'':{name_width}} {'h':>{_NUMBER_WIDTH}}   H",
+        f"  {'':{name_width}} {'h':>{_NUMBER_WIDTH}}   {'H' if shows_H else '(--json gives H)'}",
     ]
     for name, h, row in zip(names, chosen.h, chosen.H, strict=True):
-        entries = " ".join(f"{entry:<{_NUMBER_WIDTH}.5g}" for entry in row)
+        entries = " ".join(f"{entry:<{_NUMBER_WIDTH}.5g}" for entry in row) if shows_H else ""
         lines.append(f"  {name:{name_width}} {h:{_NUMBER_WIDTH}.5g}   {entries}".rstrip())
     return Report(summary, lines + [f"note: {note}" for note in chosen.notes])
 

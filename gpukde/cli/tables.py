@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gpukde.cli import row_labels
-from gpukde.cli.text_layout import MISSING, TextOptions
+from gpukde.cli.text_cells import MISSING
+from gpukde.cli.text_layout import TextOptions
 from gpukde.cytometry import Sample, read_fcs
 from gpukde.cytometry.channels import Channel
 from gpukde.engine.inputs import as_rows

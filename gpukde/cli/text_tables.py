@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from gpukde.cli import text_layout
-from gpukde.cli.text_layout import LINES_JUDGED, MISSING, Layout, TextOptions
+from gpukde.cli.text_cells import MISSING, mostly_numbers
+from gpukde.cli.text_layout import LINES_JUDGED, Layout, TextOptions
 
 _SUMMARY_LABEL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.I)
 #: A label that also occurs in this many first rows is a category, and not a summary's.
@@ -43,7 +44,7 @@ def is_mostly_numbers(column: pa.ChunkedArray) -> bool:
         return False
     cells = pc.utf8_trim_whitespace(column).drop_null()
     filled = cells.filter(pc.invert(pc.is_in(cells, pa.array(MISSING))))
-    return text_layout.mostly_numbers(filled[:LINES_JUDGED].to_pylist())
+    return mostly_numbers(filled[:LINES_JUDGED].to_pylist())
 
 
 def _read_rows(path: Path, layout: Layout, text_before_data: str) -> pa.Table:

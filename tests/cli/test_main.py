@@ -32,6 +32,7 @@ from tests.cli.inputs import contents
         ("a,b\n1,(2)\n2,4-\n3,5\n", "bandwidth bad.csv", "data row 1, column 'b': '(2)'"),
         ("a,b\n1,7\n2,7\n3,7\n", "bandwidth bad.csv", "column 1 ('b') of X is constant"),
         ("a,b\n1,\n,2\n", "bandwidth bad.csv --drop-missing", "2 of 2 rows have a missing value"),
+        ("a,b\n1,2\n2,4\n4,8\n", "bandwidth bad.csv --form full", "use --form diagonal"),
         ("a,b\n1,2\n", "bandwidth bad.csv -c a -c A", "each only once"),
         ("a,b\n1,1_000\n2,3\n4,5\n", "bandwidth bad.csv", "'1_000' is not a number"),
     ],

@@ -78,7 +78,7 @@ def test_a_header_of_numbers_is_not_a_point(frame, index):
     names, values, notes = read(frame.to_csv(index=index))
     assert names == list(map(str, frame.columns))
     assert values == frame.to_numpy().tolist()
-    assert "--header no" in notes or frame.index.name == "id"
+    assert "--header no" in notes
 
 
 @pytest.mark.parametrize(
@@ -131,3 +131,27 @@ def test_a_point_beside_semicolons_may_separate_thousands():
     with pytest.raises(ValueError, match="can be read two ways"):
         read("a;b\n1.234;5\n987;6\n")
     assert read("a;b\n1.234;5\n0.5;6\n")[1] == [[1.234, 5], [0.5, 6]]
+
+
+@pytest.mark.parametrize("above", ["Report,\n,\n", "sep=,\n"])
+@pytest.mark.parametrize("header", [True, False])
+def test_a_title_is_not_the_header(above, header):
+    table = pd.DataFrame(X).to_csv(index=False, header=header)
+    assert read(above + table) == read(table)
+
+
+def test_a_header_of_numbers_under_a_short_title():
+    assert read("Report\n" + pd.DataFrame(X).to_csv())[:2] == (["0", "1"], X.tolist())
+
+
+@pytest.mark.parametrize("first", ["inf,7", "#DIV/0!,7.5", "about 3,7", "(3),(7)", "3,7o"])
+def test_a_spoiled_first_point_is_not_taken_for_a_header(first):
+    text = f"{first}\n4,5\n6,7\n"
+    with pytest.raises(ValueError, match="may be a point or the columns' names"):
+        read(text)
+    assert read(text, has_header=True)[:2] == (first.split(","), [[4, 5], [6, 7]])
+
+
+def test_a_row_of_units_under_a_header_with_row_labels():
+    with pytest.raises(ValueError, match="lines 1 and 2 both look like a header"):
+        read(",a,b\n,mm,kg\n0,1,2\n1,3,4\n")
