@@ -11,8 +11,8 @@ INTEGER = re.compile(r"[-+]?\d+")
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 #: One number with any punctuation, such as (1.5), $3 or 1,200, but not several fields in one.
 _PUNCTUATED_NUMBER = re.compile(r"[^\w;\t]*(\d[^\w;\t]*)+([eE][-+]?\d+)?")
-#: A date, a time, or a range such as 25-34 or (0,10]. These are labels, and not quantities.
-_DATE_OR_RANGE = re.compile(r".*\d ?[-/:] ?\d.*|[(\[].*,.*\]|\[.*,.*\)")
+#: A date, a time, a sum, or a range such as 25-34 or (0,10]. These are labels, and not quantities.
+_DATE_OR_RANGE = re.compile(r".*\d ?[-+/:] ?\d.*|[(\[].*,.*\]|\[.*,.*\)")
 #: What a calculation leaves in place of a number, such as inf or #DIV/0!.
 _FAILED_CALCULATION = re.compile(r"[-+]?inf(inity)?|#[A-Z/0]+[!?]", re.I)
 _STARTS_AS_NUMBER = re.compile(r"\W*\d")

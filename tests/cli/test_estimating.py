@@ -10,6 +10,7 @@ from gpukde.bandwidth.select import METHODS
 from gpukde.cli import main
 from tests import oracle
 from tests.cli.inputs import X
+from tests.fcs_files import fcs_bytes
 from tests.known import REFERENCE, needs_reference
 
 WEIGHTS = np.arange(120) % 3 + 1
@@ -98,3 +99,10 @@ def test_plot_needs_no_name_and_draws_each_pair_of_many_columns(run, monkeypatch
     run("density wide.npy --bandwidth 1,2,3,4,5,6,7,8,9 --plot")
     assert [h.tolist() for h in drawn] == [[1, 2, 3], [1, 2, 3, 4, 5, 6, 7, 8]]
     assert Path("gpukde-density.png").exists()
+
+
+def test_events_at_a_limit_do_not_set_the_bandwidth(run):
+    events = (1000 * X[:, :1]).astype("f4")
+    Path("a.fcs").write_bytes(fcs_bytes(np.r_[events, np.full((5, 1), 2**18)], {"$P1N": "FSC"}))
+    expected = gpukde.select_bandwidth(events, "normal").h
+    np.testing.assert_allclose(run("bandwidth a.fcs --method normal")["h"], expected, rtol=1e-6)

@@ -1,7 +1,11 @@
 """`gpukde info`."""
 
+from pathlib import Path
+
+import numpy as np
+
 from gpukde.cli import main
-from tests.fcs_files import tube
+from tests.fcs_files import fcs_bytes, tube
 
 
 def test_info(run, capsys):
@@ -18,3 +22,11 @@ def test_info_says_what_is_done_to_each_channel(run, capsys):
     printed = capsys.readouterr().out
     assert "FSC-A: not compensated; linear" in printed
     assert "CD4 (PE-A): compensated by the file's matrix; arcsinh(x / 150)" in printed
+
+
+def test_raw_leaves_out_the_amplifier(capsys):
+    Path("a.fcs").write_bytes(fcs_bytes(np.ones((3, 1)), {"$P1E": "4,0"}, bits=[8]))
+    main(["info", "a.fcs"])
+    assert "FL1: $PnE 4 decades; not compensated; log" in capsys.readouterr().out
+    main(["info", "a.fcs", "--raw"])
+    assert "FL1: not compensated; linear" in capsys.readouterr().out

@@ -177,3 +177,19 @@ def test_flowio_reads_the_same(file):
     ours, theirs = read_fcs(REAL / f"{file}.fcs"), FlowData(str(REAL / f"{file}.fcs"))
     assert list(ours.channels) == theirs.pnn_labels
     assert (ours.values(ours.channels, "raw") == theirs.as_array(preprocess=False)).all()
+
+
+def test_supplemental_keywords_are_added_but_do_not_override(read):
+    content = bytearray(fcs_bytes(EVENTS, {"$BEGINSTEXT": 4000, "$ENDSTEXT": 4017}))
+    content[4000:4018] = b"/$P1S/CD4/$P1N/no/"
+    sample = read(bytes(content))
+    assert (sample.markers[0], sample.channels[0]) == ("CD4", "FL1")
+
+
+def test_habits_of_instruments(read):
+    end_one_byte_late = 8192 + EVENTS.size * 4
+    keywords = {"$ENDDATA": end_one_byte_late, "$P1E": "4,1", "$NEXTDATA": 9000}
+    sample = read(fcs_bytes(EVENTS, keywords))
+    assert (sample.values(stage="scaled") == EVENTS).all()  # $PnE does not apply to floats.
+    assert "only the first was read" in sample.notes[0]
+    assert read(fcs_bytes(EVENTS)).notes == ()

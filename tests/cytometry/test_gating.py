@@ -1,10 +1,14 @@
 """Finding and counting populations."""
 
+from pathlib import Path
+
+import numpy as np
 import pytest
 
 from gpukde import cytometry
+from gpukde.cytometry import gating
 from tests.cytometry.peers import flowkit_members
-from tests.fcs_files import REAL, needs_real
+from tests.fcs_files import REAL, fcs_bytes, needs_real, tube
 
 
 @needs_real
@@ -32,3 +36,36 @@ def test_real_files(file, channels, shares):
         members = flowkit_members(REAL / f"{file}.fcs", "g.xml")
         for label, name in enumerate(result.names):
             assert (members[name] != (labels == label)).sum() <= 0.001 * members[name].sum()
+
+
+def test_a_child_labels_every_event_in_its_parent_on_the_whole_files_scale(monkeypatch):
+    monkeypatch.setattr(gating, "_MOST_EVENTS", (1000,))
+    tube("a.fcs", 3000, 4)
+    sample = cytometry.read_fcs("a.fcs")
+    first = cytometry.gate_populations("a.fcs", ["CD3"])
+    positive = first.names[first.centers[:, 0].argmax()]
+    child = cytometry.gate_populations("a.fcs", ["CD3"], gates=first.gates, parent=positive)
+    assert len(child.pool.points) <= 1001 < child.counts[0][0].parent_events
+    assert (
+        np.flatnonzero(child.labels[0] >= 0).tolist()
+        == first.gates.events(sample, positive).tolist()
+    )
+    assert child.pool.dimensions == first.pool.dimensions
+    assert child.pool.dimensions[0].scale.W > 0.5  # The parent alone has no negative values.
+
+
+def test_an_event_with_a_missing_value_has_no_population():
+    events = np.random.default_rng(0).normal(1000, 100, (100, 3))
+    events[5, 1] = np.nan
+    Path("a.fcs").write_bytes(fcs_bytes(events))
+    result = cytometry.gate_populations(cytometry.read_fcs("a.fcs", allow_missing=True))
+    assert np.flatnonzero(result.labels[0] < 0).tolist() == [5]
+    assert result.shares.sum() == pytest.approx(1)
+
+
+def test_a_file_with_the_marker_on_another_detector_is_left_out():
+    events = np.random.default_rng(0).normal(1000, 100, (100, 2))
+    Path("a.fcs").write_bytes(fcs_bytes(events, {"$P1S": "CD4"}))
+    Path("b.fcs").write_bytes(fcs_bytes(events, {"$P2S": "CD4"}))
+    ((file, message),) = cytometry.gate_populations(["a.fcs", "b.fcs"], ["CD4"]).errors
+    assert file == "b.fcs" and "on ['FL2'], and the first file on ['FL1']" in message

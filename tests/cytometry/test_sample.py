@@ -40,3 +40,11 @@ def test_scales_follow_the_negatives_and_can_be_changed(read):
         np.testing.assert_allclose(scale.inverse(scale(np.array([0.3, 7e3]))), [0.3, 7e3])
     with pytest.raises(ValueError, match="not a scale"):
         read(fcs_bytes(events), transforms="biex").values()
+
+
+def test_a_log_channel_is_logicle_once_compensated_and_W_has_a_floor(read):
+    keywords = {"$P1E": "4,0", "$P2E": "4,0", "$P3E": "4,0", "SPILL": "2,FL1,FL2,1,.1,.1,1"}
+    sample = read(fcs_bytes(EVENTS, keywords, bits=[8] * 3))
+    assert [type(each.scale) for each in sample.dimensions(["FL1", "FL3"])] == [Logicle, Log]
+    barely_negative = read(fcs_bytes(np.linspace(-1, 0, 50)[:, None]))
+    assert barely_negative.dimensions(["FL1"])[0].scale.W == 0.5

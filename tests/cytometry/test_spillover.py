@@ -7,7 +7,7 @@ from gpukde.cytometry import (
     Spillover,
     read_fcs,
 )
-from tests.fcs_files import SPILL, tube
+from tests.fcs_files import SPILL, fcs_bytes, tube
 
 
 @pytest.mark.parametrize(
@@ -34,3 +34,8 @@ def test_a_table_that_is_not_a_spillover_matrix(tmp_path):
         (tmp_path / "m.csv").write_text(text)
         with pytest.raises(ValueError, match=message):
             Spillover.read(tmp_path / "m.csv")
+
+
+def test_a_matrix_may_number_its_channels(read):
+    sample = read(fcs_bytes(np.ones((2, 3)), {"SPILL": "2,3,1,1,0.5,0,1"}))
+    assert sample.spillover == Spillover(("FL3", "FL1"), ((1, 0.5), (0, 1)))
