@@ -146,3 +146,10 @@ def test_data_arrays_and_series_go_in():
         assert ax.get_xlabel() == "a"
         assert_allclose(y, kde.pdf(x), atol=1e-5)
     pyplot.close("all")
+
+
+def test_containers_that_are_not_one_table_are_refused():
+    with pytest.raises(TypeError, match="collect"):
+        NAMED.pdf(pl.from_pandas(TABLE).lazy())
+    with pytest.raises(TypeError, match="Dataset is not one array"):
+        gpukde.KDE().fit(xr.Dataset(TABLE))

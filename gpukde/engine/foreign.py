@@ -19,10 +19,14 @@ def is_from(values: Any, library: str) -> bool:
     return library in _homes(values)
 
 
+def without_labels(values: Any) -> Any:
+    """The array inside an xarray `DataArray`; anything else as it is."""
+    return getattr(values, "data", None) if is_from(values, "xarray") else values
+
+
 def is_dask(values: Any) -> bool:
-    if is_from(values, "xarray"):  # It has Dask's methods whatever it holds.
-        values = getattr(values, "data", None)
-    return hasattr(values, "__dask_graph__")
+    # xarray and Pint have Dask's methods whatever they hold, so those tell nothing.
+    return is_from(without_labels(values), "dask")
 
 
 def is_foreign(values: Any) -> bool:

@@ -189,6 +189,8 @@ def _matrix_by_name(frame: Any, sample: Any, argument: str) -> np.ndarray:
     """From a square frame, as `cov` gives, or one with a single row, as Polars' `std` gives."""
     numbers = as_numbers(matched(frame, sample, argument), argument)
     rows, columns = labels.row_names(frame), labels.table_names(frame) or ()
+    if len(numbers) == 1 == len(columns) and rows != columns:
+        raise ValueError(f"{argument} may be a standard deviation or a variance; give a number")
     if len(numbers) == 1 < len(columns):
         return numbers[0]
     if len(numbers) == len(columns) and (rows is None or set(rows).isdisjoint(columns)):

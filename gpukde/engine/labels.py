@@ -24,8 +24,12 @@ def column_names(X: Any) -> Names | None:
 
 def table_names(X: Any) -> Names | None:
     """The names of the columns, if X has two axes."""
+    if is_from(X, "polars") and hasattr(X, "collect"):
+        raise TypeError("a Polars LazyFrame holds no rows yet; call its collect() first")
+    if is_from(X, "xarray") and not hasattr(X, "ndim"):
+        raise TypeError("an xarray Dataset is not one array; call its to_dataframe() first")
     if is_from(X, "xarray"):
-        return _coordinate(X, 1) if getattr(X, "ndim", None) == 2 else None
+        return _coordinate(X, 1) if X.ndim == 2 else None
     # Asking the type keeps a frame's own column called "column_names" from answering.
     names = X.column_names if hasattr(type(X), "column_names") else getattr(X, "columns", None)
     return None if names is None or getattr(X, "ndim", 2) == 1 else tuple(map(str, names))
@@ -76,21 +80,23 @@ def _brief(names: Names) -> str:
 
 def with_columns(table: Any, order: Sequence[int]) -> Any:
     """Only these columns, in this order. A Dask frame stays lazy."""
-    if hasattr(table, "iloc"):
-        return table.iloc[:, list(order)]
     if is_from(table, "pyarrow"):
         return table.select(order)
     if is_from(table, "astropy"):
         return table[[table.colnames[k] for k in order]]
-    return (table if hasattr(table, "shape") else np.asarray(table))[:, list(order)]
+    return _by_position(table)[:, list(order)]
 
 
 def column_of(table: Any, k: int) -> Any:
-    if hasattr(table, "iloc"):
-        return table.iloc[:, k]
     if is_from(table, "pyarrow") or is_from(table, "astropy"):
         return table.columns[k]
-    return (table if hasattr(table, "shape") else np.asarray(table))[:, k]
+    return _by_position(table)[:, k]
+
+
+def _by_position(table: Any) -> Any:
+    if hasattr(type(table), "iloc"):
+        return table.iloc
+    return table if hasattr(table, "shape") else np.asarray(table)
 
 
 def column_types(X: Any) -> list[str]:

@@ -259,8 +259,7 @@ def _on_device(X: Any, weights: Any, argument: str) -> tuple[Store, float]:
 
 def as_dask_rows(X: Any, argument: str = "X") -> Any:
     """A Dask array with whole rows in each block, and with known lengths."""
-    if foreign.is_from(X, "xarray"):
-        X = X.data
+    X = foreign.without_labels(X)
     if hasattr(X, "to_dask_array"):
         if not all(name.startswith(_NUMBERS) for name in labels.column_types(X)):
             # The error for the first block names any column of text or dates.

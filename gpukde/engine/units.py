@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukde.engine.foreign import is_from
+from gpukde.engine.foreign import is_from, without_labels
 
 #: One for each column; "" for a column of plain numbers.
 Units = tuple[str, ...]
@@ -22,6 +22,7 @@ def is_table(values: Any) -> bool:
 
 def unit_of(values: Any) -> str | None:
     """None unless it is a quantity."""
+    values = without_labels(values)
     if not any(is_from(values, library) for library in _LIBRARIES):
         return None
     unit = getattr(values, "unit" if is_from(values, "astropy") else "units", None)
@@ -52,6 +53,8 @@ def in_unit(values: Any, unit: str, argument: str) -> Any:
     own = unit_of(values)
     if own is None:
         return values
+    values = without_labels(values)
+    missing = getattr(values, "mask", False)  # Converting a table's column loses its mask.
     if own != unit:
         try:
             if not is_from(values, "astropy"):
@@ -63,7 +66,7 @@ def in_unit(values: Any, unit: str, argument: str) -> Any:
                 f"{argument} is in {own or 'no unit'}, and the sample {theirs}; convert one of them"
             ) from None
     numbers = np.asarray(getattr(values, "magnitude", values))
-    return np.where(getattr(values, "mask", False), np.nan, numbers)[()]
+    return np.where(missing, np.nan, numbers)[()]
 
 
 def by_column(values: Any, units: Units, argument: str) -> Any:

@@ -57,7 +57,10 @@ def bulk_limits(sample: Sample, h: np.ndarray, nodes: int) -> np.ndarray:
         width, whole = _allowed(marks[:, k], h[k], nodes)
         if not width or rows.limits[1, k] <= rows.limits[0, k] + whole:
             continue
-        box[:, k], share = _fullest(rows, k, _core(marks[:, k], h[k], width), width)
+        stretch, share = _fullest(rows, k, _core(marks[:, k], h[k], width), width)
+        if not share:  # With weight on only two rows, all the quantiles may lie between them.
+            continue
+        box[:, k] = stretch
         if share < _MOST and k != columns[-1]:
             # The other columns must settle on the same group of rows as this one.
             rows = rows_within(rows, box) or rows
