@@ -142,3 +142,42 @@ def logs_with_scales(X, H, P, row_scales, point_scales, weights=None):
         scales
     )
     return logsumexp(logs, axis=1, b=oracle.shares(X, weights)) + oracle.log_phi(0 * X[0], H)
+
+
+def spherical_cdf(name, H, u, panels=40):
+    """A spherical kernel's mass below the point u, by integrating over one axis after another."""
+    d, root = len(u), np.linalg.cholesky(H)
+    k, sigma = spherical(name, d)
+    radius = {"gaussian": 9, "double-exponential": 28, "indifferent": 1.5}.get(
+        name.rstrip("468"), 1
+    )
+    nodes, weights = np.polynomial.legendre.leggauss(4)
+    unit = ((np.arange(panels)[:, None] + (1 + nodes) / 2) / panels).ravel()
+    unit_weights = np.tile(weights / 2 / panels, panels)
+    z, mass = np.zeros((1, 0)), np.ones(1)
+    for j in range(d):
+        rim = np.sqrt(np.maximum(radius**2 - (z * z).sum(axis=1), 1e-300))[:, None]
+        end = (sigma * u[j] - z @ root[j, :j])[:, None] / root[j, j]
+        span = np.arcsin(np.clip(end / rim, -1, 1)) + np.pi / 2
+        angles = span * unit - np.pi / 2
+        mass = (mass[:, None] * span * unit_weights * rim * np.cos(angles)).ravel()
+        z = np.c_[np.repeat(z, len(unit), axis=0), (rim * np.sin(angles)).ravel()]
+    return mass @ k(np.linalg.norm(z, axis=1))
+
+
+def block_masses(pdf, X, side, span, count):
+    """Two-point Gauss rules, with an even `count` of nodes a side, on cubes up to `span` from rows.
+
+    It gives each cube's highest corner, its mass, and the mass of its positive part.
+    """
+    d = X.shape[1]
+    steps = oracle.nodes([np.arange(-span, span + 1)] * d)
+    homes = np.unique(np.floor(X / side), axis=0)
+    cubes = np.unique((homes[:, None] + steps).reshape(-1, d), axis=0)
+    line = (np.arange(1, count, 2)[:, None] + np.array([-1, 1]) / 3**0.5).ravel() / count
+    nodes = oracle.nodes([line] * d)
+    found = []
+    for some in np.array_split(cubes, 1 + len(cubes) * len(nodes) // 2**20):
+        values = pdf(((some[:, None] + nodes) * side).reshape(-1, d)).reshape(len(some), -1)
+        found.append([values.mean(axis=1), np.maximum(values, 0).mean(axis=1)])
+    return (cubes + 1) * side, *np.hstack(found) * side**d

@@ -137,6 +137,8 @@ def test_marginals_and_conditionals_follow_the_density(model):
     kde = fitted(model, 3)
     window = (0, 3) if "bounds" in MODELS[model] else (-6, 9)
     x = np.linspace(*window, 3001)
+    if model == "scott":  # The estimate jumps where one end's kernels give way to the other's.
+        x = np.sort(np.append(x, 3 - 1.4**0.5 + np.array([-1e-9, 1e-9])))
     joint = kde.pdf(np.c_[x, 0 * x + 1.3, 0 * x + 2])
     mass = np.trapezoid(joint, x)
     assert kde.marginal([2, 1]).pdf([2, 1.3])[0] == pytest.approx(mass, 2e-5)
@@ -192,8 +194,10 @@ def test_pickles_load_without_a_gpu_and_name_only_public_classes(backend, monkey
 def test_format_1_still_opens():
     saved = pickle.loads(Path(__file__).with_name("format1.pickle").read_bytes())
     assert len(saved) == 7
-    for estimator, points, values in saved:
-        np.testing.assert_allclose(estimator.pdf(points), values, rtol=1e-5)
+    # What was saved with the second, a conditional, is a density whose integral is this, not 1.
+    integrals = [1, 0.9999389175, 1, 1, 1, 1, 1]
+    for (estimator, points, values), integral in zip(saved, integrals, strict=True):
+        np.testing.assert_allclose(estimator.pdf(points), values / integral, rtol=1e-5)
 
 
 def test_a_later_format_is_refused():

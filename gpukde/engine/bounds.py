@@ -66,7 +66,7 @@ class Axis(NamedTuple):
         """Points that fell outside, brought back as the images are."""
         length = self.high - self.low
         if self.has("periodic"):
-            return self.low + (x - self.low) % length
+            return np.minimum(self.low + (x - self.low) % length, self.high)
         if length < math.inf:
             return self.high - np.abs((x - self.low) % (2 * length) - length)
         return np.where(
@@ -78,7 +78,7 @@ Box = tuple[Axis, ...]
 
 
 def as_box(bounds: Any, boundary: Any, sample: Sample) -> Box:
-    """Check what a user passed, and that the rows obey it."""
+    """Check what a user passed, and that the rows obey it. A periodic axis takes any value."""
     d = sample.d
     if bounds is None:
         if boundary is not None:
@@ -99,8 +99,81 @@ def as_box(bounds: Any, boundary: Any, sample: Sample) -> Box:
             f"boundary is {boundary!r}; give one name, or an entry for each of {d} axes"
         )
     box = tuple(_as_axis(k, *given) for k, given in enumerate(zip(bounds, boundary, strict=True)))
-    check_rows(sample, limits(box), "bounds")
+    box = tuple(
+        _allowing_for_rounding(axis, extent, sample.precision)
+        for axis, extent in zip(box, sample.limits.T, strict=True)
+    )
+    check_rows(sample, limits(walls(box)), "bounds")
     return box
+
+
+def _allowing_for_rounding(axis: Axis, extent: np.ndarray, precision: float) -> Axis:
+    """Move a bound out to a row that is that bound in the rows' own type, as 0.1 in float32 is."""
+    if axis.has("periodic"):
+        return axis
+    lowest, highest = extent.tolist()
+    if 0 < axis.low - lowest <= precision / 2 * abs(lowest):
+        axis = axis._replace(low=lowest)
+    if 0 < highest - axis.high <= precision / 2 * abs(highest):
+        axis = axis._replace(high=highest)
+    return axis
+
+
+def walls(box: Box) -> Box:
+    """The bounds beyond which the density is 0: periodic axes are left open."""
+    return tuple(Axis() if axis.has("periodic") else axis for axis in box)
+
+
+def as_mirrors(box: Box) -> Box:
+    """The same bounds, with reflection in place of any boundary kernel."""
+    same = {"": "", "periodic": "periodic"}
+    return tuple(
+        Axis(low, high, (same.get(below, "reflect"), same.get(above, "reflect")))
+        for low, high, (below, above) in box
+    )
+
+
+def pieces_within(box: Box, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Boxes, each (m, d), as pieces within the bounds: their corners, and the box each is from.
+
+    On a periodic axis, a box with finite ends is an arc, which may cross from one bound to the
+    other. It goes round at most once.
+    """
+    low, high, origins = low.copy(), high.copy(), np.arange(len(low))
+    for k, axis in enumerate(box):
+        if axis.has("periodic"):
+            period = axis.high - axis.low
+            leaves = (low[:, k] < axis.low) | (high[:, k] > axis.high)
+            arcs = np.flatnonzero(leaves & np.isfinite(low[:, k]) & np.isfinite(high[:, k]))
+            lengths = np.minimum(high[arcs, k] - low[arcs, k], period)
+            low[arcs, k] = axis.folded(low[arcs, k])
+            high[arcs, k] = low[arcs, k] + lengths
+            back = period * np.eye(len(box))[k]
+            low, high = (np.concatenate([each, each[arcs] - back]) for each in (low, high))
+            origins = np.concatenate([origins, origins[arcs]])
+    return np.clip(low, *limits(box)), np.clip(high, *limits(box)), origins
+
+
+def wrapped(box: Box, points: np.ndarray) -> np.ndarray:
+    """The points, (m, d), with any value outside an axis's period moved into it."""
+    result = points
+    for k, axis in enumerate(box):
+        if axis.has("periodic"):
+            x = points[:, k]
+            outside = (x < axis.low) | (x > axis.high)
+            if outside.any():
+                result = result.copy()
+                result[outside, k] = axis.folded(x[outside])
+    return result
+
+
+def wrapped_sample(box: Box, sample: Sample) -> Sample:
+    """The sample, with its rows `wrapped`."""
+    if not any(axis.has("periodic") for axis in box):
+        return sample
+    local = sample.local
+    rows = wrapped(box, local.rows)
+    return local if rows is local.rows else replace(local, rows=rows, limits=extremes(rows))
 
 
 def check_rows(sample: Sample, ends: np.ndarray, argument: str) -> None:

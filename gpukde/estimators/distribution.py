@@ -1,172 +1,125 @@
-"""An estimate as a distribution: its cdf, and draws from it."""
+"""An estimate as a distribution: the masses of boxes, quantiles and draws.
 
-import math
+This chooses among four ways to a mass. `kernel_sums` and `row_masses` add up each kernel's own,
+`cells` integrates the density, and `draws` counts quasi-random points.
+"""
+
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from gpukde.engine import bounds
-from gpukde.engine.cumulative import Cumulative
-from gpukde.engine.density import grid_nodes
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import FINEST
-from gpukde.engine.shaped import FactorSums
-from gpukde.estimators.smoother import Smoother
-from gpukde.kernels import gaussian
-from gpukde.kernels.factors import Factor
-from gpukde.kernels.forms import Product
-from gpukde.kernels.profile import Profile
+from gpukde.estimators import draws
+from gpukde.estimators.cells import Table
+from gpukde.estimators.kernel_sums import KernelSums
+from gpukde.estimators.row_masses import MOST_JOINED, RowMasses, joined_axes
+from gpukde.estimators.sections import Section
 
-#: The most shifts that a cdf is averaged over, as a power of 2.
-_SHIFTS = 15
-#: Cells in a table, by dimension.
-_CELLS = {1: 1 << 18, 2: 1 << 20, 3: 1 << 21}
-
-
-class _Split(NamedTuple):
-    """A kernel as a product over the axes, which integrates exactly, averaged over shifts."""
-
-    scales: np.ndarray  # (d,): of the product's factors
-    rising: Profile  # the cdf of each factor
-    shifts: np.ndarray  # (k, d)
-    weights: np.ndarray  # (k,)
+#: The error allowed above three dimensions, where only draws can find some masses.
+_BY_DRAWS = 1e-3
+#: Once adding up the rows' masses would take so many seconds, a table is tried.
+_TABLE_SECONDS = 3.0
+#: On a line, every call is priced at this many boxes at least, so that a search for quantiles
+#: and the cdf that it inverts take the same way.
+_BOXES_ON_A_LINE = 1000
+#: A table must match the rows' own masses below this many of the rows.
+_CHECKS = 8
 
 
-class FromKernels:
-    """For estimates that are a weighted sum of one kernel, with images at any bounds."""
+class Distribution:
+    """With `clips`, that of the estimate's positive part."""
 
-    def __init__(self, smoother: Smoother) -> None:
-        self.smoother = smoother
+    def __init__(self, section: Section, clips: bool) -> None:
+        self.section = section
+        self.clips = clips
+        self.tolerance = section.smoother.sample.settings.tolerance
+        self.ends = bounds.limits(section.box)
+
+    def cdf(self, points: np.ndarray) -> np.ndarray:
+        return self.masses(np.full(points.shape, -np.inf), points)
+
+    def masses(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """For boxes, from their corners, each (m, d)."""
+        count = len(low)
+        low, high, origins = bounds.pieces_within(self.section.box, low, high)
+        full = (low < high).all(axis=1)
+        found = self._unscaled(low[full], high[full]) if full.any() else np.zeros(0)
+        result = np.bincount(origins[full], found, count).astype(float)
+        if self.clips:
+            result /= self.clipped_mass
+        return np.clip(result, 0, 1) if self.clips or self.section.smoother.is_positive else result
+
+    @cached_property
+    def clipped_mass(self) -> float:
+        """The integral of the positive part."""
+        return float(self._unscaled(self.ends[:1], self.ends[1:])[0])
+
+    @property
+    def support(self) -> np.ndarray:
+        """(2, d): a box that holds all of the mass that float64 can tell."""
+        ends = self.section.rows.limits + self.section.extent(56)
         # One more float on each side, as the rows' rounding may be coarser than a kernel.
-        ends = np.nextafter(smoother.sample.limits + smoother.extent(56), [[-np.inf], [np.inf]])
-        self.support = np.clip(ends, *bounds.limits(smoother.box))
-
-    def cdf(self, points: np.ndarray) -> np.ndarray:
-        points = np.clip(points, *self.support)
-        # The images' mass below a lower bound comes off.
-        low = np.where(
-            bounds.limits(self.smoother.box)[0] < self.support[0], -np.inf, self.support[0]
-        )
-        return box_mass(self._below, np.broadcast_to(low, points.shape), points)
+        ends = np.nextafter(ends, [[-np.inf], [np.inf]])
+        wraps = [axis.has("periodic") for axis in self.section.box]
+        return np.where(wraps, self.ends, np.clip(ends, *self.ends))
 
     def draw(self, n: int, random: np.random.Generator) -> np.ndarray:
-        smoother, sample = self.smoother, self.smoother.sample
-        shares = None if sample.weights is None else sample.shares
-        rows = sample.rows.take(random.choice(sample.n, n, p=shares), axis=0)
-        if smoother.is_gaussian:
-            noise = random.standard_normal((n, sample.d))
-        else:
-            noise = smoother.form.draw(random.random((n, smoother.form.uniforms)))
-        rows += noise @ np.linalg.inv(smoother.whiten).T
-        for axis, x in zip(smoother.box, rows.T, strict=True):
-            if axis.is_bounded:
-                x[:] = axis.folded(x)
-        return rows
+        alone = self.section.alone
+        if alone is not None and alone.is_positive:
+            return draws.from_kernels(alone, n, random) + self.section.origin
+        return draws.by_rejection(self.section, n, random)
 
-    def _below(self, points: np.ndarray) -> np.ndarray:
-        (images, unit), (scales, rising, shifts, weights) = self.smoother.images, self._split
-        result, step = np.zeros(len(points)), max(1, (1 << 20) // len(shifts))
-        if self.smoother.is_gaussian and (found := self._lattice.at(points, len(shifts))):
-            result, outside = found
-            if not len(outside):
-                return unit * result
-            images = images.subset(outside)
-        factors = [Factor(rising, (k,)) for k in range(images.d)]
-        sums = FactorSums(images, np.diag(scales), factors, len(points) * len(shifts))
-        for start in range(0, len(points), step):
-            shifted = (points[start : start + step, None] - shifts).reshape(-1, images.d)
-            result[start : start + step] += sums.at(shifted).reshape(-1, len(shifts)) @ weights
-        return unit * result
+    def _unscaled(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """Clipping adds the negative part back."""
+        masses = self._unclipped(low, high)
+        return masses + self._negative_part.masses(low, high) if self.clips else masses
+
+    def _unclipped(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        section, alone = self.section, self.section.alone
+        moved = low - section.origin, high - section.origin
+        if self._kernel_sums is not None and self._kernel_sums.suits(moved[0]):
+            return self._kernel_sums.masses(*moved)
+        if self._row_masses is not None:
+            boxes = max(len(low), _BOXES_ON_A_LINE) if low.shape[1] == 1 else len(low)
+            is_slow = boxes > 2 * _CHECKS and self._row_masses.seconds(boxes) > _TABLE_SECONDS
+            if is_slow and self._table:
+                return self._table.masses(low, high)
+            return self._row_masses.masses(low, high)
+        if alone is not None and not alone.own:
+            return draws.KernelDraws(alone).masses(*moved)
+        return self._cloud.masses(low, high)
 
     @cached_property
-    def _lattice(self) -> Cumulative:
-        return Cumulative(self.smoother.images[0], self.smoother.H)
+    def _kernel_sums(self) -> KernelSums | None:
+        return KernelSums.of(self.section.alone) if self.section.alone else None
 
     @cached_property
-    def _split(self) -> _Split:
-        smoother, form = self.smoother, self.smoother.form
-        if isinstance(form, Product):
-            return _split_product(form, smoother.H, smoother.sample.settings.rtol)
-        if smoother.sample.d == 1:
-            rising = form.profile.two_sided().integral
-            return _Split(smoother.whiten[0], rising, np.zeros((1, 1)), np.ones(1))
-        # Any kernel is a step, averaged over draws from the kernel.
-        shifts = form.draw(_sobol(form.uniforms)) @ np.linalg.inv(smoother.whiten).T
-        step, weights = Profile.of(lambda t: 1, 0, math.inf), np.full(len(shifts), 1 / len(shifts))
-        return _Split(smoother.H.diagonal() ** -0.5, step, shifts, weights)
-
-
-def _split_product(form: Product, H: np.ndarray, rtol: float) -> _Split:
-    """Only the Gaussian can be correlated. Shifts take all but its least variance."""
-    h = np.sqrt(H.diagonal())
-    variances, directions = np.linalg.eigh(H / h / h[:, None])
-    excess = variances / variances[0] - 1
-    spreads, directions = np.sqrt(excess[excess > 1e-13]), directions[:, excess > 1e-13]
-    normal, weights = _normal_rule(spreads, max(rtol / 2 ** len(H), FINEST))
-    h = h * math.sqrt(variances[0])
-    shifts = (normal * spreads) @ directions.T * h
-    return _Split(form.deviation / h, form.kernel.profile.integral, shifts, weights)
-
-
-class Tabulated:
-    """For any other estimate in up to three dimensions: its masses in the cells of a fine grid."""
-
-    def __init__(
-        self,
-        pdf: Callable[[np.ndarray], np.ndarray],
-        rows: Sample,
-        extent: np.ndarray,
-        ends: np.ndarray,
-    ) -> None:
-        """`extent`, (2, d), is how far kernels reach, and `ends`, (2, d), are the bounds."""
-        if rows.d not in _CELLS:
-            raise ValueError(
-                "with clipping, boundary kernels or a condition on a kernel that is not Gaussian, "
-                f"this works in up to 3 dimensions, not {rows.d}; take a marginal first"
-            )
-        count = round(_CELLS[rows.d] ** (1 / rows.d))
-        self.edges = [
-            _edges(*each, count) for each in zip(rows.rows.T, extent.T, ends.T, strict=True)
-        ]
-        self.support = np.array([edges[[0, -1]] for edges in self.edges]).T
-        centres = grid_nodes([(edges[1:] + edges[:-1]) / 2 for edges in self.edges])
-        volumes = grid_nodes([np.diff(edges) for edges in self.edges]).prod(axis=1)
-        self.masses = (pdf(centres) * volumes).reshape([len(edges) - 1 for edges in self.edges])
-
-    def cdf(self, points: np.ndarray) -> np.ndarray:
-        return np.asarray(self._cumulative(np.clip(points, *self.support)))
-
-    def draw(self, n: int, random: np.random.Generator) -> np.ndarray:
-        shares = np.maximum(self.masses, 0).ravel()
-        cell = np.unravel_index(
-            random.choice(len(shares), n, p=shares / shares.sum()), self.masses.shape
-        )
-        return np.column_stack(
-            [random.uniform(e[i], e[i + 1]) for e, i in zip(self.edges, cell, strict=True)]
-        )
+    def _row_masses(self) -> RowMasses | None:
+        smoother, fixed = self.section.smoother, self.section.fixed
+        is_served = len(joined_axes(smoother, fixed)) <= MOST_JOINED
+        return RowMasses(smoother, fixed) if is_served else None
 
     @cached_property
-    def _cumulative(self) -> Callable[[np.ndarray], np.ndarray]:
-        from scipy.interpolate import RegularGridInterpolator
+    def _table(self) -> Table | None:
+        """The estimate's own table, if it is within the tolerance."""
+        table = Table.of(self.section, False, self.tolerance)
+        if table is None or table.error > self.tolerance:
+            return None
+        assert self._row_masses is not None
+        high = np.vstack([self.section.rows.thinned(_CHECKS).rows, self.ends[1]])
+        low = np.broadcast_to(self.ends[0], high.shape)
+        errors = table.masses(low, high) - self._row_masses.masses(low, high)
+        return table if np.abs(errors).max() <= self.tolerance / 2 else None
 
-        totals = np.pad(self.masses, (1, 0))
-        for k in range(totals.ndim):
-            totals = totals.cumsum(axis=k)
-        return RegularGridInterpolator(self.edges, totals)
+    @cached_property
+    def _cloud(self) -> draws.Cloud:
+        return draws.Cloud(self.section, False, _BY_DRAWS)
 
-
-def box_mass(
-    cdf: Callable[[np.ndarray], np.ndarray], low: np.ndarray, high: np.ndarray
-) -> np.ndarray:
-    """The mass of boxes, each (m, d), by inclusion and exclusion of their corners."""
-    corners, signs = high[None], np.ones(1)
-    for k in np.flatnonzero((low > -np.inf).any(axis=0)):
-        lower = corners.copy()
-        lower[:, :, k] = low[:, k]
-        corners, signs = np.concatenate([corners, lower]), np.concatenate([signs, -signs])
-    return signs @ cdf(corners.reshape(-1, high.shape[1])).reshape(len(signs), -1)
+    @cached_property
+    def _negative_part(self) -> Table | draws.Cloud:
+        tolerance = self.tolerance if len(self.section.H) <= 3 else _BY_DRAWS
+        return Table.of(self.section, True, tolerance) or draws.Cloud(self.section, True, tolerance)
 
 
 def quantiles(
@@ -182,41 +135,3 @@ def quantiles(
         place = np.cumprod(below, axis=0).sum(axis=0)
         low, high = cuts[place, each], cuts[place + 1, each]
     return (low + high) / 2
-
-
-def _edges(x: np.ndarray, extent: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
-    """About `count` cells over the stretches that kernels reach, and one over each gap."""
-    x = np.sort(np.concatenate([x, ends[np.isfinite(ends)]]))  # Images enter at the bounds.
-    apart = np.flatnonzero(np.diff(x) > 1.01 * np.ptp(extent))
-    stretches = np.clip(
-        np.column_stack([x[np.append(0, apart + 1)], x[np.append(apart, -1)]]) + extent, *ends
-    )
-    shares = np.diff(stretches)[:, 0] / np.diff(stretches).sum()
-    parts = [
-        np.linspace(each[0], each[1], 2 + int(count * share))
-        for each, share in zip(stretches, shares, strict=True)
-    ]
-    return np.unique(np.concatenate(parts))
-
-
-def _normal_rule(spreads: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and weights for the mean, over standard normal z, of a smooth function of spreads z."""
-    from scipy.special import ndtri
-
-    if not len(spreads):
-        return np.zeros((1, 0)), np.ones(1)
-    reach = gaussian.reach(0.1 * tolerance)
-    steps = 2 * math.pi / reach / np.sqrt(1 + spreads**2)
-    if (2 * reach / steps + 1).prod() > 1 << _SHIFTS:
-        nodes = ndtri(_sobol(len(spreads)))
-        return nodes, np.full(len(nodes), 1 / len(nodes))
-    nodes = grid_nodes([step * np.arange(-(reach // step), reach // step + 1) for step in steps])
-    nodes = nodes[(nodes**2).sum(axis=1) <= reach**2 + 2 * len(steps)]
-    weights = np.exp(-(nodes**2).sum(axis=1) / 2)
-    return nodes, weights / weights.sum()
-
-
-def _sobol(d: int) -> np.ndarray:
-    from scipy.stats.qmc import Sobol
-
-    return Sobol(d, seed=0).random_base2(_SHIFTS) + 2.0**-31

@@ -20,7 +20,7 @@ from gpukde.engine.settings import DEFAULT_RTOL
 from gpukde.engine.stores import OnCluster
 from gpukde.estimators import distribution, sections
 from gpukde.estimators.base import Estimator, logarithm
-from gpukde.estimators.distribution import FromKernels, Tabulated
+from gpukde.estimators.distribution import Distribution
 from gpukde.estimators.grid import Grid
 from gpukde.estimators.sections import Section
 from gpukde.estimators.smoother import Smoother, suited
@@ -143,9 +143,9 @@ class KDE(Estimator):
         derivative = () if order is None else self._axes_of(order)
         if log and derivative:
             raise ValueError("a derivative has no logarithm; pass order or log=True, not both")
-        if not (log or derivative or self._section.fixed):
+        if not (log or derivative):
             axes = self._axes(size, window)
-            return self._grid_of(axes, self._clipped(self._section.smoother.on_grid(axes)))
+            return self._grid_of(axes, self._clipped(self._section.on_grid(axes)))
         if not derivative:
             return super().grid(size, window, log=log)
         axes = self._axes(size, window)
@@ -158,12 +158,13 @@ class KDE(Estimator):
     def probability(self, low: ArrayLike, high: ArrayLike) -> float | np.ndarray:
         """The mass of the box from `low` to `high`, each of shape (d,). Ends may be infinite.
 
-        Corners of shape (m, d) give the masses of m boxes, shape (m,).
+        Corners of shape (m, d) give the masses of m boxes, shape (m,). On a periodic axis,
+        finite ends give an arc, which may cross the bounds, as from 350 to 370 degrees.
         """
         lows, highs = inputs.as_corners(low, high, self._layout.d, self._layout.names)
         if not (lows <= highs).all():
             raise ValueError("low must be at most high in every column, and neither may be NaN")
-        masses = self._bounded(distribution.box_mass(self._cdf, lows, highs))
+        masses = self._distribution.masses(lows, highs)
         return (
             float(masses[0])
             if len(masses) == 1 and max(np.ndim(low), np.ndim(high)) < 2
@@ -212,6 +213,7 @@ class KDE(Estimator):
         if kernel.name != "gaussian" or self.bounds is not None:
             sample = sample.local
         box = boxes.as_box(self.bounds, self.boundary, sample)
+        sample = boxes.wrapped_sample(box, sample)
         chosen = settle_bandwidth(sample, self.bandwidth, self.form, 0, kernel, self.product, box)
         chosen = suited(chosen, kernel, self.product, box, isinstance(self.bandwidth, str))
         return self._adopt(
@@ -219,8 +221,7 @@ class KDE(Estimator):
         )
 
     def _adopt(self, section: Section, chosen: Bandwidth, clip: bool) -> Self:
-        for name in "_distribution", "_clipped_mass":
-            vars(self).pop(name, None)
+        vars(self).pop("_distribution", None)
         self._fitted, self._made, self.bandwidth_ = section.smoother.sample, section, chosen
         self._clips = clip and not section.smoother.is_positive
         return self
@@ -316,35 +317,14 @@ class KDE(Estimator):
         return self._section.derivatives(points, orders)
 
     def _clipped(self, values: np.ndarray) -> np.ndarray:
-        return np.maximum(values, 0) / self._clipped_mass if self._clips else values
+        return np.maximum(values, 0) / self._distribution.clipped_mass if self._clips else values
 
     @cached_property
-    def _clipped_mass(self) -> float:
-        assert isinstance(self._distribution, Tabulated)
-        return float(self._distribution.masses.sum())
-
-    @cached_property
-    def _distribution(self) -> FromKernels | Tabulated:
-        section = self._local
-        smoother = section.smoother
-        numerical = not smoother.is_product and 1 < smoother.sample.d <= 3
-        if not (self._clips or section.fixed or smoother.own or numerical):
-            return FromKernels(smoother)
-
-        def pdf(points: np.ndarray) -> np.ndarray:
-            return np.maximum(section.density(points, False), 0 if self._clips else -np.inf)
-
-        return Tabulated(pdf, section.rows, section.extent(26), boxes.limits(section.box))
+    def _distribution(self) -> Distribution:
+        return Distribution(self._local, self._clips)
 
     def _cdf(self, points: np.ndarray) -> np.ndarray:
-        return self._bounded(
-            self._distribution.cdf(points) / (self._clipped_mass if self._clips else 1)
-        )
-
-    def _bounded(self, masses: np.ndarray) -> np.ndarray:
-        return (
-            np.clip(masses, 0, 1) if self._section.smoother.is_positive or self._clips else masses
-        )
+        return self._distribution.cdf(points)
 
     def _axes_of(self, order: int | Sequence[int]) -> Monomial:
         counts, d = np.atleast_1d(order), self._layout.d

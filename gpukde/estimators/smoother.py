@@ -21,6 +21,7 @@ from gpukde.kernels.boundary import powers
 from gpukde.kernels.factors import Factor, squared_reach
 from gpukde.kernels.forms import Product, form_of, needs_diagonal
 from gpukde.kernels.gaussian import Monomial
+from gpukde.kernels.profile import Profile
 
 
 def suited(chosen: Bandwidth, kernel: Kernel, product: bool, box: Box, selected: bool) -> Bandwidth:
@@ -94,6 +95,7 @@ class Smoother:
                     values[low] = self._positive(self._every, points[low], log)
             return values
 
+        points = bounds.wrapped(self.box, points)
         keep = bounds.inside(self.box, points) if self.is_bounded else None
         return evaluated_where(within, points, keep, -np.inf if log else 0.0)
 
@@ -115,11 +117,15 @@ class Smoother:
                 )
             return np.column_stack([self._derivative(points, each) for each in orders])
 
+        points = bounds.wrapped(self.box, points)
         keep = bounds.inside(self.box, points) if self.is_bounded else None
         return evaluated_where(within, points, keep, 0.0)
 
     def on_grid(self, axes: Sequence[np.ndarray]) -> np.ndarray:
         """The density, to a tolerance relative to its peak."""
+        corners = np.array([[x[0], x[-1]] for x in axes]).T
+        if not np.array_equal(bounds.wrapped(self.box, corners), corners):
+            return self._at_nodes(axes)  # Once wrapped, they are not evenly spaced.
         if (
             self.is_gaussian
             and self.is_bounded
@@ -138,7 +144,7 @@ class Smoother:
                 else compact_grids.sums(self._near, self.whiten, self._factors()[0], axes)
             )
             if found is None:
-                return self.density(density.grid_nodes(axes), False).reshape(tuple(map(len, axes)))
+                return self._at_nodes(axes)
             values = (np.maximum(found, 0) if self.is_positive else found) * math.exp(
                 self._log_unit
             )
@@ -161,6 +167,9 @@ class Smoother:
         """The rows and the images that matter, and the factor that makes a sum a probability."""
         return self._near, self.mass / self.sample.total
 
+    def _at_nodes(self, axes: Sequence[np.ndarray]) -> np.ndarray:
+        return self.density(density.grid_nodes(axes), False).reshape(tuple(map(len, axes)))
+
     def _by_mirrored_nodes(self, nodes: np.ndarray) -> np.ndarray:
         """The kernel is symmetric, so the nodes' images can stand for those of the rows."""
         low, high = bounds.limits(self.box)
@@ -171,6 +180,15 @@ class Smoother:
         finer = self.sample.with_settings(rtol=self.sample.settings.rtol / 2 ** len(low))
         values = np.maximum(density.derivatives(finer, self.H, points, [()])[:, 0], 0) * self.mass
         return values[: len(nodes)] + np.bincount(origins, values[len(nodes) :], len(nodes))
+
+    def edge(self, k: int) -> tuple[bounds.Axis, Profile, float]:
+        """What the functions of `edges` take first, for an axis with boundary kernels."""
+        return self.box[k], self.own[k].profile, self.whiten[k, k]
+
+    def with_every_image(self, axes: Sequence[int]) -> Sample:
+        """The rows and all their images beside the bounds of these axes."""
+        box = tuple(axis if k in axes else bounds.Axis() for k, axis in enumerate(self.box))
+        return bounds.with_images(self.sample, box, self.whiten.diagonal(), self._reach, True)
 
     def _factors(self, order: Monomial = ()) -> list[list[Factor]]:
         return self.form.factors(self.shared, order)
@@ -193,7 +211,7 @@ class Smoother:
 
     @cached_property
     def _every(self) -> Sample:
-        return bounds.with_images(self.sample, self.box, self.whiten.diagonal(), self._reach, True)
+        return self.with_every_image(range(len(self.box)))
 
     def _by_bounds(self, points: np.ndarray) -> np.ndarray:
         """Which points may be as near to an image that `_near` lacks as they are to any row."""
@@ -234,10 +252,7 @@ class Smoother:
         if found is not None:
             return found * math.exp(self._log_unit)
         (k, *rest), result = axes, np.zeros(len(points))
-        profile, scale = self.own[k].profile, self.whiten[k, k]
-        for targets, rows, part in edges.parts(
-            self.box[k], profile, scale, points[:, k], sample.rows[:, k]
-        ):
+        for targets, rows, part in edges.parts(*self.edge(k), points[:, k], sample.rows[:, k]):
             if not len(targets.which) or (
                 rows and not np.any(rows.coefficients * np.ones(len(rows.which)))
             ):
@@ -260,6 +275,9 @@ class Smoother:
         # The parts double with each axis, and only a lattice makes them cheap.
         if (axes and sample.d > 3) or any(self.box[k].has(*BY_POINT, *BY_ROW) for k in axes):
             return None
+        # Between bounds less than a bandwidth apart, the line is steep and magnifies errors.
+        if any((self.box[k].high - self.box[k].low) * self.whiten[k, k] < 1 for k in axes):
+            return None
         parts = [[Factor(each, (k,)) for each in powers(self.own[k].profile)[:2]] for k in axes]
         found = hermite.sums(
             sample, self.whiten, [[*factors, *each] for each in itertools.product(*parts)], points
@@ -267,7 +285,7 @@ class Smoother:
         if found is None:
             return None
         for k in reversed(axes):
-            a, b = edges.lines(self.box[k], self.own[k].profile, self.whiten[k, k], points[:, k])
+            a, b = edges.lines(*self.edge(k), points[:, k])
             found = [a * one + b * t for one, t in zip(found[::2], found[1::2], strict=True)]
         return found[0]
 

@@ -7,12 +7,17 @@ the boundary to 1, each is a combination of two polynomials.
 from functools import cache
 
 import numpy as np
+from numpy.polynomial.legendre import leggauss
 
 from gpukde.kernels.profile import Profile
 
 _BIWEIGHT = Profile.of(lambda u: (1 - u * u) ** 2, -1, 1)
 #: A row on the boundary must count, though rounding may put it just outside.
 _EDGE = 1 + 1e-9
+#: Across a shorter stretch than this, differences of the kernel's integrals cancel.
+_SHORT = 0.05
+#: Gauss-Legendre nodes that are exact to rounding on either side of 0 in a short stretch.
+_SHORT_NODES = 6
 _BASES = {
     "floating": (_BIWEIGHT, Profile.of(lambda u: (1 - u) ** 2, -_EDGE, 1)),
     "zero": (_BIWEIGHT, _BIWEIGHT.times(lambda u: u)),
@@ -30,15 +35,35 @@ def scott(family: str, c: np.ndarray) -> list[tuple[np.ndarray, Profile]]:
 
 def linear(kernel: Profile, low: np.ndarray, high: np.ndarray) -> list[tuple[np.ndarray, Profile]]:
     """The kernel times the line that restores its integral and mean, once cut to [low, high]."""
-    m0, m1, m2 = _moments(kernel, np.minimum(high, 1e9)) - _moments(kernel, np.maximum(low, -1e9))
+    low, high = np.maximum(low, -1e9), np.minimum(high, 1e9)
+    # The moments are in this unit, so that their products do not underflow.
+    unit: np.ndarray | float = 1.0
+    if np.all(high - low < _SHORT):
+        unit = high - low
+        m0, m1, m2 = _short_moments(kernel, low / unit, high / unit, unit)
+    else:
+        m0, m1, m2 = _moments(kernel, high) - _moments(kernel, low)
     determinant = m0 * m2 - m1 * m1
-    return [(m2 / determinant, kernel), (-m1 / determinant, powers(kernel)[1])]
+    return [(m2 / determinant / unit, kernel), (-m1 / determinant / unit**2, powers(kernel)[1])]
 
 
 @cache
 def powers(kernel: Profile) -> tuple[Profile, ...]:
     """The kernel times 1, t and t^2."""
     return kernel, kernel.times(lambda t: t), kernel.times(lambda t: t * t)
+
+
+def _short_moments(
+    kernel: Profile, low: np.ndarray, high: np.ndarray, unit: np.ndarray | float
+) -> np.ndarray:
+    """The integrals of s^j kernel(unit s) from low <= 0 to high >= 0, for j = 0, 1, 2: (3, m)."""
+    moments = np.zeros((3, *np.shape(low)))
+    for node, weight in zip(*leggauss(_SHORT_NODES), strict=True):
+        for end in low, high:
+            s = end * (1 + node) / 2
+            term = np.abs(end) * weight / 2 * kernel(unit * s)
+            moments += [term, term * s, term * s * s]
+    return moments
 
 
 def _moments(kernel: Profile, t: np.ndarray) -> np.ndarray:

@@ -73,7 +73,7 @@ class Spherical:
     def profile(self) -> Profile:
         """As a function of the radius."""
         if self.hidden:
-            return _marginal(Spherical(self.kernel, self.d + self.hidden).profile, self.hidden)
+            return _marginal(self._whole.profile, self.hidden)
         base, coefficients = self.kernel.base, self.kernel.correction(self.d)
         pieces = tuple(
             piece._replace(low=max(piece.low, 0)) for piece in base.pieces if piece.high > 0
@@ -161,10 +161,20 @@ class Spherical:
         """Points, (m, d), from uniform numbers, (m, uniforms)."""
         from scipy.special import ndtri
 
-        whole = Spherical(self.kernel, self.d + self.hidden)
         normal = ndtri(np.clip(uniform[:, 1:], 1e-300, None))
-        radii = whole.profile.quantiles(uniform[:, 0], whole.d - 1)
-        return normal[:, : self.d] * (radii / np.linalg.norm(normal, axis=1))[:, None]
+        lengths = self._radii(uniform) / np.linalg.norm(normal, axis=1)
+        return normal[:, : self.d] * lengths[:, None]
+
+    def signs(self, uniform: np.ndarray) -> np.ndarray:
+        """The kernel's sign at each of those points, which follow its size."""
+        return np.sign(self._whole.profile(self._radii(uniform)))
+
+    @cached_property
+    def _whole(self) -> "Spherical":
+        return Spherical(self.kernel, self.d + self.hidden)
+
+    def _radii(self, uniform: np.ndarray) -> np.ndarray:
+        return self._whole.profile.quantiles(uniform[:, 0], self._whole.d - 1)
 
 
 Form = Product | Spherical

@@ -176,12 +176,22 @@ class Profile:
             total = float(rising(piece.high - piece.origin))
         return Profile((*pieces, Piece(pieces[-1].high, math.inf, 0.0, np.array([total]))))
 
+    def mass_between(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """The integral from each low to each high. They may be infinite."""
+        first, *_, last, _ = self.integral.breaks
+        total = self.integral.pieces[-1].coefficients[0]
+        result = total * ((high >= last).astype(float) - (low >= last))
+        for sign, end in (1, high), (-1, low):
+            within = (first < end) & (end < last)
+            result[within] += sign * self.integral.polynomial(end[within])
+        return result
+
     def quantiles(self, shares: np.ndarray, power: int = 0) -> np.ndarray:
-        """Of the distribution whose density is proportional to a^power times the function."""
+        """Of the density that is proportional to a^power times the function's size."""
         ends = self.finite_breaks(40 + 6 * power)
         edges = np.linspace(ends[0], ends[-1], 1 << 15)
         middles = (edges[1:] + edges[:-1]) / 2
-        mass = np.append(0, np.cumsum(np.maximum(self(middles), 0) * (middles / ends[-1]) ** power))
+        mass = np.append(0, np.cumsum(np.abs(self(middles)) * (middles / ends[-1]) ** power))
         return np.interp(shares * mass[-1], mass, edges)
 
 

@@ -1,0 +1,178 @@
+"""Draws from an estimate, and integrals by quasi-random draws where nothing more exact serves."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gpukde import kernels
+from gpukde.engine import bounds
+from gpukde.engine.density import density
+from gpukde.engine.progress import Progress
+from gpukde.engine.sample import Sample
+from gpukde.estimators.sections import Section
+from gpukde.estimators.smoother import Smoother
+from gpukde.kernels.forms import Spherical
+
+#: Draws made at once.
+_BATCH = 1 << 16
+#: With this many even draws, a mass is within 1e-3 even if they are no better than random ones.
+_MOST_DRAWS = 1 << 22
+#: Rejection looks at this many draws at least, to find how far the estimate exceeds its cover.
+_LEAST_TRIES = 1 << 15
+
+#: Points, (m, d), and the mass that each stands for, (m,).
+Weighted = tuple[np.ndarray, np.ndarray]
+
+
+def from_kernels(smoother: Smoother, n: int, random: np.random.Generator) -> np.ndarray:
+    """From an estimate that is never negative: a row, plus a draw from its kernel."""
+    sample = smoother.sample
+    chosen = random.choice(sample.n, n, p=None if sample.weights is None else sample.shares)
+    if smoother.is_gaussian:
+        noise = random.standard_normal((n, sample.d))
+    else:
+        noise = smoother.form.draw(random.random((n, smoother.form.uniforms)))
+    return _placed(smoother, chosen, noise)
+
+
+def by_rejection(section: Section, n: int, random: np.random.Generator) -> np.ndarray:
+    """From the positive part of any estimate.
+
+    Each draw from a wider estimate is kept with a chance in proportion to the ratio of the two
+    densities. The highest ratio among all the draws stands for the chance 1. What lies above that
+    is too rare for so many draws to show.
+    """
+    cover = _cover(section, section.rows)
+    points, scores = np.zeros((0, len(cover.H))), np.zeros(0)
+    highest, tried, more = 0.0, 0, max(_LEAST_TRIES, min(2 * n, _MOST_DRAWS))
+    while len(points) < n:
+        tries = from_kernels(cover, more, random)
+        ratios = _ratios(section, cover, tries)
+        highest = max(highest, ratios.max())
+        points = np.concatenate([points, tries])
+        scores = np.concatenate([scores, ratios / (1 - random.random(more))])
+        points, scores = points[scores > highest], scores[scores > highest]
+        tried += more
+        needed = 1.1 * (n - len(points)) * tried / max(len(points), 1)
+        more = int(np.clip(needed, _LEAST_TRIES, _MOST_DRAWS))
+    return points[:n]
+
+
+class KernelDraws:
+    """Masses of an estimate with no boundary kernels, as the share of its draws in a box."""
+
+    def __init__(self, smoother: Smoother) -> None:
+        self.smoother = smoother
+
+    def masses(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """For boxes, from their corners, each (m, d). The draws are too many to keep."""
+        found = _in_boxes(
+            self._batches(),
+            np.vstack([low, [-np.inf] * low.shape[1]]),
+            np.vstack([high, [np.inf] * low.shape[1]]),
+        )
+        return self.smoother.mass * found[:-1] / found[-1]
+
+    def _batches(self) -> Iterator[Weighted]:
+        form = self.smoother.form
+        for points, uniform in _even_draws(self.smoother):
+            signs = np.ones(len(points))
+            if isinstance(form, Spherical) and not self.smoother.is_positive:
+                signs = form.signs(uniform)
+            yield points, signs
+
+
+class Cloud:
+    """Masses of an estimate or, with `negative`, of max(-estimate, 0), by importance sampling."""
+
+    def __init__(self, section: Section, negative: bool, tolerance: float) -> None:
+        rows = section.rows
+        if negative and rows.d <= 3:
+            # Where rows are dense, their kernels' negative parts are seldom left over.
+            crowding = density(rows.with_settings(rtol=0.1), section.H, rows.rows, log=True)
+            tilted = rows.shares * np.exp(0.75 * (crowding.min() - crowding))
+            rows = replace(
+                rows, weights=np.maximum(tilted / tilted.max(), 1e-300), are_counts=False
+            )
+        cover = _cover(section, rows)
+        self.batches: list[Weighted] = []
+        self.count, squares = 0, 0.0
+        for points, _ in _even_draws(cover):
+            ratios = _ratios(section, cover, points)
+            ratios = np.maximum(-ratios, 0) if negative else ratios
+            self.batches.append((points[ratios != 0], ratios[ratios != 0]))
+            self.count += len(points)
+            squares += ratios @ ratios
+            # Even draws err by much less than this, the standard error of random ones.
+            if math.sqrt(squares) / self.count < tolerance / 2:
+                break
+
+    def masses(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """For boxes, from their corners, each (m, d)."""
+        return _in_boxes(self.batches, low, high) / self.count
+
+
+def _cover(section: Section, rows: Sample) -> Smoother:
+    """An estimate from these rows that is never negative, and that reaches wherever this does."""
+    d, base = rows.d, section.smoother.kernel.base
+    # A wider kernel covers the tails better, but in many dimensions it misses the middle.
+    H = section.H * (1 + 3 / (d + 1))
+    low, high = bounds.limits(section.box)
+    narrowing = np.minimum(1, (high - low) / np.sqrt(H.diagonal()))
+    H = H * narrowing * narrowing[:, None]
+    box = bounds.as_mirrors(section.box)
+    kernel = kernels.get("double-exponential" if base.decay else "gaussian")
+    return Smoother(rows, H, kernel, section.smoother.is_product, box)
+
+
+def _ratios(section: Section, cover: Smoother, points: np.ndarray) -> np.ndarray:
+    values, covering = section.density(points, False), cover.density(points, False)
+    return np.divide(values, covering, out=np.zeros(len(points)), where=covering > 0)
+
+
+def _even_draws(smoother: Smoother) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Batches of draws that are the same every time, and the uniform numbers of their noise."""
+    from scipy.special import ndtri
+    from scipy.stats.qmc import Sobol
+
+    sample, form = smoother.sample, smoother.form
+    # In this order, rows that are near each other take neighbouring shares of the sequence.
+    order = np.lexsort(
+        np.floor((sample.rows - sample.limits[0]) / np.sqrt(smoother.H.diagonal()) / 4).T
+    )
+    shares = np.cumsum(sample.shares[order])
+    sequence = Sobol(1 + form.uniforms, seed=0)
+    with Progress("draws", _MOST_DRAWS) as progress:
+        for _ in range(_MOST_DRAWS // _BATCH):
+            uniform = sequence.random(_BATCH) + 2.0**-31
+            chosen = order[np.searchsorted(shares, uniform[:, 0] * shares[-1])]
+            noise = ndtri(uniform[:, 1:]) if smoother.is_gaussian else form.draw(uniform[:, 1:])
+            yield _placed(smoother, chosen, noise), uniform[:, 1:]
+            progress.advance(_BATCH)
+
+
+def _placed(smoother: Smoother, chosen: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The chosen rows plus noise in the standard form, folded into the bounds."""
+    points = smoother.sample.rows.take(chosen, axis=0)
+    points += noise @ np.linalg.inv(smoother.whiten).T
+    for axis, x in zip(smoother.box, points.T, strict=True):
+        if axis.is_bounded:
+            x[:] = axis.folded(x)
+    return points
+
+
+def _in_boxes(batches: Iterable[Weighted], low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    result = np.zeros(len(low))
+    for points, masses in batches:
+        columns = np.ascontiguousarray(points.T)
+        for i in range(len(low)):
+            inside = np.ones(len(points), bool)
+            for x, first, last in zip(columns, low[i], high[i], strict=True):
+                if first > -np.inf:
+                    inside &= x > first
+                if last < np.inf:
+                    inside &= x <= last
+            result[i] += masses @ inside
+    return result
