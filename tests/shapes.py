@@ -112,7 +112,7 @@ def along_axis(name, ends, kinds, h, x, X):
         ]
     result = np.zeros((len(x), len(X)))
     for i, point in enumerate(x):
-        for image in images if a <= point <= b else []:
+        for image in images if a <= point <= b or "periodic" in kinds else []:
             t = (point - image) / h
             values = K(t)
             for end, sign, kind in zip(ends, (1, -1), kinds, strict=True):
@@ -148,20 +148,24 @@ def spherical_cdf(name, H, u, panels=40):
     """A spherical kernel's mass below the point u, by integrating over one axis after another."""
     d, root = len(u), np.linalg.cholesky(H)
     k, sigma = spherical(name, d)
-    radius = {"gaussian": 9, "double-exponential": 28, "indifferent": 1.5}.get(
-        name.rstrip("468"), 1
-    )
+    has_tails = name.startswith("gaussian") or name == "double-exponential"
+    radius = 1.5 if name == "indifferent" else 1
     nodes, weights = np.polynomial.legendre.leggauss(4)
     unit = ((np.arange(panels)[:, None] + (1 + nodes) / 2) / panels).ravel()
     unit_weights = np.tile(weights / 2 / panels, panels)
     z, mass = np.zeros((1, 0)), np.ones(1)
     for j in range(d):
-        rim = np.sqrt(np.maximum(radius**2 - (z * z).sum(axis=1), 1e-300))[:, None]
         end = (sigma * u[j] - z @ root[j, :j])[:, None] / root[j, j]
-        span = np.arcsin(np.clip(end / rim, -1, 1)) + np.pi / 2
-        angles = span * unit - np.pi / 2
-        mass = (mass[:, None] * span * unit_weights * rim * np.cos(angles)).ravel()
-        z = np.c_[np.repeat(z, len(unit), axis=0), (rim * np.sin(angles)).ravel()]
+        if has_tails:  # The nodes crowd at the centre.
+            span = np.arcsinh(4 * np.clip(end, -30, 30)) + np.arcsinh(120)
+            s = span * unit - np.arcsinh(120)
+            along, slope = np.sinh(s) / 4, np.cosh(s) / 4
+        else:  # They crowd at the rim.
+            rim = np.sqrt(np.maximum(radius**2 - (z * z).sum(axis=1), 1e-300))[:, None]
+            span = np.arcsin(np.clip(end / rim, -1, 1)) + np.pi / 2
+            along, slope = -rim * np.cos(span * unit), rim * np.sin(span * unit)
+        mass = (mass[:, None] * span * unit_weights * slope).ravel()
+        z = np.c_[np.repeat(z, len(unit), axis=0), along.ravel()]
     return mass @ k(np.linalg.norm(z, axis=1))
 
 

@@ -132,7 +132,7 @@ def test_they_integrate_to_1(kind, name):
     (x, y), values = kde.grid(301)
     assert (x[0], x[-1], y[0]) == (2, 5, 0)
     assert np.trapezoid(np.trapezoid(values, y), x) == pytest.approx(1, abs=1e-3)
-    assert not kde.grid(3, [(0, 1.9), (0, 1)]).values.any()
+    assert kde.grid(3, [(0, 1.9), (0, 1)]).values.any() == (kind == "periodic")
 
 
 @pytest.mark.parametrize("kind", ["reflect", "periodic"])
@@ -143,6 +143,55 @@ def test_a_grid_with_fewer_nodes_than_rows(backend, kind):
     np.testing.assert_allclose(
         values.ravel(), kde.pdf(oracle.nodes(axes)), atol=1e-5 * values.max()
     )
+
+
+@pytest.mark.parametrize("name", ["gaussian", "biweight"])
+def test_a_periodic_axis_takes_any_value(name):
+    r = np.random.RandomState(0)
+    X = np.c_[r.vonmises(0, 4, 500) * 180 / np.pi, r.randn(500)]  # from -180 to 180
+    options = {"kernel": name, "bounds": [(0, 360), None], "boundary": "periodic"}
+    given = X.copy()
+    kde = gpukde.KDE([10, 0.4], **options).fit(given)
+    assert (given == X).all()
+    P, turned = [[10, 0], [355, 1]], [[370, 0], [-725, 1]]
+    reduced = gpukde.KDE([10, 0.4], **options).fit(np.c_[X[:, 0] % 360, X[:, 1]])
+    np.testing.assert_allclose(kde.pdf(turned), reduced.pdf(P), rtol=1e-9)
+    np.testing.assert_allclose(kde.gradient(turned), reduced.gradient(P), rtol=1e-9)
+    assert kde.conditional({0: 370}).cdf(0.5) == pytest.approx(kde.conditional({0: 10}).cdf(0.5))
+    assert kde.conditional({1: 0}).pdf(370) == pytest.approx(kde.conditional({1: 0}).pdf(10))
+
+    # No row is near 180 degrees, so about 0 this is an estimate with no bounds.
+    plain, window = gpukde.KDE([10, 0.4], kernel=name).fit(X), [(-40, 40), (-1, 1)]
+    np.testing.assert_allclose(kde.grid(9, window).values, plain.grid(9, window).values, rtol=1e-4)
+    arc = plain.probability([-10, 0], [20, np.inf])
+    found = kde.probability([[350, 0], [-10, 0]], [[380, np.inf], [20, np.inf]])
+    np.testing.assert_allclose(found, arc, atol=1e-5)
+    assert kde.marginal(0).probability(-500, 500) == pytest.approx(1)
+
+
+def test_quantiles_follow_a_kernel_round_the_period():
+    kde = gpukde.KDE(1, bounds=(0, 360), boundary="periodic").fit([0.0])
+    np.testing.assert_allclose(kde.quantile([0.25, 0.75]), [0.6744897502, 359.3255102498])
+    assert kde.quantile([0, 1]).tolist() == [0, 360]
+
+
+@pytest.mark.parametrize("name", ["gaussian", "epanechnikov", "double-exponential"])
+@pytest.mark.parametrize("h", [1e6, 1e100])
+def test_a_very_wide_linear_kernel_fits_a_line(name, h):
+    x = np.random.RandomState(0).randn(5000)
+    kde = gpukde.KDE(h, kernel=name, bounds=[(-6, 6)], boundary="linear").fit(x)
+    # The line on (-6, 6) that has the sample's mean.
+    P = np.linspace(-6, 6, 4001)
+    np.testing.assert_allclose(kde.pdf(P), 1 / 12 + x.mean() * P / 144, rtol=1e-5)
+    assert kde.cdf(0)[0] == pytest.approx(0.5 - x.mean() / 8, abs=1e-5)
+
+
+def test_a_float32_row_may_be_its_bound():
+    x = np.minimum(np.random.RandomState(0).rand(100) * 0.12, 0.1).astype("f4")
+    kde, exact = (gpukde.KDE(0.01, bounds=(0, 0.1)).fit(v) for v in (x, np.minimum(x, [0.1])))
+    np.testing.assert_allclose(kde.pdf(x), exact.pdf(np.minimum(x, [0.1])), rtol=1e-5)
+    with pytest.raises(ValueError, match="outside"):
+        kde.fit(np.nextafter(x, np.float32(1)))
 
 
 def test_derivatives_vanish_across_a_mirror():

@@ -222,7 +222,6 @@ def test_the_corners_of_a_box_are_checked():
     frame = pd.DataFrame(X[:, :2], columns=["a", "b"])
     kde = gpukde.KDE(1).fit(frame)
     assert kde.probability(-np.inf, [1, 2]) == pytest.approx(kde.cdf([1, 2])[0])
-    with pytest.raises(ValueError, match="sample's order"):
-        kde.probability(-np.inf, frame[["b", "a"]])
+    np.testing.assert_array_equal(kde.probability(-np.inf, frame[["b", "a"]]), kde.cdf(frame))
     with pytest.raises(ValueError, match=r"shapes \(3, 2\) and \(4, 2\)"):
         kde.probability(X[:3, :2], X[:4, :2])

@@ -124,6 +124,13 @@ def walls(box: Box) -> Box:
     return tuple(Axis() if axis.has("periodic") else axis for axis in box)
 
 
+def held_within(box: Box, ends: np.ndarray) -> np.ndarray:
+    """The part of the bounds, (2, d), that holds a box once what lies outside is brought back."""
+    held = np.clip(ends, *limits(box))
+    wraps = [axis.has("periodic") for axis in box] & (held != ends).any(axis=0)
+    return np.where(wraps, limits(box), held)
+
+
 def as_mirrors(box: Box) -> Box:
     """The same bounds, with reflection in place of any boundary kernel."""
     same = {"": "", "periodic": "periodic"}

@@ -33,6 +33,8 @@ _COMPACT_SIDE, _SMOOTH_SIDE = math.sqrt(7), 4.0
 #: A cell's error is taken as this multiple of its terms of the highest degree. On a line, a few
 #: corners make all of the error, and do not average out.
 _MARGINS = {1: 5.0, 2: 1.0, 3: 0.5}
+#: While cells are gathered, they may be this many times too many before repeats are dropped.
+_MOST_OVERLAP = 16
 #: A cell has no negative part if its lowest value is above this share of its highest.
 _CLEAR = 0.2
 #: Each round halves the cells that are expected to hold this share of the squared error.
@@ -127,13 +129,15 @@ class Table:
         indices = _distinct(np.floor((rows - self.origin + down) / self.sides))
         first, last = np.round((bounds.limits(self.section.box) - self.origin) / self.sides)
         for k, axis in enumerate(self.section.box):
-            steps = np.arange(math.ceil((up[k] - down[k]) / self.sides[k]) + 1)
-            if len(steps) > last[k] - first[k]:  # A kernel is wider than the bounds are apart.
+            count = math.ceil((up[k] - down[k]) / self.sides[k]) + 1
+            if count > last[k] - first[k]:  # A kernel is wider than the bounds are apart.
+                count = last[k] - first[k]
                 indices[:, k] = first[k]
-                indices, steps = _distinct(indices), np.arange(last[k] - first[k])
-            if len(indices) > most or len(indices) * len(steps) > 16 * most:
+                indices = _distinct(indices)
+            if len(indices) > most or len(indices) * count > _MOST_OVERLAP * most:
                 return None
-            indices = (indices[:, None] + np.outer(steps, np.eye(self.d)[k])).reshape(-1, self.d)
+            steps = np.outer(np.arange(count), np.eye(self.d)[k])
+            indices = (indices[:, None] + steps).reshape(-1, self.d)
             if axis.has("periodic"):
                 indices[:, k] %= last[k]
             indices[:, k] = np.clip(indices[:, k], first[k], last[k] - 1)

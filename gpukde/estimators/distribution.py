@@ -5,6 +5,7 @@ This chooses among four ways to a mass. `kernel_sums` and `row_masses` add up ea
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +26,8 @@ _TABLE_SECONDS = 3.0
 _BOXES_ON_A_LINE = 1000
 #: A table must match the rows' own masses below this many of the rows.
 _CHECKS = 8
+#: About how many values of the density a table or a cloud of draws takes.
+_MANY_POINTS = 1 << 20
 
 
 class Distribution:
@@ -61,14 +64,13 @@ class Distribution:
         ends = self.section.rows.limits + self.section.extent(56)
         # One more float on each side, as the rows' rounding may be coarser than a kernel.
         ends = np.nextafter(ends, [[-np.inf], [np.inf]])
-        wraps = [axis.has("periodic") for axis in self.section.box]
-        return np.where(wraps, self.ends, np.clip(ends, *self.ends))
+        return bounds.held_within(self.section.box, ends)
 
     def draw(self, n: int, random: np.random.Generator) -> np.ndarray:
         alone = self.section.alone
         if alone is not None and alone.is_positive:
             return draws.from_kernels(alone, n, random) + self.section.origin
-        return draws.by_rejection(self.section, n, random)
+        return draws.by_rejection(self._busy, n, random)
 
     def _unscaled(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """Clipping adds the negative part back."""
@@ -91,8 +93,17 @@ class Distribution:
         return self._cloud.masses(low, high)
 
     @cached_property
+    def _busy(self) -> Section:
+        """The section on the backend that suits all the sums of a table or of draws together."""
+        smoother = self.section.smoother
+        backend = smoother.sample.settings.backend_for(smoother.sample.n * _MANY_POINTS)
+        sample = smoother.sample.with_settings(backend=backend.name)
+        return Section(replace(smoother, sample=sample), self.section.fixed)
+
+    @cached_property
     def _kernel_sums(self) -> KernelSums | None:
-        return KernelSums.of(self.section.alone) if self.section.alone else None
+        alone = self.section.alone
+        return KernelSums.of(alone) if alone and self.section.is_alone_exact else None
 
     @cached_property
     def _row_masses(self) -> RowMasses | None:
@@ -103,7 +114,7 @@ class Distribution:
     @cached_property
     def _table(self) -> Table | None:
         """The estimate's own table, if it is within the tolerance."""
-        table = Table.of(self.section, False, self.tolerance)
+        table = Table.of(self._busy, False, self.tolerance)
         if table is None or table.error > self.tolerance:
             return None
         assert self._row_masses is not None
@@ -114,12 +125,12 @@ class Distribution:
 
     @cached_property
     def _cloud(self) -> draws.Cloud:
-        return draws.Cloud(self.section, False, _BY_DRAWS)
+        return draws.Cloud(self._busy, False, _BY_DRAWS)
 
     @cached_property
     def _negative_part(self) -> Table | draws.Cloud:
         tolerance = self.tolerance if len(self.section.H) <= 3 else _BY_DRAWS
-        return Table.of(self.section, True, tolerance) or draws.Cloud(self.section, True, tolerance)
+        return Table.of(self._busy, True, tolerance) or draws.Cloud(self._busy, True, tolerance)
 
 
 def quantiles(

@@ -157,11 +157,12 @@ def _line_masses(
         result[near] = integrals(centres[near]) if len(near) else 0
         return result
     # The integral is a smooth function of the row, except where a kernel's piece meets an end.
-    first, last = centres[near].min(), centres[near].max()
-    last += 1e-9 * (length + abs(last))  # A profile leaves out its upper end.
-    corners = np.subtract.outer([0, length], kernel.breaks).ravel()
-    pieces = np.unique(np.clip([first, *corners, last], first, last))
-    result[near] = Profile.fitted(integrals, pieces.tolist(), 1e-9)(centres[near])
+    unit = min(1.0, high - low)  # Powers of a much shorter length would underflow.
+    places = centres[near] / unit
+    first, last = places.min(), places.max() + 1e-9  # A profile leaves out its upper end.
+    corners = np.subtract.outer([0, length], kernel.breaks).ravel() / unit
+    pieces = np.unique(np.clip([first, *corners, last], first, last)).tolist()
+    result[near] = Profile.fitted(lambda each: integrals(unit * each), pieces, 1e-9)(places)
     return result
 
 

@@ -288,10 +288,8 @@ class KDE(Estimator):
 
     @property
     def _support(self) -> np.ndarray:
-        return np.clip(
-            self._layout.limits + self._section.extent(8 / np.log(2)),
-            *boxes.limits(self._section.box),
-        )
+        ends = self._layout.limits + self._section.extent(8 / np.log(2))
+        return boxes.held_within(self._section.box, ends)
 
     @property
     def _is_plain(self) -> bool:

@@ -44,8 +44,7 @@ class KernelSums:
         # One more float on each side, as the rows' rounding may be coarser than a kernel.
         ends = smoother.sample.limits + smoother.extent(56)
         ends = np.nextafter(ends, [[-np.inf], [np.inf]])
-        wraps = [axis.has("periodic") for axis in smoother.box]
-        self.support = np.where(wraps, bounds.limits(smoother.box), ends)
+        self.support = bounds.held_within(smoother.box, ends)
 
     @classmethod
     def of(cls, smoother: Smoother) -> "KernelSums | None":
@@ -70,7 +69,7 @@ class KernelSums:
 
     def masses(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """For boxes within the bounds, from their corners, each (m, d)."""
-        is_bounded = bounds.limits(self.smoother.box)[0] >= self.support[0]
+        is_bounded = bounds.limits(self.smoother.box)[0] == self.support[0]
         # Images lie below a bound, but nothing lies below an open end of the support.
         low = np.where((low > self.support[0]) | is_bounded, low, -np.inf)
         return box_mass(self._below, low, high)

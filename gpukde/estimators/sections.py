@@ -43,7 +43,7 @@ class Section:
     def density(self, points: np.ndarray, log: bool) -> np.ndarray:
         if not self.fixed:
             return self.smoother.density(points, log)
-        if self.alone is None or not self._is_alone_exact:
+        if not (self.alone and self.is_alone_exact):
             return self._ratio(points, log)
         logs = self.alone.density(points - foreign.beside(points, self.origin), True)
         xp = foreign.namespace(points)
@@ -111,7 +111,7 @@ class Section:
             reach = np.where(
                 np.isinf(self.smoother.kernel.base.breaks)[[0, -1]], [-np.inf, np.inf], reach
             )
-        return np.clip(self.rows.limits[:, 0] + reach, *bounds.limits(self.box))
+        return bounds.held_within(self.box, self.rows.limits + reach[:, None])[:, 0]
 
     @cached_property
     def _given(self) -> "Given":
@@ -135,9 +135,10 @@ class Section:
         return reweighted(replace(sample.projected(self.free), rows=centres), logs)
 
     @cached_property
-    def _is_alone_exact(self) -> bool:
-        """Whether the rounding of the moved rows is within the tolerance."""
-        assert self.alone is not None
+    def is_alone_exact(self) -> bool:
+        """Whether there is an estimate `alone`, and its rows' rounding is within the tolerance."""
+        if self.alone is None or not self.fixed:
+            return self.alone is not None
         rows = self.alone.sample
         rounding = np.spacing(np.abs(rows.limits).max(axis=0)) * self._given.slopes.any(axis=1)
         # A kernel's log changes by its distance for each bandwidth that it is moved.

@@ -276,7 +276,7 @@ class Smoother:
         if (axes and sample.d > 3) or any(self.box[k].has(*BY_POINT, *BY_ROW) for k in axes):
             return None
         # Between bounds less than a bandwidth apart, the line is steep and magnifies errors.
-        if any((self.box[k].high - self.box[k].low) * self.whiten[k, k] < 1 for k in axes):
+        if any((self.box[k].high - self.box[k].low) * self.whiten[k, k] < 1 for k in self.own):
             return None
         parts = [[Factor(each, (k,)) for each in powers(self.own[k].profile)[:2]] for k in axes]
         found = hermite.sums(
