@@ -23,6 +23,8 @@ _PANELS_ACROSS = 3
 _PAIRS_SIZE = (11.3, 10.4)
 #: With more columns than this, each pair's panel would be too small to read.
 _MOST_PAIRED_COLUMNS = 8
+#: So many tick labels fit across that picture, for its panels to share.
+_LABELS_ACROSS_PAIRS = 30
 _PDF_SIZE = re.compile(rb"/MediaBox \[ 0 0 (\d+\.?\d*) (\d+\.?\d*) \]")
 _SVG_SIZE = re.compile(rb'<svg [^>]*width="(\d+\.?\d*)pt" height="(\d+\.?\d*)pt"')
 
@@ -59,10 +61,11 @@ def write_density(
     with _figure(file, path, title, _PAIRS_SIZE) as figure:
         axes = figure.subplots(shown, shown)
         gpukde.plot.pairs(kde, ax=axes)
+        room = _LABELS_ACROSS_PAIRS // shown
         for column, row in combinations_with_replacement(range(shown), 2):
-            set_ticks(axes[row, column].xaxis, scales[column])
+            set_ticks(axes[row, column].xaxis, scales[column], room)
             if row != column:  # On the diagonal, the height is a density.
-                set_ticks(axes[row, column].yaxis, scales[row])
+                set_ticks(axes[row, column].yaxis, scales[row], room)
 
 
 def is_picture(path: Path) -> bool:

@@ -10,18 +10,18 @@ from gpukde.cytometry.scales import Linear, Scale
 _POWERS_OF_TEN = 10.0 ** np.arange(-6, 10)
 #: An axis whose ends are within this factor has too few powers of ten, and gets 2 and 5 as well.
 _SHORT_AXIS = 150
-#: Labels closer than this share of the axis would overlap.
-_LEAST_GAP = 1 / 16
+#: So many labels fit side by side on a panel of the usual size.
+_ROOM_FOR_LABELS = 16
 #: A value comes back from a scale and its inverse right to about so many decimals.
 _DECIMALS = 9
 
 
-def set_ticks(axis: Any, scale: Scale) -> None:
-    """For a Matplotlib axis whose limits are already set."""
+def set_ticks(axis: Any, scale: Scale, room: int = _ROOM_FOR_LABELS) -> None:
+    """For a Matplotlib axis whose limits are already set, with `room` for so many labels."""
     if scale == Linear():
         return
     low, high = axis.get_view_interval()
-    labels = _major_labels(scale, low, high)
+    labels = _major_labels(scale, low, high, room)
     axis.set_ticks(list(labels), list(labels.values()))
 
     # Minor ticks start a decade below the smallest labelled value. Any nearer 0 would merge.
@@ -29,11 +29,19 @@ def set_ticks(axis: Any, scale: Scale) -> None:
     smallest = labelled[labelled > 0].min(initial=np.inf)
     powers = _POWERS_OF_TEN[smallest / 10 <= _POWERS_OF_TEN]
     values = np.outer(powers, np.arange(2, 10)).ravel()
-    positions = scale(np.concatenate([values, -values]))
+    _, positions = _placed(scale, np.concatenate([values, -values]))
     axis.set_ticks(positions[(positions > low) & (positions < high)], minor=True)
 
 
-def _major_labels(scale: Scale, low: float, high: float) -> dict[float, str]:
+def _placed(scale: Scale, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values that have a position on the scale, and those positions."""
+    positions = scale(values)
+    # A log scale has no position for 0 or below, so those do not come back from its inverse.
+    come_back = np.isclose(scale.inverse(positions), values, atol=10.0**-_DECIMALS)
+    return values[come_back], positions[come_back]
+
+
+def _major_labels(scale: Scale, low: float, high: float, room: int) -> dict[float, str]:
     """Each label, by its position on the axis."""
     least, most = scale.inverse(np.array([low, high]))
     is_short = 0 < most < _SHORT_AXIS * least
@@ -41,12 +49,9 @@ def _major_labels(scale: Scale, low: float, high: float) -> dict[float, str]:
     # Near 0 the decades crowd together, so the values are tried in order of importance.
     between = [5 * descending, 2 * descending] if is_short else []
     values = np.concatenate([[0], descending, *between, -descending])
-    positions = scale(values)
-    # A log scale has no position for 0 or below, so those do not come back from its inverse.
-    has_position = np.isclose(scale.inverse(positions), values, atol=10.0**-_DECIMALS)
     labels: dict[float, str] = {}
-    for value, position in zip(values[has_position], positions[has_position], strict=True):
-        has_room = all(abs(position - other) > _LEAST_GAP * (high - low) for other in labels)
+    for value, position in zip(*_placed(scale, values), strict=True):
+        has_room = all(abs(position - other) > (high - low) / room for other in labels)
         if low <= position <= high and has_room:
             labels[position] = f"{value:g}" if is_short or not value else _as_power(value)
     return labels
