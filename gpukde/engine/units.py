@@ -84,7 +84,7 @@ def of_points(P: Any, units: Units, argument: str) -> Any:
     if is_table(P):
         return np.ma.column_stack(by_column(list(P.itercols()), units, argument))
     if not isinstance(P, list | tuple):
-        return np.transpose(by_column(P.T, units, argument))
+        return np.transpose(by_column(getattr(P, "T", P), units, argument))
     if np.iterable(P[0]):
         return [by_column(point, units, argument) for point in P]
     return by_column(P, units, argument)
