@@ -11,8 +11,13 @@ template <class T, int D, int TERMS, int RATES, class... MONOMIALS> struct Total
   static const int DIMENSIONS = D, COLUMNS = 1 + sizeof...(MONOMIALS);
 
   T radial[2][TERMS + 1], rates[RATES];
-  T recent[RATES][COLUMNS];
+  // Terms are added up in runs, the runs in stages, and the stages in float64.
+  T run[RATES][COLUMNS], stage[RATES][COLUMNS];
   double total[RATES][COLUMNS];
+  // The sum of value times |exponent|, which only float32 point sums need.
+  static const bool SUMS_EXPONENTS = TERMS == 0 && sizeof(T) == sizeof(float);
+  T stage_exponents = 0;
+  double exponent_sum = 0;
 
   // Weights are logarithms wherever there is a shift.
   static INLINE double weigh(double weight, double shift) { return weight + shift; }
@@ -24,7 +29,7 @@ template <class T, int D, int TERMS, int RATES, class... MONOMIALS> struct Total
     for (int r = 0; r < RATES; ++r) {
       rates[r] = given_rates[r];
 #pragma unroll
-      for (int c = 0; c < COLUMNS; ++c) recent[r][c] = total[r][c] = 0;
+      for (int c = 0; c < COLUMNS; ++c) run[r][c] = stage[r][c] = total[r][c] = 0;
     }
   }
 
@@ -49,19 +54,28 @@ template <class T, int D, int TERMS, int RATES, class... MONOMIALS> struct Total
         factor = weight * e * polynomial(1, t, e);
       } else {
         value = factor = power_of_two(exponent);
+        // The floor keeps the product finite where the value is 0.
+        if (SUMS_EXPONENTS) stage_exponents -= value * larger(exponent, T(-2000));
       }
       int c = 0;
-      recent[r][c] += value;
-      ((recent[r][++c] += MONOMIALS::times(factor, y)), ...);
+      run[r][c] += value;
+      ((run[r][++c] += MONOMIALS::times(factor, y)), ...);
     }
   }
 
-  // float32 loses accuracy if it adds more than about 128 terms.
-  INLINE void flush() {
+  INLINE void end_run() {
 #pragma unroll
     for (int r = 0; r < RATES; ++r)
 #pragma unroll
-      for (int c = 0; c < COLUMNS; ++c) total[r][c] += recent[r][c], recent[r][c] = 0;
+      for (int c = 0; c < COLUMNS; ++c) stage[r][c] += run[r][c], run[r][c] = 0;
+  }
+
+  INLINE void end_stage() {
+#pragma unroll
+    for (int r = 0; r < RATES; ++r)
+#pragma unroll
+      for (int c = 0; c < COLUMNS; ++c) total[r][c] += stage[r][c], stage[r][c] = 0;
+    if (SUMS_EXPONENTS) exponent_sum += stage_exponents, stage_exponents = 0;
   }
 
   // Each rate has `stride` columns. Monomials come in batches, and this one begins at `offset`.
@@ -81,7 +95,7 @@ template <int D> struct FactorTotals {
   static const int DIMENSIONS = D, COLUMNS = 1;
 
   const double* table;
-  double shift, total;
+  double shift, total, exponent_sum = 0;
 
   static INLINE double weigh(double weight, double) { return weight; }
 
@@ -105,7 +119,8 @@ template <int D> struct FactorTotals {
     total += exponent == 0 ? term : term * power_of_two(smaller(exponent, 900.0));
   }
 
-  INLINE void flush() {}
+  INLINE void end_run() {}
+  INLINE void end_stage() {}
 
   INLINE void write(double* out, Index, Index) const {
     if (total != 0) atomicAdd(out, total);
@@ -161,6 +176,9 @@ INLINE int rank_among_kept(bool keep, int* counts, int& kept) {
   return sum - keep;
 }
 
+// The terms in a run and the runs in a stage. Their sum is MOST_ADDITIONS in backends/base.py.
+const int RUN = 16, RUNS = 8;
+
 #define SUM_PARAMETERS                                                                         \
   const double *rows, const double *weights, Index weight_step, const double *boxes,           \
       Index leaves, Index leaf, const double *matrix, const double *targets, Index m,          \
@@ -168,7 +186,7 @@ INLINE int rank_among_kept(bool keep, int* counts, int& kept) {
       const double *shifts, const Index *positions, const Index *skips,                        \
       const Index *chosen, const Index *edges,                                                 \
       const double *radial, const double *rates, Index stride, Index offset, Index columns,    \
-      double *sums, double *radii
+      double *sums, double *radii, double *exponent_sums
 
 // A block for each tile and piece, and a thread for each target. Sources are centred on the
 // tile in float64, rounded, and staged in shared memory. A position of -1 means no triangle.
@@ -223,20 +241,26 @@ template <class S, bool PRUNE> __global__ void __launch_bounds__(THREADS) tile_s
 
       // The tile's own rows lie in its box, so they are all kept, and staged first.
       const Index after = position < 0 ? 0 : position + threadIdx.x + 1 - start;
-      for (int from = larger(after, 0LL); near && from < kept; from += 128) {
-        const int to = smaller(from + 128, kept);
+      for (int first = larger(after, 0LL); near && first < kept; first += RUN * RUNS) {
+        const int last = smaller(first + RUN * RUNS, kept);
+        for (int from = first; from < last; from += RUN) {
+          const int to = smaller(from + RUN, last);
 #pragma unroll (S::COLUMNS * D <= 8 ? 8 : 2)
-        for (int j = from; j < to; ++j) {
-          const Source source = staged[j];
-          T difference[D];
-          FOR_AXES(k, D) difference[k] = x[k] - source.y[k];
-          totals.add(difference, source.weight);
+          for (int j = from; j < to; ++j) {
+            const Source source = staged[j];
+            T difference[D];
+            FOR_AXES(k, D) difference[k] = x[k] - source.y[k];
+            totals.add(difference, source.weight);
+          }
+          totals.end_run();
         }
-        totals.flush();
+        totals.end_stage();
       }
     }
   }
-  if (active) totals.write(sums + (blockIdx.y * m + target) * columns, stride, offset);
+  if (!active) return;
+  totals.write(sums + (blockIdx.y * m + target) * columns, stride, offset);
+  if (offset == 0) exponent_sums[blockIdx.y * m + target] += totals.exponent_sum;
 }
 
 // For tiles of one target, which is their centre. The block's threads share out the sources.
@@ -255,7 +279,8 @@ template <class S> __global__ void __launch_bounds__(THREADS) lone_sums(SUM_PARA
       transform<D, true>(targets + target * D, rows + row * D, matrix, y);
       totals.add(y, S::weigh(weight_of(weights, weight_step, row), shifts[target]));
     }
-  totals.flush();
+  totals.end_run();
+  totals.end_stage();
   totals.write(sums + (blockIdx.y * m + target) * columns, stride, offset);
 }
 

@@ -41,6 +41,8 @@ KINDS = (
     "tiny",
     "huge",
 )
+#: Kinds whose tiles and boxes span many more bandwidths than float32 can resolve.
+FAR_KINDS = ("sentinel", "far-clusters")
 
 
 def case(kind, n, d, seed=0):
@@ -65,6 +67,10 @@ def case(kind, n, d, seed=0):
         X[n // 2] += far
     elif kind == "clusters":
         X[r.random(n) < 0.4] += far
+    elif kind == "sentinel":
+        X[: n // 10, 0] = 99999999
+    elif kind == "far-clusters":
+        X[r.random(n) < 0.4] += 1e4 * far
     elif kind == "ties":
         X = np.round(X)
     return Case(X, H * {"tiny": 1e-6, "huge": 1e4}.get(kind, 1))

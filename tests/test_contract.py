@@ -159,7 +159,7 @@ def criterion_terms(kind, d, method):
 def test_targets_far_from_dense_rows(backend, monkeypatch, kind, d, rtol):
     # These shortcuts wait for large jobs.
     monkeypatch.setattr(restate, "LEAST_PAIRS", 0)
-    monkeypatch.setattr(tiled, "SHARED_PAIRS", 0)
+    monkeypatch.setattr(tiled, "SHARED_WORK", 0)
     X, H, _ = case(kind, 6000, d)
     weights = np.random.default_rng(0).exponential(size=len(X))
     offsets = np.random.default_rng(1).normal(size=(700, d)) * {"huge": 6, "streak": 60}[kind]

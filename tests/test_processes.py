@@ -105,6 +105,36 @@ def test_a_terminal_gets_a_bar_with_the_time_left():
     assert b"kernel sums" in shown and b"%" in shown
 
 
+#: Compiles one small kernel, and prints its result and how often the cache supplied it.
+ONE_KERNEL = """
+import numpy as np
+from gpukde.backends.numba_backend import NumbaBackend, lattices
+sums = np.zeros((1, 2, 1))
+NumbaBackend(1).moments(np.full((3, 1), 0.25), np.ones(1), 0.0, 1.0, np.array([0.5]), sums)
+print(sums.sum(), sum(lattices.moments.stats.cache_hits.values()))
+"""
+
+
+def with_cache_in(folder, code=ONE_KERNEL):
+    return python(code, env={**os.environ, "NUMBA_CACHE_DIR": str(folder)}).communicate()[0]
+
+
+def test_a_damaged_cache_is_rebuilt(tmp_path):
+    assert with_cache_in(tmp_path) == "3.0 0\n"
+    for pattern in "*.nbi", "*.nbc":  # The index, and then the compiled code.
+        (file,) = tmp_path.rglob(pattern)
+        file.write_bytes(b"")
+        assert with_cache_in(tmp_path) == "3.0 0\n"
+    assert with_cache_in(tmp_path) == "3.0 1\n"
+
+
+@posix_only
+def test_no_room_for_a_cache(tmp_path):
+    # A limit on the size of files makes writes fail as a full disk does.
+    no_room = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))"
+    assert with_cache_in(tmp_path, no_room + ONE_KERNEL) == "3.0 0\n"
+
+
 @posix_only
 def test_nowhere_to_write_a_cache(tmp_path):
     # Files in the place of folders stop even the superuser from writing there.

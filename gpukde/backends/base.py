@@ -18,6 +18,11 @@ from gpukde.kernels.gaussian import Monomial
 
 Array = Any
 
+#: On its way into a float32 total, a term passes through at most this many additions, or twice
+#: as many if it has a monomial. The bound on rounding counts on it, so the backends add short
+#: runs of terms, and then the runs' totals.
+MOST_ADDITIONS = 24
+
 
 class Frame(NamedTuple):
     """The coordinates y = matrix (x - origin)."""
@@ -56,6 +61,11 @@ class Tiles(NamedTuple):
     centres: Array  # (tiles, d): the middle of each box, in the data's units
     boxes: Array  # (tiles, 2, d)
     cuts: Array  # (tiles,): sources whose squared distance to the box is larger may be skipped
+
+    @property
+    def radii(self) -> Array:
+        """Half of each box's diagonal, (tiles,)."""
+        return (self.boxes[:, 1] ** 2).sum(axis=1) ** 0.5
 
 
 class Summand(NamedTuple):
@@ -103,6 +113,9 @@ class TileJob(NamedTuple):
     skips: Array  # (tiles,): a source for a tile of one target to leave out, or -1
     sums: Array  # (pieces, m, columns), added to
     radii: Array  # (m,): receives each target's squared distance from its tile's centre
+    #: (pieces, m), added to by float32 point sums: at least the sum of value times |exponent|.
+    #: The rounding of a term grows with its exponent, so this bounds that of the sum.
+    exponent_sums: Array
 
 
 class Costs(NamedTuple):

@@ -1,7 +1,7 @@
 """The density and its derivatives, at points or on a grid, within the tolerance."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +11,9 @@ from gpukde.backends.base import Array
 from gpukde.engine import foreign, gridded, stores, tiled
 from gpukde.engine.cluster import Scattered
 from gpukde.engine.planner import plan_points
-from gpukde.engine.question import Question
+from gpukde.engine.question import CUT_SHARE, Question
 from gpukde.engine.restate import restated
+from gpukde.engine.rounding import check_attainable
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import FINEST
 from gpukde.engine.sources import Sources, box_depths, probe
@@ -25,8 +26,22 @@ MAX_PATCHES = 64
 
 def density(sample: Sample, H: np.ndarray, points: np.ndarray, log: bool) -> np.ndarray:
     """The density or its logarithm, (m,), to a relative tolerance at every point."""
+    if sample.faint:
+        logs = including_faint_rows(sample, lambda part: density(part, H, points, log=True))
+        return logs if log else foreign.namespace(logs).exp(logs)
     question, sources = ask(_for(sample, points), H, len(points), ((),), local=True, log=log)
     return solve(question, sources, points, sample.settings.route)[:, 0]
+
+
+def including_faint_rows(sample: Sample, logs_of: Callable[[Sample], Array]) -> Array:
+    """Log densities of the whole sample, from a function that leaves out `faint` rows."""
+    logs = logs_of(replace(sample, faint=None))
+    if faint := sample.faint_part():
+        part, log_unit = faint
+        log_share = log_unit + math.log(part.total / sample.total)
+        faint_logs = including_faint_rows(part, logs_of) + log_share
+        logs = foreign.namespace(logs).logaddexp(logs, faint_logs)
+    return logs
 
 
 def derivatives(
@@ -38,11 +53,18 @@ def derivatives(
     )
     lengths = np.linalg.norm(question.whiten, axis=0)
     units = foreign.beside(points, np.array([lengths[list(order)].prod() for order in orders]))
-    route, rtol = sample.settings.route, question.tolerance
+    return solve_to_own_peaks(question, sources, points, sample.settings.route) * units
+
+
+def solve_to_own_peaks(
+    question: Question, sources: Sources, points: np.ndarray, route: str
+) -> np.ndarray:
+    """As `solve`, with each answer's tolerance relative to its own largest magnitude."""
+    rtol = question.tolerance
     if question.order == 0 or rtol == FINEST:
-        return solve(question, sources, points, route) * units
+        return solve(question, sources, points, route)
     if route == "auto" and sources.n * len(points) <= SMALL:
-        return solve(replace(question, tolerance=FINEST), sources, points, "direct") * units
+        return solve(replace(question, tolerance=FINEST), sources, points, "direct")
 
     # Routes bound errors by the density's peak, and a derivative's peak may be far smaller.
     # So probes near the rows come along to measure both, and a poor first guess is redone.
@@ -50,7 +72,7 @@ def derivatives(
     offsets = np.random.default_rng(0).normal(0, 0.7, probes.shape)
     probes = probes + np.linalg.solve(question.whiten, offsets.T).T
     guess = max(rtol * 0.1**question.order / 2, FINEST)
-    question = replace(question, orders=(*orders, ()), tolerance=guess)
+    question = replace(question, orders=(*question.orders, ()), tolerance=guess)
     xp = foreign.namespace(points)
     points = xp.concatenate([points, xp.asarray(probes)])
     values = solve(question, sources, points, route)
@@ -58,7 +80,7 @@ def derivatives(
     needed = max(rtol * (peaks[:-1].min() / peaks[-1] - guess), FINEST) if peaks[-1] else FINEST
     if needed < guess:
         values = solve(replace(question, tolerance=needed), sources, points, route)
-    return values[: -len(probes), :-1] * units
+    return values[: -len(probes), :-1]
 
 
 def on_grid(sample: Sample, H: np.ndarray, axes: Sequence[np.ndarray]) -> np.ndarray:
@@ -92,6 +114,7 @@ def ask(
     """The question for the estimate at m points, and the sample on the backend that suits it."""
     sources = sample.sources(sample.settings.backend_for(sample.n * m))
     whiten = gaussian.whitener(H)
+    check_attainable(whiten, sample.settings.rtol)
     log_scale = gaussian.log_peak(whiten) - math.log(sources.total)
     tolerance = sample.settings.tolerance
     return Question(
@@ -150,7 +173,9 @@ def _first_pass(
         if route == "auto" and plan.survey and (cheaper := restated(question, plan.survey)):
             question, sources, targets = cheaper
             plan = plan_points(question, sources, targets, "pruned", None, None, leftovers)
-        values = tiled.sums_at(question, plan, sources, targets)
+        # The sources that earlier patches hide have used a cut's share of the tolerance.
+        left = question.tolerance * (1 - CUT_SHARE) if patches else question.tolerance
+        values = tiled.sums_at(replace(question, tolerance=left), plan, sources, targets)
         if not (patches and question.local) or question.least:
             return values, nobody
         # Sources deep in earlier patches were left out, which only a tiny sum can tell.

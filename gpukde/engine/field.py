@@ -83,15 +83,12 @@ class Field:
         else:
             found = density.solve(question, sources, points, route)
 
-        # The engine differentiates along the data's axes.
-        turn = np.linalg.inv(question.directions)
         slope, bend = np.zeros((m, d)), np.zeros((m, d, d) if self.order == 2 else (0, d, d))
         if self.order:
-            slope = coordinates(np, found[:, 1 : d + 1], Frame(np.zeros(d), turn)).T
+            slope = found[:, 1 : d + 1]
         if self.order == 2:
             j, k = np.triu_indices(d)
             bend[:, j, k] = bend[:, k, j] = found[:, d + 1 :]
-            bend = turn @ bend @ turn.T
         return Shape(found[:, 0], slope, bend)
 
     def portable(self) -> Callable[[np.ndarray], np.ndarray]:
@@ -115,8 +112,14 @@ class Field:
 
     def _ask(self, m: int) -> tuple[density.Question, density.Sources]:
         question, sources = density.ask(self.sample, self.H, m, self.orders, local=True, log=True)
-        least, uses = self.least * sources.total, 20 if self.repeated else 1
-        return replace(question, tolerance=self.tolerance, least=least, uses=uses), sources
+        question = replace(
+            question,
+            tolerance=self.tolerance,
+            least=self.least * sources.total,
+            uses=20 if self.repeated else 1,
+            along_whitened_axes=True,
+        )
+        return question, sources
 
     @cached_property
     def _asked(self) -> tuple[density.Question, density.Sources]:

@@ -27,10 +27,13 @@ def surfaces(question: Question, patch: Patch, error: float, sources: Sources) -
     large a part of the sum.
     """
     backend, spectrum = sources.backend, patch.transform(sources)
+    directions = question.directions
+    if not np.array_equal(patch.frame.matrix, question.whiten):  # The patch's axes are turned.
+        directions = directions @ (patch.frame.matrix @ np.linalg.inv(question.whiten)).T
     for order in question.orders:
         product = smoothed(backend, patch, spectrum, 1.0, 1.0)
         if order:
-            frequencies = (_frequency_along(backend, patch, axis) for axis in order)
+            frequencies = (_frequency_along(backend, patch, directions[axis]) for axis in order)
             product *= math.prod(frequencies, start=1j ** len(order))
         values, guard = coefficients(backend, patch, product), backend.xp.zeros(1)
         if question.local and not order:
@@ -89,8 +92,7 @@ def noise(patch: Patch, values: Array, sources: Sources, order: int) -> float:
     return peak * (4e-15 + 4.4 * sources.d * splines.cut_off_error(patch.spacing, order))
 
 
-def _frequency_along(backend: Backend, patch: Patch, axis: int) -> Array:
-    direction = patch.frame.matrix[:, axis] / np.linalg.norm(patch.frame.matrix[:, axis])
+def _frequency_along(backend: Backend, patch: Patch, direction: np.ndarray) -> Array:
     return sum(
         backend.to_device(along(k, len(direction), direction[k] * w))
         for k, w in enumerate(patch.frequencies)

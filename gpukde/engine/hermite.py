@@ -3,11 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.polynomial.hermite_e import poly2herme
 
 from gpukde.engine import density
+from gpukde.engine.rounding import check_attainable
 from gpukde.engine.sample import Sample
 from gpukde.kernels.factors import Argument, Factor
 from gpukde.kernels.gaussian import Monomial, log_peak
@@ -31,31 +33,35 @@ def sums(
     large = settings.route == "auto" and len(sample.rows) * len(points) >= LEAST_PAIRS
     if not (large or settings.route == "grid") or (weights is not None and weights.min() <= 0):
         return None
-    root, combinations = np.linalg.inv(whiten), []
+    combinations = []
     for factors in products:
         polynomial = _polynomial(factors, sample.d)
         if polynomial is None or max(map(len, polynomial)) > _MOST_DEGREE:
             return None
-        combinations.append(_as_derivatives(polynomial, root))
+        combinations.append(_as_derivatives(polynomial))
     orders = sorted({axes for each in combinations for axes in each})
+    check_attainable(whiten, settings.rtol)
     finer = sample.with_settings(rtol=settings.rtol / max(map(len, combinations)))
-    found = dict(
-        zip(orders, density.derivatives(finer, root @ root.T, points, orders).T, strict=True)
+    question, sources = density.ask(
+        finer, np.eye(sample.d), len(points), tuple(orders), local=False, log=False
     )
+    question = replace(question.with_whitener(whiten), along_whitened_axes=True)
+    values = density.solve_to_own_peaks(question, sources, points, finer.settings.route)
+    found = dict(zip(orders, values.T, strict=True))
     unit, zeros = sample.total * math.exp(-log_peak(whiten)), np.zeros(len(points))
     return [
         sum((unit * c * found[axes] for axes, c in each.items()), zeros) for each in combinations
     ]
 
 
-def _as_derivatives(polynomial: Polynomial, root: np.ndarray) -> Polynomial:
-    """The coefficient of each derivative of the Gaussian, along the data's axes."""
+def _as_derivatives(polynomial: Polynomial) -> Polynomial:
+    """The coefficient of each derivative of the Gaussian, along the whitened axes."""
     combination = defaultdict[Monomial, float](float)
     for monomial, coefficient in polynomial.items():
         term: Polynomial = {(): coefficient}
         for k in set(monomial):
             # He_j(y) phi is (-1)^j times phi's j-th derivative along a whitened axis.
-            along: Polynomial = {(j,): -entry for j, entry in enumerate(root[:, k]) if entry}
+            along: Polynomial = {(k,): -1.0}
             term = times(term, _composed(poly2herme([0] * monomial.count(k) + [1]), along))
         for axes, value in term.items():
             combination[axes] += value

@@ -6,12 +6,12 @@ from typing import Protocol
 
 import numpy as np
 
-from gpukde.backends.base import Summand
+from gpukde.backends.base import Summand, TileJob
 from gpukde.engine import tiles as tiling
 from gpukde.engine.patch import Patch, along
 from gpukde.engine.progress import Progress
-from gpukde.engine.question import rounding_error
 from gpukde.engine.radial import Profile, Radial
+from gpukde.engine.rounding import Rounding
 from gpukde.engine.sources import Sources
 from gpukde.engine.walker import WORKSPACE, Walker
 from gpukde.kernels import gaussian
@@ -20,6 +20,8 @@ from gpukde.kernels.tensors import Tensor, entries
 
 #: The radial table for exp2(-t) alone.
 _PLAIN = np.array([[0.0, 1.0], [0.0, 1.0]])
+#: The share of the tolerance for rounding. Cuts take a fifth.
+_ROUNDING_SHARE = 0.75
 
 
 class Part(Protocol):
@@ -94,21 +96,48 @@ class TiledPairs:
                 tiles = tiling.make_tiles(backend, group.rows, size, tree.frame, cut)
                 positions = None if self.others else backend.to_device(index[::size].copy())
                 job = walker.job(tiles, positions=positions)
-                radii = tiling.tile_radii(backend, tiles) * math.sqrt(max(summand.rates))
-                narrow = (radii <= 8 * math.sqrt(sources.d)) & (self.dtype == np.float32)
-                fine = rounding_error(np.float64, radii, np.array(4.0)) <= 0.5 * self.tolerance
-                fine |= size == 1
-                walker.run(job, narrow, np.float32)
-                walker.run(job, fine & ~narrow, np.float64)
+                is_done = self._run(walker, job)
                 weighted = xp.ascontiguousarray(job.sums.sum(axis=0).T) * group.weights
                 totals[:] += backend.to_host(weighted.sum(axis=1))
-                return index[np.repeat(~fine, size)[: len(index)]]
+                return index[np.repeat(~is_done, size)[: len(index)]]
 
             for start in range(0, targets.n, step):
                 wide = add(np.arange(start, min(start + step, targets.n)), backend.tile)
                 if len(wide):
                     add(wide, 1)
         return totals
+
+    def _run(self, walker: Walker, job: TileJob) -> np.ndarray:
+        """Run each tile in the cheapest precision that is accurate. Returns which ones ran."""
+        backend, tiles, (monomials, radial, rates, _) = walker.backend, job.tiles, job.summand
+        if tiles.size == 1:
+            everything = np.ones(len(tiles.cuts), bool)
+            walker.run(job, everything, np.float64)
+            return everything
+        assert radial is not None
+        d = self.sources.d
+        order = max(map(len, monomials), default=0) + 2 * (radial.shape[1] - 2)
+        # Over all pairs, whatever the sample, the terms' mean depth is at most d / 2.
+        depth = (d + order) / 2
+        per_bandwidth = math.sqrt(max(rates)) / BASE2
+
+        def allows(dtype: type[np.floating], radii: np.ndarray) -> np.ndarray:
+            rounding = Rounding(dtype, walker.tree.frame.matrix)
+            allowed = _ROUNDING_SHARE * self.tolerance
+            return rounding.allows(radii * per_bandwidth, depth, allowed, order)
+
+        corners = backend.to_host(tiles.radii)
+        # The rows are usually well inside the corners of their box. Running a tile tells.
+        in_float32 = allows(np.float32, corners / math.sqrt(d)) & (self.dtype == np.float32)
+        walker.run(job, in_float32, np.float32)
+        if (unsure := in_float32 & ~allows(np.float32, corners)).any():
+            squared = tiling.largest_in_each(backend, job.radii, len(job.radii), tiles.size)
+            too_wide = unsure & ~allows(np.float32, np.sqrt(backend.to_host(squared)))
+            job.sums[:, tiling.rows_of(backend, tiles, too_wide)] = 0
+            in_float32 &= ~too_wide
+        in_float64 = ~in_float32 & allows(np.float64, corners)
+        walker.run(job, in_float64, np.float64)
+        return in_float32 | in_float64
 
 
 class Spectrum:
@@ -171,7 +200,7 @@ class Spectrum:
 
     def _root(self, A: np.ndarray) -> np.ndarray:
         """Lower-triangular, with root' root = A in the patch's coordinates."""
-        flipped = np.linalg.cholesky((self.matrix @ A @ self.matrix.T)[::-1, ::-1])
+        flipped = np.linalg.cholesky(gaussian.in_coordinates(self.matrix, A)[::-1, ::-1])
         return np.ascontiguousarray(flipped[::-1, ::-1].T)
 
     def _totals(self, whiten: np.ndarray, summand: Summand) -> np.ndarray:

@@ -20,6 +20,8 @@ from gpukde.engine.thinning import spread_indices
 
 #: Passes over the sample take this many numbers at a time, which fit the cache.
 _CHUNK = 1 << 18
+#: A weight below this share of the heaviest would lose digits as a float64, or become 0.
+_FAINT = 1e-300
 
 
 @dataclass(eq=False)
@@ -33,6 +35,9 @@ class Sample:
     precision: float  # of the type that the rows came in
     kept: np.ndarray | None = None  # which of the rows given to `prepare` these are; None for all
     weight_unit: float = 1.0  # what sampling weights were divided by
+    #: Rows that are too light for `weights`, (k, d), and their weights' logs in that unit, (k,).
+    #: They matter only to the log of a density, far from all other rows.
+    faint: tuple[np.ndarray, np.ndarray] | None = None
     _uploaded: dict[str, Sources] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -49,20 +54,38 @@ class Sample:
         limits = _limits(_by_chunk(copy, rows, settings), rows.shape[1])
         clean = np.isfinite(limits).all()
         keep = None if clean else inputs.finite_rows(rows, "X", settings.nan_policy, names)
-        weights, unit = None, 1.0
+        weights, unit, faint = None, 1.0, None
         if values is not None:
             weights = inputs.as_weights(values, argument, len(rows), settings.nan_policy)
-            if argument == "sample_weight":
-                unit = weights[slice(None) if keep is None else keep].max(initial=0) or 1
-                weights /= unit
             keep = weights > 0 if keep is None else keep & (weights > 0)
+            if argument == "sample_weight":
+                unit = weights[keep].max(initial=0) or 1
+                is_faint = keep & (weights < _FAINT * unit)
+                if is_faint.any():
+                    faint = rows[is_faint], np.log(weights[is_faint]) - np.log(unit)
+                keep &= ~is_faint
+                weights = np.where(keep, weights, 0) / unit
         precision = inputs.precision_of(given.dtype)
         sample = cls(
             rows, limits, weights, counts is not None, settings, names, precision, None, unit
         )
         if keep is not None and not keep.any():
             raise ValueError("X has no row that is finite and has weight; check its values")
-        return sample if keep is None or keep.all() else replace(sample.subset(keep), kept=keep)
+        if keep is None or keep.all():
+            return sample
+        return replace(sample.subset(keep), kept=keep, faint=faint)
+
+    def faint_part(self) -> "tuple[Sample, float] | None":
+        """The `faint` rows as a sample, and the log of what its weights are to be multiplied by."""
+        if self.faint is None:
+            return None
+        rows, logs = self.faint
+        log_unit = float(logs.max())
+        logs = logs - log_unit
+        is_faint = logs < np.log(_FAINT)
+        part = self._with(rows[~is_faint], np.exp(logs[~is_faint]))
+        part.faint = (rows[is_faint], logs[is_faint]) if is_faint.any() else None
+        return part, log_unit
 
     def per_given_row(self, values: np.ndarray, missing: float) -> np.ndarray:
         """One value for each row, put back among the rows that `prepare` dropped."""
@@ -80,7 +103,7 @@ class Sample:
 
     def _with(self, rows: np.ndarray, weights: np.ndarray | None) -> "Sample":
         limits = _limits(_by_chunk(lambda part: _extremes(rows[part]), rows, self.settings), self.d)
-        return replace(self, rows=rows, limits=limits, weights=weights)
+        return replace(self, rows=rows, limits=limits, weights=weights, faint=None)
 
     # With `transformed`, `merged`, `quantiles` and `sources`, the next four are all that a sample
     # elsewhere must do for itself.
@@ -152,7 +175,8 @@ class Sample:
         """Only these columns, in this order."""
         names = self.names and tuple(self.names[k] for k in columns)
         rows = self.rows.take(columns, axis=1)
-        return replace(self, rows=rows, limits=self.limits[:, columns], names=names)
+        faint = self.faint and (self.faint[0].take(columns, axis=1), self.faint[1])
+        return replace(self, rows=rows, limits=self.limits[:, columns], names=names, faint=faint)
 
     def merged(self) -> "Sample":
         """Identical rows as one, with a sampling weight."""
@@ -168,9 +192,8 @@ class Sample:
             rows[part] = coordinates(np, self.rows[part], frame).T
             return _extremes(rows[part])
 
-        return replace(
-            self, rows=rows, limits=_limits(_by_chunk(move, rows, self.settings), self.d)
-        )
+        limits = _limits(_by_chunk(move, rows, self.settings), self.d)
+        return replace(self, rows=rows, limits=limits, faint=None)
 
     @property
     def n(self) -> int:

@@ -17,6 +17,7 @@ from gpukde.engine import density, gridded
 from gpukde.engine.planner import Plan, plan_points
 from gpukde.engine.question import Question
 from gpukde.engine.sample import Sample
+from gpukde.engine.settings import FINEST
 from gpukde.engine.shaped import SPARE_BITS, FactorSums
 from gpukde.engine.sources import Sources, box_depths
 from gpukde.kernels import gaussian, splines
@@ -35,12 +36,16 @@ def logs_by_target(
     sample: Sample, H: np.ndarray, points: np.ndarray, scales: np.ndarray
 ) -> np.ndarray:
     """The log of the estimate with the bandwidth scale^2 H at each point, (m,)."""
+    if sample.faint:
+        return density.including_faint_rows(
+            sample, lambda part: logs_by_target(part, H, points, scales)
+        )
     result, rtol = np.full(len(points), np.nan), sample.settings.rtol
-    nodes, finer = chebyshev.chebpts1(9), sample.with_settings(rtol=rtol / 8)
+    nodes = chebyshev.chebpts1(9)
     for low, index in _bands(scales):
         if rtol and len(index) * len(sample.rows) >= LEAST_PAIRS:
             widths = low * _BAND ** ((nodes + 1) / 2)
-            logs = [density.density(finer, H * w**2, points[index], log=True) for w in widths]
+            logs = [_logs_at_width(sample, H, width, points[index]) for width in widths]
             series = chebyshev.chebfit(nodes, np.array(logs), len(nodes) - 1)
             position = 2 * np.log(scales[index] / low) / math.log(_BAND) - 1
             settled = np.abs(series[-2:]).sum(axis=0) < rtol / 4
@@ -53,6 +58,15 @@ def logs_by_target(
             result[index] = sums.logs_at(np.column_stack([points[index], multipliers]))
             result[index] += gaussian.log_peak(whiten) + sample.d / 2 * np.log(multipliers)
     return result
+
+
+def _logs_at_width(sample: Sample, H: np.ndarray, width: float, points: np.ndarray) -> np.ndarray:
+    """The log of the estimate with the bandwidth width^2 H, finely enough to interpolate."""
+    question, sources = density.ask(sample, H, len(points), ((),), local=True, log=True)
+    # Scaling a thin H itself would round away its thickness.
+    question = question.with_whitener(question.whiten / width)
+    question = replace(question, tolerance=max(question.tolerance / 8, FINEST))
+    return density.solve(question, sources, points, sample.settings.route)[:, 0]
 
 
 def logs_by_row(
@@ -96,7 +110,8 @@ def _exact(
     normal = Factor(
         Profile.of(lambda q: 1, 0, math.inf, decay=0.5), tuple(range(d)), Argument.SCALED
     )
-    carrying = replace(sample, rows=np.column_stack([sample.rows, multipliers]), weights=weights)
+    rows = np.column_stack([sample.rows, multipliers])
+    carrying = replace(sample, rows=rows, weights=weights, faint=None)
     return FactorSums(carrying, matrix, [normal], m)
 
 

@@ -12,6 +12,7 @@ from gpukde.engine import running
 from gpukde.engine import tiles as tiling
 from gpukde.engine.progress import Progress
 from gpukde.engine.report import Step, record
+from gpukde.engine.rounding import check_attainable
 from gpukde.engine.sample import Sample
 from gpukde.engine.sources import Sources
 from gpukde.engine.walker import WORKSPACE, Walker
@@ -25,8 +26,11 @@ SPARE_BITS = 12
 _PAIRS_EACH = 2000
 #: Ordering the rows takes as long as summing them all for this many targets.
 _FEW = 32
-#: Shifted terms stop growing at 2^900, so a sum is trusted between 2^-this and 2^this.
+#: A sum is trusted from 2^-this, where no term that matters has underflowed, up to 2^this.
 _RANGE = 700
+#: The backends hold a shifted exponential at 2^900. A sum below this times the lightest weight
+#: has no such term, with room for the factors' polynomials.
+_HELD = 2.0**800
 
 
 class FactorSums:
@@ -36,6 +40,7 @@ class FactorSums:
         self, sample: Sample, whiten: np.ndarray, factors: Sequence[Factor], m: int
     ) -> None:
         settings, n = sample.settings, len(sample.rows)
+        check_attainable(whiten, settings.rtol)
         self.factors, self.tolerance = tuple(factors), settings.tolerance
         self.unit = sample.heaviest
         given = sample.sources(settings.backend_for(n * m))
@@ -76,7 +81,12 @@ class FactorSums:
             far = np.flatnonzero(sums <= 2.0**-_RANGE)
             sums[far], shifts[far] = self._shifted(points[far])
         with np.errstate(divide="ignore"):
-            return np.log(np.maximum(sums, 0)) - shifts * math.log(2) + math.log(self.unit)
+            logs = np.log(np.maximum(sums, 0)) - shifts * math.log(2) + math.log(self.unit)
+        if faint := self.sample.faint_part():
+            part, log_unit = faint
+            light = FactorSums(part, self.whiten, self.factors, len(points)).logs_at(points)
+            logs = np.logaddexp(logs, light + log_unit)
+        return logs
 
     def logs_added(self, points: np.ndarray, others: np.ndarray) -> np.ndarray:
         """The logarithms of the sums plus exp(others), which may spare much of the work."""
@@ -129,7 +139,7 @@ class FactorSums:
             tiles = tiling.make_tiles(
                 backend, targets, size, self.tree.frame, backend.to_device(cuts)
             )
-            narrow = (tiling.tile_radii(backend, tiles) <= _WIDEST) | (size == 1)
+            narrow = (backend.to_host(tiles.radii) <= _WIDEST) | (size == 1)
             job = walker.job(tiles)
             if shifts is not None:
                 job = job._replace(shifts=backend.to_device(shifts))
@@ -149,11 +159,14 @@ class FactorSums:
             farthest = (
                 (np.abs((points - frame.origin) @ frame.matrix.T) + np.abs(corners).max()) ** 2
             ).sum(axis=1)
+        weights = self.sources.weights
+        lightest = float(self.backend.xp.where(weights > 0, weights, 1.0).min())
+        trusted = min(2.0**_RANGE, _HELD * lightest)
         while len(index):
             now = shifts[index]
             targets = self.backend.to_device(points[index])
             found = sums[index] = self._run(targets, 1, self._cuts(-now - _RANGE), now)[0]
-            small, large = found < 2.0**-_RANGE, found > 2.0**_RANGE
+            small, large = found < 2.0**-_RANGE, found > trusted
             low[index], high[index] = (
                 np.where(small, now, low[index]),
                 np.where(large, now, high[index]),

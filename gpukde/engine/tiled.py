@@ -13,27 +13,38 @@ A job of a few hundred rows first tries one float64 tile, with no planning.
 import math
 from dataclasses import replace
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
 from gpukde.backends import SMALL, Backend
-from gpukde.backends.base import Array, Frame, Summand, Tiles, Tree
+from gpukde.backends.base import Array, Frame, Summand, TileJob, Tiles, Tree
 from gpukde.engine import tiles as tiling
 from gpukde.engine.planner import Plan
 from gpukde.engine.progress import Progress, paced
-from gpukde.engine.question import Question
+from gpukde.engine.question import CUT_SHARE, Question
+from gpukde.engine.rounding import Rounding, monomial_size
 from gpukde.engine.sources import Sources, probe
 from gpukde.engine.walker import ITEM, WORKSPACE, Walker
 from gpukde.kernels import gaussian
 from gpukde.kernels.gaussian import BASE2, Monomial
 
-#: ln(total weight / sum) to assume before the sum is known.
-_TYPICAL_DEPTH = np.array(10.0)
-#: Sums below this may have lost terms to underflow. It lies about `_DEEPEST` deep.
-_SMALLEST, _DEEPEST = 1e-280, 650.0
+#: The share of the tolerance for cuts and rounding. The rest covers what their bounds leave out.
+_BOUNDED_SHARE = 0.95
+#: Sums below this may have lost terms to underflow.
+_SMALLEST = 1e-280
+#: Stands for a sum of 0 where it must be divided by.
+_TINY = float(np.finfo(float).tiny)
 _NO_CUT = np.full(1, np.inf)
-#: From this many pairs the last rung works in tiles, which repays another compilation.
-SHARED_PAIRS = 1 << 34
+#: From this many pairs times axes the last rung works in tiles, which repays another compilation.
+SHARED_WORK = 1 << 35
+
+
+class _Guess(NamedTuple):
+    """What the first rung assumes about the sums. A wrong guess costs only time."""
+
+    least: float  # a sum that most exceed
+    depth: float  # the mean depth of their terms, as `rounding` defines it
 
 
 def sums_at(question: Question, plan: Plan, given: Sources, targets: Array) -> Array:
@@ -45,16 +56,20 @@ def sums_at(question: Question, plan: Plan, given: Sources, targets: Array) -> A
     # Tree weights are at most 1, which merged rows may exceed.
     heaviest = float(sources.weights.max())
     tree = sources.tree(whiten, xp.log2(sources.weights / heaviest), prune)
-    index, least = None, question.total / question.count * math.exp(-question.d - 1)
-    if ordered and ordered.index is not None and _same_rows(backend, given.rows, targets):
-        # Each row's sum includes its own weight.
-        index, targets, least = ordered.index, sources.rows, 0.9 * question.total / question.count
+    index = None
+    guess = _Guess(question.least or question.typical, depth=1 + question.d / 2)
+    is_own = _same_rows(backend, given.rows, targets)
+    if is_own:  # Each row's sum includes its own term, which is most of it in many dimensions.
+        own_term = 0.9 * question.total / question.count
+        guess = _Guess(question.least or own_term, depth=1 / question.d)
+    if ordered and ordered.index is not None and is_own:
+        index, targets = ordered.index, sources.rows
     elif m > backend.tile and (prune or plan.dtype == np.float32 or sources.n > 8192):
         # Narrow tiles skip more sources, lose fewer digits and allow cheaper arithmetic.
         index = tiling.spatial_order(backend, targets, Frame(sources.centre, whiten))
         targets = backend.take(targets, index)
 
-    least, columns = question.least or least, _Columns(question, heaviest)
+    columns = _Columns(question, heaviest)
     result = xp.empty((m, len(question.orders)))
     step = max(1, WORKSPACE // columns.summand.columns // backend.tile) * backend.tile
     is_small = (
@@ -69,7 +84,7 @@ def sums_at(question: Question, plan: Plan, given: Sources, targets: Array) -> A
             part = slice(start, start + step)
             found = _at_once(question, walker, targets[part], heaviest) if is_small else None
             if found is None:
-                found = _climb(question, plan, walker, targets[part], heaviest, least)
+                found = _climb(question, plan, walker, targets[part], heaviest, guess)
             where = (result[part], None) if index is None else (result, index[part])
             columns.write(backend, *found, *where)
     return result
@@ -95,8 +110,9 @@ class _Columns:
     def __init__(self, question: Question, unit: float) -> None:
         self.question, self.log_scale = question, question.log_scale + math.log(unit)
         self.negligible = question.negligible / unit
+        directions = question.directions
         self.polynomials: list[dict[Monomial, float]] = [
-            gaussian.derivative_polynomial(question.directions[list(order)]) if order else {(): 1.0}
+            gaussian.derivative_polynomial(directions[list(order)]) if order else {(): 1.0}
             for order in question.orders
         ]
         self.summand = Summand(tuple(sorted({m for p in self.polynomials for m in p} - {()})))
@@ -127,14 +143,45 @@ class _Columns:
         return [logs if self.question.log else xp.exp(logs), *ratios]
 
 
-def _cuts(question: Question, prune: bool, unit: float, least_log2: Array) -> Array:
+def _cuts(xp: ModuleType, question: Question, prune: bool, unit: float, least_log2: Array) -> Array:
     """The squared distances beyond which sources cannot matter to sums at least this large."""
     if not prune:
         return np.inf
     if not question.local:
         return (question.reach * BASE2) ** 2
-    cuts = math.log2(question.total / unit / (0.2 * question.tolerance)) - least_log2
-    return cuts + 4 * question.order  # For the monomials, which grow with the distance.
+    cuts = math.log2(question.total / unit / (CUT_SHARE * question.tolerance)) - least_log2
+    if question.order:
+        # Monomials grow with the distance. The wider cut is less deep than twice the first.
+        cuts = xp.maximum(cuts, 4.0 * question.order)
+        cuts = cuts + xp.log2(monomial_size(2 * math.log(2) * cuts, question.order))
+    return cuts
+
+
+def _are_accurate(
+    question: Question, walker: Walker, job: TileJob, at: Array, skipped: Array, unit: float
+) -> Array:
+    """Whether the sums of the targets `at`, taken in `job.dtype`, are within the tolerance.
+
+    Sources beyond the cuts would add at most `skipped` to a local sum. Sums are in `unit`.
+    """
+    xp, n, order = walker.backend.xp, len(walker.tree.rows), question.order
+    rounding = Rounding(job.dtype, question.whiten)
+    sums = xp.maximum(job.sums[:, at, 0].sum(axis=0), _TINY)
+    if question.local:
+        allowed = _BOUNDED_SHARE * question.tolerance * xp.maximum(sums, question.least / unit)
+        allowed -= skipped
+    else:
+        # The peak is at least any sum, and at least the heaviest row's own term.
+        peak = float(xp.where(sums > 1, sums, 1.0).max())
+        allowed = (_BOUNDED_SHARE - CUT_SHARE) * question.tolerance * peak
+    if job.dtype == np.float32 and not order:
+        depth = job.exponent_sums[:, at].sum(axis=0) * math.log(2) / sums
+    else:
+        # Terms deeper than ln(n / sum) + s make up at most exp(-s) of the sum.
+        depth = xp.maximum(math.log(n) - xp.log(sums), 0.0) + order
+    allowed = allowed / monomial_size(depth, order) - n * rounding.underflow
+    radii = xp.sqrt(job.radii[at]) / BASE2
+    return (allowed > 0) & rounding.allows(radii, depth, allowed / sums, order)
 
 
 def _at_once(
@@ -146,58 +193,42 @@ def _at_once(
         Tiles(targets, m, walker.tree.frame.origin[None], np.zeros((1, 2, d)), _NO_CUT)
     )
     walker.backend.tile_sums(job, np.zeros(1, int), np.array([0, n]))
-    sums, depth = job.sums[0], _TYPICAL_DEPTH
-    if question.local:
-        depth = 1 + np.log(question.total / unit / sums[:, 0].min())
-    is_good = question.allows(np.float64, np.sqrt(job.radii.max()) / BASE2, depth)
-    return (
-        (sums, np.zeros(m)) if is_good and sums[:, 0].min() >= _SMALLEST * question.local else None
-    )
+    is_accurate = _are_accurate(question, walker, job, slice(None), 0.0, unit).all()
+    return (job.sums[0], np.zeros(m)) if is_accurate else None
 
 
 def _climb(
-    question: Question, plan: Plan, walker: Walker, targets: Array, unit: float, guess: float
+    question: Question, plan: Plan, walker: Walker, targets: Array, unit: float, guess: _Guess
 ) -> tuple[Array, Array]:
-    """Sums, (m, columns), in weights of `unit`, and the power of 2 that each row lacks.
-
-    The first rung assumes that the sums are at least `guess`.
-    """
+    """Sums, (m, columns), in weights of `unit`, and the power of 2 that each row lacks."""
     backend, xp, m = walker.backend, walker.backend.xp, len(targets)
     total, prune = question.total / unit, plan.route == "pruned"
     size = backend.tile if prune else backend.direct_tile
-    lowest = max(question.least / unit, _SMALLEST)
     sums, exponent = xp.zeros((m, walker.summand.columns)), xp.zeros(m)
 
     def by_tile(index: Array, least: Array, first: type[np.floating]) -> Array:
         """Fill in sums, assuming that they are at least `least`. Returns those to redo."""
         rows = targets if len(index) == m else targets.take(index, axis=0)
-        tiles = tiling.make_tiles(
-            backend, rows, size, walker.tree.frame, _cuts(question, prune, unit, xp.log2(least))
-        )
-        radii = tiling.tile_radii(backend, tiles) / BASE2
+        cuts = _cuts(xp, question, prune, unit, xp.log2(least))
+        job = walker.job(tiling.make_tiles(backend, rows, size, walker.tree.frame, cuts))
+        skipped = xp.zeros(len(rows)) + (CUT_SHARE * question.tolerance * least if prune else 0.0)
         # A typical target is well inside the corners of its box.
-        narrow = question.allows(first, radii / math.sqrt(question.d), _TYPICAL_DEPTH)
-        wide = ~narrow & question.allows(np.float64, radii, _TYPICAL_DEPTH)
-        job = walker.job(tiles)
-        walker.run(job, narrow, first)
-        walker.run(job, wide, np.float64)
-        found = job.sums[0] if len(job.sums) == 1 else job.sums.sum(axis=0)
-        sums[slice(None) if len(index) == m else index] = found
-        good = job.radii < np.inf
-        if question.local and not question.least:
-            good &= found[:, 0] >= (least if prune else _SMALLEST)
-        for chosen, dtype in (narrow, first), (wide, np.float64):
-            # Most tiles are narrow enough for any sum, and need no closer look.
-            chosen &= ~question.allows(dtype, radii, np.array(_DEEPEST))
+        radii = backend.to_host(job.tiles.radii) / BASE2 / math.sqrt(question.d)
+        untried = np.ones(len(radii), bool)
+        is_accurate = xp.zeros(len(rows), bool)
+        for dtype in dict.fromkeys([first, np.float64]):
+            chosen = untried & question.may_use(dtype, radii, guess.depth)
+            untried &= ~chosen
             if chosen.any():
-                at = backend.to_device(np.flatnonzero(np.repeat(chosen, tiles.size)[: len(rows)]))
-                depth = xp.full(1, float(_TYPICAL_DEPTH))
-                if question.local:
-                    depth = 1 + xp.log(total / xp.clip(found[at, 0], lowest, total))
-                good[at] &= question.allows(dtype, xp.sqrt(job.radii[at]) / BASE2, depth)
-        return index[xp.flatnonzero(~good)]
+                walker.run(job, chosen, dtype)
+                at = tiling.rows_of(backend, job.tiles, chosen)
+                is_accurate[at] = _are_accurate(
+                    question, walker, job._replace(dtype=dtype), at, skipped[at], unit
+                )
+        sums[slice(None) if len(index) == m else index] = job.sums.sum(axis=0)
+        return index[xp.flatnonzero(~is_accurate)]
 
-    pending = by_tile(xp.arange(m), xp.full(1, guess / unit), plan.dtype)
+    pending = by_tile(xp.arange(m), xp.full(1, guess.least / unit), plan.dtype)
     if len(pending) and (prune or plan.dtype == np.float32):
         found = xp.maximum(sums[pending, 0], 2 * question.least / unit)
         # With little or nothing found, a tile would have to reach across the whole sample.
@@ -222,21 +253,17 @@ def _factored(
     if relative:
         for batch in paced(len(rows), backend.width * ITEM // (64 * walker.tree.rows.size)):
             largest[batch] = backend.largest_terms(walker.tree, rows[batch], skips[batch])
-    size, shared = 1, largest
-    cuts = _cuts(question, prune, unit, largest + math.log2(question.least / unit or 1))
-    if relative and _can_share(question, len(rows) * len(walker.tree.rows), largest, skips):
-        # A tile has one shift. An extra axis, on which all sources are at 0, gives each target
-        # the squared distance that makes up the difference.
-        size, padded = backend.tile, xp.zeros(-(-len(rows) // backend.tile) * backend.tile)
-        padded[: len(rows)] = largest
-        shared = padded.reshape(-1, size).min(axis=1)
-        slack = (padded.reshape(-1, size) - shared[:, None]).reshape(-1, 1)[: len(rows)]
-        rows = xp.concatenate([rows, xp.sqrt(slack)], axis=1)
-        walker = replace(walker, tree=_with_extra_axis(xp, walker.tree))
-    tiles = tiling.make_tiles(backend, rows, size, walker.tree.frame, cuts)
-    job = walker.job(tiles)._replace(shifts=-shared, skips=skips[: len(shared)])
-    walker.run(job, np.ones(len(shared), bool), np.float64)
-    found = job.sums.sum(axis=0)
+    found = xp.zeros((len(rows), walker.summand.columns))
+    cuts = xp.zeros(len(rows))
+    cuts[:] = _cuts(xp, question, prune, unit, largest + math.log2(question.least / unit or 1))
+    alone = xp.arange(len(rows))
+    if relative and _can_share(question, len(rows) * walker.tree.rows.size, largest, skips):
+        found, alone = _in_shared_tiles(question, walker, rows, cuts, largest)
+    if len(alone):
+        tiles = tiling.make_tiles(backend, rows[alone], 1, walker.tree.frame, cuts[alone])
+        job = walker.job(tiles)._replace(shifts=-largest[alone], skips=skips[alone])
+        walker.run(job, np.ones(len(alone), bool), np.float64)
+        found[alone] = job.sums.sum(axis=0)
     if relative:
         # Past 1e8 bandwidths the exponents' rounding exceeds 1, and so does the log's.
         count = float(question.count)
@@ -244,11 +271,31 @@ def _factored(
     return found, largest
 
 
-def _can_share(question: Question, pairs: int, largest: Array, skips: Array) -> bool:
+def _can_share(question: Question, work: int, largest: Array, skips: Array) -> bool:
     """Whether far targets are many enough to gain from tiles, and near enough for their digits."""
-    if pairs < SHARED_PAIRS or int(skips.max()) >= 0:
+    if work < SHARED_WORK or int(skips.max()) >= 0:
         return False
     return -1e-14 * float(largest.min()) < question.tolerance
+
+
+def _in_shared_tiles(
+    question: Question, walker: Walker, rows: Array, cuts: Array, largest: Array
+) -> tuple[Array, Array]:
+    """Sums with the largest terms factored out, and the indices of those that are not accurate.
+
+    A tile has one shift. An extra axis, on which all sources are at 0, gives each target the
+    squared distance that makes up the difference.
+    """
+    backend, xp, size = walker.backend, walker.backend.xp, walker.backend.tile
+    shifts = tiling.largest_in_each(backend, -largest, len(rows), size)
+    excess = shifts[xp.arange(len(rows)) // size] + largest
+    rows = xp.concatenate([rows, xp.sqrt(excess)[:, None]], axis=1)
+    walker = replace(walker, tree=_with_extra_axis(xp, walker.tree))
+    job = walker.job(tiling.make_tiles(backend, rows, size, walker.tree.frame, cuts))
+    walker.run(job._replace(shifts=shifts), np.ones(len(shifts), bool), np.float64)
+    depth = math.log(question.count) + question.order + (excess - largest) * math.log(2)
+    is_accurate = question.may_use(np.float64, xp.sqrt(job.radii) / BASE2, depth)
+    return job.sums.sum(axis=0), xp.flatnonzero(~is_accurate)
 
 
 def _with_extra_axis(xp: ModuleType, tree: Tree) -> Tree:

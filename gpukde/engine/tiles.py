@@ -4,9 +4,7 @@ import numpy as np
 
 from gpukde.backends import Backend
 from gpukde.backends.base import Array, Frame, Tiles, coordinates
-
-#: Boxes grow by this share of their coordinates, which covers the rounding of whitening.
-_SLACK = 1e-10
+from gpukde.engine.rounding import FLOAT64_UNIT, whitening_error
 
 
 def spatial_order(backend: Backend, rows: Array, frame: Frame) -> Array:
@@ -56,36 +54,52 @@ def tree_boxes(backend: Backend, rows: Array, frame: Frame) -> Array:
         ends[leaves // 2 : leaves, 0] = xp.minimum(left[:, 0], right[:, 0])
         ends[leaves // 2 : leaves, 1] = xp.maximum(left[:, 1], right[:, 1])
         leaves //= 2
-    return _boxes(backend, ends)
+    return _boxes(backend, ends, frame)
 
 
 def make_tiles(backend: Backend, rows: Array, size: int, frame: Frame, cuts: Array) -> Tiles:
     """Tiles of `size` consecutive rows. `cuts` has one entry for each row, or one for all."""
     xp = backend.xp
-    boxes = _boxes(backend, backend.bounds(rows, frame, size))
+    ends = backend.bounds(rows, frame, size)
     if size == 1:
         centres = rows.copy()
     else:
         back = Frame(np.zeros(len(frame.origin)), np.linalg.inv(frame.matrix))
-        centres = coordinates(xp, boxes[:, 0], back).T + backend.to_device(frame.origin)
-    each = xp.zeros(len(boxes) * size)
-    each[: len(rows)] = cuts
-    widest = each.reshape(-1, size).max(axis=1) * (1 + _SLACK)
+        middles = ends[:, 0] / 2 + ends[:, 1] / 2
+        centres = coordinates(xp, middles, back).T + backend.to_device(frame.origin)
+        # Far from 0 a centre rounds to another place, and the box must be centred on that.
+        middles = coordinates(xp, centres, frame).T
+        halves = xp.maximum(ends[:, 1] - middles, middles - ends[:, 0])
+        ends = xp.stack([middles - halves, middles + halves], axis=1)
+    boxes = _boxes(backend, ends, frame)
+    widest = largest_in_each(backend, cuts, len(rows), size)
     return Tiles(rows, size, xp.ascontiguousarray(centres), boxes, widest)
 
 
-def tile_radii(backend: Backend, tiles: Tiles) -> np.ndarray:
-    """Half of each box's diagonal, on the host."""
-    return np.sqrt(backend.to_host((tiles.boxes[:, 1] ** 2).sum(axis=1)))
+def largest_in_each(backend: Backend, values: Array, m: int, size: int) -> Array:
+    """For tiles of `size` among m rows, the largest of their rows' values, or 0 if that is more."""
+    padded = backend.xp.zeros(-(-m // size) * size)
+    padded[:m] = values
+    return padded.reshape(-1, size).max(axis=1)
+
+
+def rows_of(backend: Backend, tiles: Tiles, chosen: np.ndarray) -> Array:
+    """An index, on the device, of the rows in the tiles where `chosen` is true."""
+    if chosen.all():
+        return slice(None)
+    return backend.to_device(np.flatnonzero(np.repeat(chosen, tiles.size)[: len(tiles.rows)]))
 
 
 def _levels(n: int, leaf: int) -> int:
     return ((n - 1) // leaf).bit_length()
 
 
-def _boxes(backend: Backend, ends: Array) -> Array:
-    """From lowest and highest coordinates to middles and half-widths."""
+def _boxes(backend: Backend, ends: Array, frame: Frame) -> Array:
+    """From lowest and highest coordinates to middles and half-widths that allow for rounding."""
     xp = backend.xp
-    slack = _SLACK * xp.abs(ends).reshape(len(ends), -1).max(axis=1)[:, None]
+    # Whitening moves both the rows and the box's middle. Making the box and measuring a gap
+    # to it round fewer than 8 times more.
+    share = 2 * whitening_error(frame.matrix) + 8 * FLOAT64_UNIT
+    slack = share * xp.abs(ends).max(axis=1).sum(axis=1)[:, None]
     low, high = ends[:, 0] / 2, ends[:, 1] / 2
     return xp.ascontiguousarray(xp.stack([high + low, high - low + slack], axis=1))

@@ -7,6 +7,7 @@ import numpy as np
 from gpukde.backends import Backend
 from gpukde.backends.base import Array, Summand, TileJob, Tiles, Tree
 from gpukde.engine.progress import Progress, paced
+from gpukde.engine.rounding import Rounding
 
 #: Results for this many numbers are held at once.
 WORKSPACE = 1 << 22
@@ -30,20 +31,35 @@ class Walker:
         shifts, skips = xp.zeros(len(tiles.cuts)), xp.full(len(tiles.cuts), -1, np.int64)
         sums, radii = xp.zeros((pieces, m, self.summand.columns)), xp.full(m, np.inf)
         return TileJob(
-            self.tree, tiles, self.summand, np.float64, shifts, positions, skips, sums, radii
+            self.tree,
+            tiles,
+            self.summand,
+            dtype=np.float64,
+            shifts=shifts,
+            positions=positions,
+            skips=skips,
+            sums=sums,
+            radii=radii,
+            exponent_sums=xp.zeros((pieces, m)),
         )
 
     def run(self, job: TileJob, chosen: np.ndarray, dtype: type[np.floating]) -> None:
         """Add the sums of the tiles where `chosen` is true."""
         (n, d), pieces = self.tree.rows.shape, len(job.sums)
         index = np.flatnonzero(chosen)
+        if not len(index):
+            return
+        cuts = Rounding(dtype, self.tree.frame.matrix).safe_cuts(job.tiles.cuts, job.tiles.radii)
+        job = job._replace(dtype=dtype, tiles=job.tiles._replace(cuts=cuts))
         # Scrambled, so that one batch takes as long as another.
         index = index[np.argsort(index * 0.6180339887 % 1)]
-        each = (job.tiles.size + d * d / 4 + 8) * (6 + d + 2 * self.summand.columns)
+        # The operations for one source: to meet a tile's targets, and to be whitened for it.
+        each = (job.tiles.size + 8) * (6 + d + 2 * self.summand.columns)
+        each += 4 * int(np.count_nonzero(self.tree.frame.matrix))
         span = min(n, pieces * int(1 + ITEM / (each * self.share)))
         for low in range(0, n, span):
             high = min(low + span, n)
             edges = low + np.arange(pieces + 1) * (high - low) // pieces
             for batch in paced(len(index), int(self.backend.width * ITEM / (each * span))):
-                self.backend.tile_sums(job._replace(dtype=dtype), np.sort(index[batch]), edges)
+                self.backend.tile_sums(job, np.sort(index[batch]), edges)
                 self.progress.advance(len(index[batch]) * job.tiles.size * (high - low) / n)

@@ -15,6 +15,8 @@ Monomial = tuple[int, ...]
 
 #: Backends work in base 2: exp(-|y|^2 / 2) = exp2(-|BASE2 y|^2).
 BASE2 = math.sqrt(0.5 / math.log(2))
+#: A whitener with more `cancellation` than this would have lost over 3 digits, and is refined.
+_THIN = 30.0
 
 
 def whitener(covariance: np.ndarray) -> np.ndarray:
@@ -28,13 +30,49 @@ def _whitener(entries: bytes, d: int) -> np.ndarray:
     # Inverting the correlation's factor keeps axes with very different units accurate.
     scale = np.sqrt(covariance.diagonal())
     factor = np.linalg.cholesky(covariance / scale / scale[:, None])
-    return np.tril(np.linalg.inv(factor)) / scale
+    whiten = np.tril(np.linalg.inv(factor)) / scale
+    if cancellation(whiten) > _THIN:
+        # That lost twice the digits that whitening does. What is left of the covariance is
+        # nearly the identity, whose factor loses none.
+        remainder = np.linalg.cholesky(in_coordinates(whiten, covariance))
+        whiten = np.tril(np.linalg.inv(remainder)) @ whiten
+    return whiten
+
+
+def cancellation(whiten: np.ndarray) -> float:
+    """The most by which the products in y = whiten u can outweigh y, in length.
+
+    It is 1 for a diagonal matrix, and about (2 / (1 - r))^(1/2) for a correlation r near 1.
+    """
+    if np.count_nonzero(whiten) == len(whiten):
+        return 1.0
+    whiten = whiten / np.abs(whiten).max(axis=0)  # The data's units play no part.
+    products = np.abs(whiten) @ np.abs(np.linalg.inv(whiten))
+    # The largest sums of a column and of a row bound the largest singular value.
+    return math.sqrt(products.sum(axis=0).max() * products.sum(axis=1).max())
+
+
+def in_coordinates(matrix: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """matrix covariance matrix', keeping the digits of a thin covariance that `matrix` whitens."""
+    units = np.ldexp(1.0, np.frexp(np.sqrt(covariance.diagonal()))[1])  # Powers of 2 are exact.
+    matrix = matrix * units
+    covariance = covariance / units / units[:, None]
+    # The first product cancels. That of the leading bits is exact, and the rest is small.
+    matrix_lead, covariance_lead = _leading_bits(matrix), _leading_bits(covariance)
+    rest = matrix_lead @ (covariance - covariance_lead).T + (matrix - matrix_lead) @ covariance.T
+    return (matrix_lead @ covariance_lead.T + rest) @ matrix.T
+
+
+def _leading_bits(matrix: np.ndarray) -> np.ndarray:
+    """Each row, rounded to so few bits that the inner product of two such rows is exact."""
+    bits = (53 - len(matrix).bit_length()) // 2
+    step = np.ldexp(1.0, np.frexp(np.abs(matrix).max(axis=1, keepdims=True))[1] - bits)
+    return np.round(matrix / step) * step
 
 
 def ratios(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     """The variances of A over those of B in their principal directions, ascending."""
-    whiten = whitener(B)
-    return np.linalg.eigvalsh(whiten @ A @ whiten.T)
+    return np.linalg.eigvalsh(in_coordinates(whitener(B), A))
 
 
 def log_peak(whiten: np.ndarray) -> float:
@@ -80,7 +118,11 @@ def laplacian_polynomial(d: int, power: int) -> Polynomial:
 
 def reach(tolerance: float, order: int = 0) -> float:
     """The distance beyond which a derivative of exp(-|y|^2 / 2) is below `tolerance`."""
-    squared = base = -2 * math.log(min(tolerance, 0.1))
+    return _reach(math.log(min(tolerance, 0.1)), order)
+
+
+def _reach(log_tolerance: float, order: int) -> float:
+    squared = base = -2 * log_tolerance
     for _ in range(3):
         squared = base + order * math.log(squared + order)
     return math.sqrt(squared)
@@ -94,7 +136,8 @@ def reach_for_peak(tolerance: float, d: int, order: int = 0) -> float:
     """
     s = reach(tolerance, order) / math.sqrt(d) + 0.5
     s = max(s, 1.5)
-    return reach(tolerance / s**d, order) / math.sqrt(1 - 1 / s**2)
+    log_tolerance = min(math.log(tolerance) - d * math.log(s), math.log(0.1))
+    return _reach(log_tolerance, order) / math.sqrt(1 - 1 / s**2)
 
 
 @cache

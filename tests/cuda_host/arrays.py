@@ -31,6 +31,7 @@ UFUNCS = (
     "isnan",
     "log",
     "log2",
+    "logaddexp",
     "maximum",
     "minimum",
     "multiply",

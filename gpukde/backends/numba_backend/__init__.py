@@ -22,7 +22,7 @@ from gpukde.backends.base import (
     coordinates,
 )
 from gpukde.backends.numba_backend import lattices, sums
-from gpukde.backends.numba_backend.buffers import BLOCK
+from gpukde.backends.numba_backend.buffers import BLOCK, UNROLLED_AXES
 from gpukde.backends.numba_backend.simd import Fixed, fixed
 from gpukde.backends.threads import run_all, slices
 from gpukde.kernels import splines
@@ -87,10 +87,13 @@ class NumbaBackend(Backend):
     def bounds(self, rows: np.ndarray, frame: Frame, run: int) -> np.ndarray:
         d = rows.shape[1]
         out = np.empty((-(-len(rows) // run), 2, d))
+        matrix = _compact(frame.matrix)
 
         def task(part: slice) -> None:
             own = _frozen(rows[part.start * run : part.stop * run])
-            lattices.bounds(own, *frame, run, out[part], _axes(d), np.zeros(d), _positions(d))
+            lattices.bounds(
+                own, frame.origin, matrix, run, out[part], _axes(d), np.zeros(d), _positions(d)
+            )
 
         run_all(task, slices(len(out), min(self.n_jobs, len(rows) // (4 * _GRAIN))), self.n_jobs)
         return out
@@ -109,6 +112,7 @@ class NumbaBackend(Backend):
         room = int(np.clip(26_000 // ((d + 3) * itemsize), 256, 1024)) // 32 * 32 + 16
 
         formula = packed(factors, d) if factors else None
+        matrix = _compact(tree.frame.matrix)
 
         def task(part: slice) -> None:
             sums.tile_sums(
@@ -117,7 +121,7 @@ class NumbaBackend(Backend):
                 tree.weights,
                 tree.boxes,
                 tree.leaf,
-                tree.frame.matrix,
+                matrix,
                 _frozen(tiles.rows),
                 tiles.size,
                 tiles.centres,
@@ -131,6 +135,7 @@ class NumbaBackend(Backend):
                 formula,
                 job.sums,
                 job.radii,
+                job.exponent_sums,
                 _axes(0 if factors and d != 2 else d),
                 fixed(128 // itemsize),
                 _aligned((d + 1, BLOCK)),
@@ -144,6 +149,8 @@ class NumbaBackend(Backend):
     def largest_terms(self, tree: Tree, targets: np.ndarray, skips: np.ndarray) -> np.ndarray:
         d = targets.shape[1]
         out = np.empty(len(targets))
+        matrix = _compact(tree.frame.matrix)
+        places = np.ascontiguousarray(coordinates(np, targets, tree.frame).T)
 
         def task(part: slice) -> None:
             sums.largest_terms(
@@ -151,14 +158,15 @@ class NumbaBackend(Backend):
                 tree.weights,
                 tree.boxes,
                 tree.leaf,
-                *tree.frame,
+                matrix,
                 _frozen(targets[part]),
+                places[part],
                 skips[part],
                 out[part],
                 _axes(d),
                 _aligned((d + 1, BLOCK)),
                 _aligned((d, BLOCK)),
-                np.zeros((2, d)),
+                np.zeros(d),
                 np.empty(128, np.int64),
             )
 
@@ -307,8 +315,16 @@ def _monomial_table(monomials: tuple[Monomial, ...]) -> np.ndarray:
 
 
 def _axes(d: int) -> Fixed:
-    """Unrolling pays up to about 12 axes; one compilation serves all higher d."""
-    return fixed(d if d <= 12 else 0)
+    return fixed(d if d <= UNROLLED_AXES else 0)
+
+
+def _compact(matrix: np.ndarray) -> np.ndarray:
+    """The matrix as the kernels take it: a large diagonal one as its diagonal, (1, d)."""
+    if len(matrix) > UNROLLED_AXES and np.count_nonzero(matrix) == np.count_nonzero(
+        matrix.diagonal()
+    ):
+        return matrix.diagonal()[None].copy()
+    return matrix
 
 
 def _frozen(rows: np.ndarray) -> np.ndarray:

@@ -29,6 +29,13 @@ from gpukde.backends.numba_backend.simd import (
 
 #: Sources are whitened this many at a time.
 BLOCK = 64
+#: Unrolling pays up to about this many axes; one compilation serves all higher d.
+UNROLLED_AXES = 12
+#: Vectors of terms are added in runs of this many. A buffer holds at most 7 runs, and 4 or 5
+#: steps add up the lanes, which keeps within `base.MOST_ADDITIONS`.
+_RUN = 12
+#: The lanes of a float32 vector. A float64 vector has half as many.
+_FLOAT32_LANES = 32
 _EIGHT = fixed(8)
 
 
@@ -45,16 +52,23 @@ def whiten(
     out: Floats,
     at: int,
 ) -> None:
-    """Write up to BLOCK rows to out[:d, at:], and their squared gaps to the box to raw[d]."""
+    """Write up to BLOCK rows to out[:d, at:], and their squared gaps to the box to raw[d].
+
+    `matrix` is lower-triangular. With many axes it may instead be a diagonal, (1, d).
+    """
+    is_diagonal = d > UNROLLED_AXES and len(matrix) == 1
     for j in range(count):
         for k in range(d):
             raw[k, np.uintp(j)] = rows[np.uintp(start + j), k] - centre[k]
     for j in range(0, count, 8):
         squared = zeros(raw, _EIGHT)
         for k in range(d):
-            y = load(raw, j, _EIGHT) * matrix[k, 0]
-            for i in range(1, k + 1):
-                y += load(raw, i * BLOCK + j, _EIGHT) * matrix[k, i]
+            if is_diagonal:
+                y = load(raw, k * BLOCK + j, _EIGHT) * matrix[0, k]
+            else:
+                y = load(raw, j, _EIGHT) * matrix[k, 0]
+                for i in range(1, k + 1):
+                    y += load(raw, i * BLOCK + j, _EIGHT) * matrix[k, i]
             store(out, k * out.shape[1] + at + j, y)
             gap = maximum(maximum(y, 0.0 - y) - half[k], 0.0)
             squared += gap * gap
@@ -108,7 +122,8 @@ def close(
 ) -> None:
     """Pad the buffer to whole vectors, and write its lowest and highest coordinates to `box`.
 
-    With `expand`, each source s becomes 2 s, and |s|^2 comes off its weight.
+    `box` has a row for each axis. With `expand`, each source s becomes 2 s, and |s|^2 comes
+    off its weight.
     """
     stride = packed.shape[1]
     store(packed, d * stride + length, zeros(packed, lanes) + nothing)
@@ -121,7 +136,7 @@ def close(
             if expand:
                 store(packed, d * stride + j, load(packed, d * stride + j, lanes) - s * s)
                 store(packed, k * stride + j, s + s)
-        box[0, k], box[1, k] = smallest(low), -smallest(0.0 - high)
+        box[k, 0], box[k, 1] = smallest(low), -smallest(0.0 - high)
 
 
 @inline
@@ -129,15 +144,17 @@ def gap_to_box(x: Floats, t: int, box: Floats, d: int) -> float:
     """The squared distance from a target to the box that `close` wrote."""
     gap = 0.0
     for k in range(d):
-        gap += max(box[0, k] - x[k, t], x[k, t] - box[1, k], 0.0) ** 2
+        gap += max(box[k, 0] - x[k, t], x[k, t] - box[k, 1], 0.0) ** 2
     return gap
 
 
 @inline
-def _store_split(packed: Floats, at: int, exponent: Floats) -> None:
-    fraction, power = split(exponent)
+def _store_split(packed: Floats, at: int, exponent: Floats) -> Floats:
+    """Store the two parts of `split`. Returns the power of 2 times the exponent."""
+    fraction, power, exponent = split(exponent)
     store(packed, at, fraction)
     store(packed, at + packed.shape[1], power)
+    return power * exponent
 
 
 @inline
@@ -172,9 +189,13 @@ def _point_total(
     d: int,
     lanes: Fixed,
     monomials: Ints | None,
-) -> float:
-    """One target's sum. Two short loops overlap in the processor better than one long one."""
+) -> tuple[float, float]:
+    """One target's sum, and in float32 its part of the job's `exponent_sums`.
+
+    Two short loops overlap in the processor better than one long one.
+    """
     stride = packed.shape[1]
+    exponents = zeros(packed, lanes)
     if expand:
         squared = 0.0
         for k in range(d):
@@ -190,16 +211,22 @@ def _point_total(
             for k in range(d):
                 y = load(packed, k * stride + j, lanes) - x[k, t]
                 exponent -= y * y
-            _store_split(packed, (d + 1) * stride + j, exponent)
+            weighted = _store_split(packed, (d + 1) * stride + j, exponent)
+            if len(lanes) == _FLOAT32_LANES:
+                exponents += weighted
     half = lanes[::2]
     value = zeros(packed, half)
-    for j in range(begin, end, len(half)):
-        term = exp2_monic(load(packed, (d + 1) * stride + j, half))
-        term *= load(packed, (d + 2) * stride + j, half)
-        value += term
-        if monomials is not None:
-            store(packed, (d + 2) * stride + j, term * leading(term))
-    return total(value) * leading(value)
+    for start in range(begin, end, _RUN * len(half)):
+        run = zeros(packed, half)
+        for j in range(start, min(start + _RUN * len(half), end), len(half)):
+            term = exp2_monic(load(packed, (d + 1) * stride + j, half))
+            term *= load(packed, (d + 2) * stride + j, half)
+            run += term
+            if monomials is not None:
+                store(packed, (d + 2) * stride + j, term * leading(term))
+        value += run
+    # A term is at most the root of 2 times its power of 2, which is known a loop earlier.
+    return total(value) * leading(value), -np.sqrt(2.0) * total(exponents)
 
 
 @inline
@@ -216,13 +243,16 @@ def _pair_total(
     """One target's sum, from the squared distances in the buffer."""
     stride, half = packed.shape[1], lanes[::2]
     value = zeros(packed, half)
-    for j in range(begin, end, len(half)):
-        q = load(packed, (d + 1) * stride + j, half)
-        t, e = q * rate, exp2(q * -rate)
-        weighted = e * load(packed, d * stride + j, half)
-        value += weighted * _radial(radial[0], t, e)
-        if monomials is not None:
-            store(packed, (d + 2) * stride + j, weighted * _radial(radial[1], t, e))
+    for start in range(begin, end, _RUN * len(half)):
+        run = zeros(packed, half)
+        for j in range(start, min(start + _RUN * len(half), end), len(half)):
+            q = load(packed, (d + 1) * stride + j, half)
+            t, e = q * rate, exp2(q * -rate)
+            weighted = e * load(packed, d * stride + j, half)
+            run += weighted * _radial(radial[0], t, e)
+            if monomials is not None:
+                store(packed, (d + 2) * stride + j, weighted * _radial(radial[1], t, e))
+        value += run
     return total(value)
 
 
@@ -270,13 +300,14 @@ def flush(
     rates: Floats,
     box: Floats,
     sums: Floats,
+    exponent_sums: Floats,
 ) -> None:
     """Add the buffer to each target's sums. Target t leaves out the entries up to own + t."""
     stride, nothing = packed.shape[1], -np.inf if radial is None else 0.0
     close(packed, length, nothing, expand, d, lanes, box)
     diagonal = 0.0
     for k in range(d):
-        diagonal += (box[1, k] - box[0, k]) ** 2
+        diagonal += (box[k, 1] - box[k, 0]) ** 2
     sparse = diagonal > 16 * d * cut and not expand  # Then most entries are far from any target.
     for j in range(min(own, length)):
         packed[d, j] = nothing
@@ -294,9 +325,11 @@ def flush(
         column = 0
         for rate in rates:
             if radial is None:
-                sums[t, column] += _point_total(
+                value, exponent_sum = _point_total(
                     x, t, expand, packed, begin, end, d, lanes, monomials
                 )
+                sums[t, column] += value
+                exponent_sums[t] += exponent_sum
             else:
                 sums[t, column] += _pair_total(
                     rate, packed, begin, end, d, lanes, monomials, radial

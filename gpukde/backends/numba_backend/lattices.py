@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from gpukde.backends.numba_backend.buffers import UNROLLED_AXES
 from gpukde.backends.numba_backend.factors import radial_profile
 from gpukde.backends.numba_backend.simd import (
     Fixed,
@@ -42,15 +43,22 @@ def _locate(
     d: int,
     y: Floats,
 ) -> None:
-    """Write the positions of up to BLOCK rows to y[:d]. y[d:] is scratch space."""
+    """Write the positions of up to BLOCK rows to y[:d]. y[d:] is scratch space.
+
+    With many axes `matrix` may be a diagonal, (1, d).
+    """
+    is_diagonal = d > UNROLLED_AXES and len(matrix) == 1
     for j in range(count):
         for k in range(d):
             y[d + k, np.uintp(j)] = rows.flat[np.uintp((start + j) * d + k)]
     for j in range(0, count, 8):
         for k in range(d):
             position = zeros(y, _EIGHT) + offset[k]
-            for i in range(d):
-                position += (load(y, (d + i) * BLOCK + j, _EIGHT) - origin[i]) * matrix[k, i]
+            if is_diagonal:
+                position += (load(y, (d + k) * BLOCK + j, _EIGHT) - origin[k]) * matrix[0, k]
+            else:
+                for i in range(d):
+                    position += (load(y, (d + i) * BLOCK + j, _EIGHT) - origin[i]) * matrix[k, i]
             store(y, k * BLOCK + j, position)
 
 

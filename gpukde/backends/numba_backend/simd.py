@@ -19,6 +19,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from gpukde.backends.numba_backend.disk_cache import use_disk_cache
 from gpukde.kernels.gaussian import exp2_coefficients
 
 Fixed = tuple[int, ...]
@@ -48,10 +49,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     function.__qualname__ += f"_{_HELPERS:08x}"
     # Kernels allocate nothing, so reference counts (atomic, and shared by threads) can go.
     compiled = _njit(nogil=True, error_model="numpy", _nrt=False)(function)
-    try:
-        compiled.enable_caching()
-    except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
-        return compiled
+    use_disk_cache(compiled)
     return compiled
 
 
@@ -236,7 +234,10 @@ def _constant(context: Any, vector: Vector, number: float) -> Any:
 
 @intrinsic
 def split(typing: Any, value: Any) -> Any:
-    """(f, p) with 2^t = 2^f p and |f| <= 1/2. p is 0 if it is too small to be normal."""
+    """(f, p, t) with 2^t = 2^f p and |f| <= 1/2.
+
+    Where p would be too small to be normal, it is 0 and t is raised to a finite number.
+    """
     bits = value.dtype.bitwidth
     mantissa, bias = {32: (23, 127), 64: (52, 1023)}[bits]
 
@@ -249,9 +250,9 @@ def split(typing: Any, value: Any) -> Any:
         integers = ir.VectorType(ir.IntType(bits), value.lanes)
         places = ir.Constant(integers, [mantissa] * value.lanes)
         power = builder.bitcast(builder.shl(builder.bitcast(rounded, integers), places), t.type)
-        return context.make_tuple(builder, signature.return_type, [fraction, power])
+        return context.make_tuple(builder, signature.return_type, [fraction, power, t])
 
-    return types.UniTuple(value, 2)(value), emit
+    return types.UniTuple(value, 3)(value), emit
 
 
 @intrinsic
@@ -279,5 +280,5 @@ def leading(typing: Any, value: Any) -> Any:
 @inline
 def exp2(t: Floats) -> Floats:
     """2^t, for t below the overflow limit."""
-    fraction, power = split(t)
+    fraction, power, _ = split(t)
     return exp2_monic(fraction) * (power * leading(t))

@@ -40,10 +40,15 @@ def _gap(boxes: Floats, node: int, middle: Floats, half: Floats, d: int) -> floa
 
 @inline
 def _target_gaps(boxes: Floats, node: int, middle: Floats, x: Floats, t: int, d: int) -> Floats:
-    """The squared distances from eight targets, centred on `middle`, to a node's box."""
-    squared = zeros(x, _EIGHT)
+    """The squared distances from eight targets, centred on `middle`, to a node's box.
+
+    They are taken in float64 even for float32 targets: a box that spans two far clusters has
+    a middle and a width that float32 would round by many bandwidths.
+    """
+    squared = zeros(boxes, _EIGHT)
     for k in range(d):
-        y = load(x, k * x.shape[1] + t, _EIGHT) + (middle[k] - boxes[node, 0, k])
+        y = zeros(boxes, _EIGHT) + (middle[k] - boxes[node, 0, k])
+        y += load(x, k * x.shape[1] + t, _EIGHT)  # A sum has the precision of its first vector.
         gap = maximum(maximum(y, 0.0 - y) - boxes[node, 1, k], 0.0)
         squared += gap * gap
     return squared
@@ -92,6 +97,7 @@ def tile_sums(
     factors: Floats | None,
     sums: Floats,
     radii: Floats,
+    exponent_sums: Floats,
     axes: Fixed,
     lanes: Fixed,
     raw: Floats,
@@ -156,6 +162,7 @@ def tile_sums(
                         rates,
                         raw,
                         out,
+                        exponent_sums[piece, first:],
                     )
                 own, length = own - length, 0
             else:
@@ -177,27 +184,26 @@ def largest_terms(
     weights: Floats,
     boxes: Floats,
     leaf: int,
-    origin: Floats,
     matrix: Floats,
     targets: Floats,
+    places: Floats,
     skips: Ints,
     out: Floats,
     axes: Fixed,
     raw: Floats,
     y: Floats,
-    box: Floats,
+    half: Floats,
     stack: Ints,
 ) -> None:
-    """Branch and bound, nearer child first. box[1] is all zeros."""
+    """Branch and bound, nearer child first.
+
+    `places` are the targets in the tree's frame. Each is a box whose `half` widths are zeros.
+    """
     d = len(axes) if len(axes) else rows.shape[1]
     leaves = len(boxes) // 2
     step = 1 if len(weights) > 1 else 0
-    middle, half = box[0], box[1]
     for t in range(len(targets)):
-        for k in range(d):
-            middle[k] = 0.0
-            for i in range(k + 1):
-                middle[k] += matrix[k, i] * (targets[t, i] - origin[i])
+        middle = places[t]
         best = -np.inf
         stack[0], depth = 1, 1
         while depth:

@@ -1,0 +1,39 @@
+"""Numba's cache of compiled kernels, made so that a fault on the disk only costs a compilation."""
+
+from contextlib import suppress
+from typing import Any
+
+from numba.core.caching import FunctionCache
+
+
+class _ForgivingCache(FunctionCache):
+    """Treats a damaged entry as missing, and goes on when an entry cannot be written."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            found = super().load_overload(sig, target_context)
+        except Exception:  # Unpickling a damaged file can raise nearly anything.
+            self._forget_all()
+            return None
+        # If the disk filled after the index was written, it may name another signature's file.
+        if found is not None and tuple(found.signature.args) != tuple(sig):
+            return None
+        return found
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except Exception:  # The disk is full, or the index is damaged and cannot be replaced.
+            self._forget_all()
+
+    def _forget_all(self) -> None:
+        """Start an empty index, so that the next compilation repairs the cache."""
+        with suppress(OSError):
+            self.flush()
+
+
+def use_disk_cache(dispatcher: Any) -> None:
+    """Keep a Numba function's compilations on disk, if there is a folder to write to."""
+    with suppress(RuntimeError):  # Neither the package's folder nor the user's cache is writable.
+        # This is all that Numba's enable_caching does, and it offers no choice of class.
+        dispatcher._cache = _ForgivingCache(dispatcher.py_func)
