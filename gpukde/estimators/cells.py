@@ -2,8 +2,8 @@
 
 Cells cover only what the kernels reach, and are halved until the error is small enough. Where a
 kernel or clipping puts a corner in a cell, the cell's error is as likely to have either sign, so
-errors add as a root sum of squares. To keep that so, cells are chosen for halving by the rows near
-them, not by the values that happen to fall on their nodes.
+most errors add as a root sum of squares. To keep that so, cells are chosen for halving by the rows
+near them, not by the values that happen to fall on their nodes.
 """
 
 import itertools
@@ -32,7 +32,7 @@ _MOST_VALUES = {1: 1 << 20, 2: 1 << 23, 3: 1 << 24}
 _COMPACT_SIDE, _SMOOTH_SIDE = math.sqrt(7), 4.0
 #: A cell's error is taken as this multiple of its terms of the highest degree. On a line, a few
 #: corners make all of the error, and do not average out.
-_MARGINS = {1: 5.0, 2: 1.0, 3: 0.5}
+_MARGINS = {1: 5.0, 2: 2.0, 3: 0.25}
 #: While cells are gathered, they may be this many times too many before repeats are dropped.
 _MOST_OVERLAP = 16
 #: A cell has no negative part if its lowest value is above this share of its highest.
@@ -52,10 +52,19 @@ class _Cells(NamedTuple):
     depths: np.ndarray  # (c,)
     masses: np.ndarray  # (c, _ORDER ** d): what each node adds to the integral
     errors: np.ndarray  # (c,): as the values show them
+    bends: np.ndarray  # (c, d): the part of those that is along one axis alone, with its sign
     expected: np.ndarray  # (c,): squared errors, as the rows foretell them, up to a constant
 
     def where(self, chosen: np.ndarray) -> "_Cells":
         return _Cells(*(each[chosen] for each in self))
+
+    def error(self) -> float:
+        """A product's corners lie in planes, and err in the same way all across a slab of cells."""
+        squares = self.errors @ self.errors
+        for index, bends in zip(self.indices.T, self.bends.T, strict=True):
+            slabs = np.bincount(_labels(np.column_stack([index, self.depths])), bends)
+            squares += slabs @ slabs
+        return math.sqrt(squares)
 
 
 class Table:
@@ -96,7 +105,7 @@ class Table:
         halves = grid_nodes([np.arange(2.0)] * self.d)
         cells = self._measured(indices, np.zeros(len(indices), int))
         spare -= len(indices)
-        while np.linalg.norm(cells.errors) > tolerance:
+        while cells.error() > tolerance:
             expected = cells.expected * (cells.depths < _DEEPEST)
             order = np.argsort(-expected, kind="stable")
             count = np.searchsorted(np.cumsum(expected[order]), _ROUND * expected.sum()) + 1
@@ -110,7 +119,7 @@ class Table:
                 *map(np.concatenate, zip(cells.where(order[count:]), finer, strict=True))
             )
             spare -= len(indices)
-        self.error = float(np.linalg.norm(cells.errors))
+        self.error = cells.error()
         cells = cells.where(np.flatnonzero(cells.masses.any(axis=1)))
         self._levels = {k: cells.where(cells.depths == k) for k in np.unique(cells.depths).tolist()}
         del self._squares
@@ -169,9 +178,9 @@ class Table:
         highest = np.linalg.norm(values @ rule.to_highest_terms, axis=1)
         errors = _MARGINS[self.d] * np.hypot(highest, missed)
         depths = np.full(len(indices), depth)
-        return _Cells(
-            indices, depths, values * rule.weights, errors, self._expected(indices, depth)
-        )
+        bends = _MARGINS[self.d] * values @ rule.to_bends
+        expected = self._expected(indices, depth)
+        return _Cells(indices, depths, values * rule.weights, errors, bends, expected)
 
     def _expected(self, indices: np.ndarray, depth: int) -> np.ndarray:
         """Each row near a cell adds its squared weight, times a power of the cell's side."""
@@ -203,6 +212,7 @@ class _Rule(NamedTuple):
     nodes: np.ndarray
     weights: np.ndarray
     to_highest_terms: np.ndarray  # from values, to the terms of the highest degree on some axis
+    to_bends: np.ndarray  # to those of them that are constant on the other axes, (nodes, d)
     to_even_nodes: np.ndarray  # from values, to the polynomial at evenly spaced nodes
     even_weights: np.ndarray
 
@@ -222,6 +232,7 @@ def _rule(d: int) -> _Rule:
         grid_nodes([(1 + nodes) / 2] * d),
         cubed(weights / 2),
         sizes[:, degrees.max(axis=1) == _ORDER - 1],
+        sizes[:, (_ORDER - 1) * _ORDER ** np.arange(d)[::-1]],
         cubed(to_terms @ legvander(np.linspace(-1, 1, len(boole)), _ORDER - 1).T),
         cubed(boole),
     )

@@ -13,6 +13,7 @@ import numpy as np
 from gpukde.engine import bounds
 from gpukde.estimators import draws
 from gpukde.estimators.cells import Table
+from gpukde.estimators.gaps import ClosedGaps
 from gpukde.estimators.kernel_sums import KernelSums
 from gpukde.estimators.row_masses import MOST_JOINED, RowMasses, joined_axes
 from gpukde.estimators.sections import Section
@@ -70,12 +71,13 @@ class Distribution:
         alone = self.section.alone
         if alone is not None and alone.is_positive:
             return draws.from_kernels(alone, n, random) + self.section.origin
-        return draws.by_rejection(self._busy, n, random)
+        points = draws.by_rejection(self._closed.section, n, random)
+        return np.clip(self._closed.outward(points), *self.ends)
 
     def _unscaled(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """Clipping adds the negative part back."""
         masses = self._unclipped(low, high)
-        return masses + self._negative_part.masses(low, high) if self.clips else masses
+        return masses + self._from(self._negative_part, low, high) if self.clips else masses
 
     def _unclipped(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         section, alone = self.section, self.section.alone
@@ -86,19 +88,22 @@ class Distribution:
             boxes = max(len(low), _BOXES_ON_A_LINE) if low.shape[1] == 1 else len(low)
             is_slow = boxes > 2 * _CHECKS and self._row_masses.seconds(boxes) > _TABLE_SECONDS
             if is_slow and self._table:
-                return self._table.masses(low, high)
+                return self._from(self._table, low, high)
             return self._row_masses.masses(low, high)
         if alone is not None and not alone.own:
             return draws.KernelDraws(alone).masses(*moved)
-        return self._cloud.masses(low, high)
+        return self._from(self._cloud, low, high)
+
+    def _from(self, source: Table | draws.Cloud, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        return source.masses(self._closed.inward(low), self._closed.inward(high))
 
     @cached_property
-    def _busy(self) -> Section:
-        """The section on the backend that suits all the sums of a table or of draws together."""
+    def _closed(self) -> ClosedGaps:
+        """What tables and clouds evaluate, on the backend that suits all their sums together."""
         smoother = self.section.smoother
         backend = smoother.sample.settings.backend_for(smoother.sample.n * _MANY_POINTS)
         sample = smoother.sample.with_settings(backend=backend.name)
-        return Section(replace(smoother, sample=sample), self.section.fixed)
+        return ClosedGaps(Section(replace(smoother, sample=sample), self.section.fixed))
 
     @cached_property
     def _kernel_sums(self) -> KernelSums | None:
@@ -114,23 +119,29 @@ class Distribution:
     @cached_property
     def _table(self) -> Table | None:
         """The estimate's own table, if it is within the tolerance."""
-        table = Table.of(self._busy, False, self.tolerance)
+        table = Table.of(self._closed.section, False, self.tolerance)
         if table is None or table.error > self.tolerance:
             return None
         assert self._row_masses is not None
         high = np.vstack([self.section.rows.thinned(_CHECKS).rows, self.ends[1]])
         low = np.broadcast_to(self.ends[0], high.shape)
-        errors = table.masses(low, high) - self._row_masses.masses(low, high)
+        errors = self._from(table, low, high) - self._row_masses.masses(low, high)
         return table if np.abs(errors).max() <= self.tolerance / 2 else None
 
     @cached_property
     def _cloud(self) -> draws.Cloud:
-        return draws.Cloud(self._busy, False, _BY_DRAWS)
+        return draws.Cloud(self._closed.section, False, _BY_DRAWS)
 
     @cached_property
     def _negative_part(self) -> Table | draws.Cloud:
-        tolerance = self.tolerance if len(self.section.H) <= 3 else _BY_DRAWS
-        return Table.of(self._busy, True, tolerance) or draws.Cloud(self._busy, True, tolerance)
+        """A table or, where that misses the tolerance and draws do better, a cloud of those."""
+        section = self._closed.section
+        tolerance = self.tolerance if len(section.H) <= 3 else _BY_DRAWS
+        table = Table.of(section, True, tolerance)
+        if table and table.error <= max(tolerance, draws.LEAST_ERROR):
+            return table
+        cloud = draws.Cloud(section, True, tolerance)
+        return table if table and table.error <= cloud.error else cloud
 
 
 def quantiles(

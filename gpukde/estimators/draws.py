@@ -11,6 +11,7 @@ from gpukde.engine import bounds
 from gpukde.engine.density import density
 from gpukde.engine.progress import Progress
 from gpukde.engine.sample import Sample
+from gpukde.engine.sources import central_point
 from gpukde.estimators.sections import Section
 from gpukde.estimators.smoother import Smoother
 from gpukde.kernels.forms import Spherical
@@ -21,6 +22,10 @@ _BATCH = 1 << 16
 _MOST_DRAWS = 1 << 22
 #: Rejection looks at this many draws at least, to find how far the estimate exceeds its cover.
 _LEAST_TRIES = 1 << 15
+#: A cloud's error is so many standard errors, from at least so many batches, at so many rows.
+_STANDARD_ERRORS, _LEAST_BATCHES, _PROBES = 2, 6, 8
+#: No cloud is better than the share of one draw.
+LEAST_ERROR = 1 / _MOST_DRAWS
 
 #: Points, (m, d), and the mass that each stands for, (m,).
 Weighted = tuple[np.ndarray, np.ndarray]
@@ -68,11 +73,10 @@ class KernelDraws:
 
     def masses(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """For boxes, from their corners, each (m, d). The draws are too many to keep."""
-        found = _in_boxes(
-            self._batches(),
-            np.vstack([low, [-np.inf] * low.shape[1]]),
-            np.vstack([high, [np.inf] * low.shape[1]]),
-        )
+        ends = bounds.limits(self.smoother.box)
+        if (low == ends[0]).all() and (high == ends[1]).all():
+            return np.full(len(low), self.smoother.mass)
+        found = _in_boxes(self._batches(), np.vstack([low, ends[0]]), np.vstack([high, ends[1]]))
         return self.smoother.mass * found[:-1] / found[-1]
 
     def _batches(self) -> Iterator[Weighted]:
@@ -98,20 +102,25 @@ class Cloud:
             )
         cover = _cover(section, rows)
         self.batches: list[Weighted] = []
-        self.count, squares = 0, 0.0
+        # How the batches differ below a few rows, and over everything, shows the error.
+        high = np.vstack([section.rows.thinned(_PROBES).rows, np.full(rows.d, np.inf)])
+        low, found = np.full(high.shape, -np.inf), []
+        #: The estimated error of any box's mass.
+        self.error = math.inf
         for points, _ in _even_draws(cover):
             ratios = _ratios(section, cover, points)
             ratios = np.maximum(-ratios, 0) if negative else ratios
-            self.batches.append((points[ratios != 0], ratios[ratios != 0]))
-            self.count += len(points)
-            squares += ratios @ ratios
-            # Even draws err by much less than this, the standard error of random ones.
-            if math.sqrt(squares) / self.count < tolerance / 2:
+            self.batches.append((points[ratios != 0], ratios[ratios != 0] / len(points)))
+            found.append(_in_boxes(self.batches[-1:], low, high))
+            if len(found) >= _LEAST_BATCHES:
+                spread = np.std(found, axis=0, ddof=1).max()
+                self.error = _STANDARD_ERRORS * spread / math.sqrt(len(found))
+            if self.error < tolerance:
                 break
 
     def masses(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """For boxes, from their corners, each (m, d)."""
-        return _in_boxes(self.batches, low, high) / self.count
+        return _in_boxes(self.batches, low, high) / len(self.batches)
 
 
 def _cover(section: Section, rows: Sample) -> Smoother:
@@ -139,9 +148,8 @@ def _even_draws(smoother: Smoother) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
     sample, form = smoother.sample, smoother.form
     # In this order, rows that are near each other take neighbouring shares of the sequence.
-    order = np.lexsort(
-        np.floor((sample.rows - sample.limits[0]) / np.sqrt(smoother.H.diagonal()) / 4).T
-    )
+    blocks = (sample.rows - central_point(sample.rows)) // (4 * np.sqrt(smoother.H.diagonal()))
+    order = np.lexsort(blocks.T)
     shares = np.cumsum(sample.shares[order])
     sequence = Sobol(1 + form.uniforms, seed=0)
     with Progress("draws", _MOST_DRAWS) as progress:
@@ -171,7 +179,7 @@ def _in_boxes(batches: Iterable[Weighted], low: np.ndarray, high: np.ndarray) ->
             inside = np.ones(len(points), bool)
             for x, first, last in zip(columns, low[i], high[i], strict=True):
                 if first > -np.inf:
-                    inside &= x > first
+                    inside &= x >= first
                 if last < np.inf:
                     inside &= x <= last
             result[i] += masses @ inside
