@@ -141,6 +141,19 @@ def test_clipping_never_raises_a_value():
     assert ((ratios > 0.97) & (ratios < 1)).all()
 
 
+@pytest.mark.parametrize("far", [30, 1e12, -3.4e38])
+def test_a_product_clips_alike_wherever_its_rows_are(far):
+    X = np.array([[0, 0], [far, 0]])
+    plain, clipped = (
+        gpukde.KDE(1, kernel="polynomial4", product=True, clip=c).fit(X) for c in (False, True)
+    )
+    positive = 2 * shapes.integral(shapes.KERNELS["polynomial4"], 0, (3 / 7) ** 0.5)
+    mass = positive**2 + (positive - 1) ** 2
+    assert plain.pdf([0, 0])[0] / clipped.pdf([0, 0])[0] == pytest.approx(mass, abs=1e-5)
+    assert clipped.cdf([far / 2, 0])[0] == pytest.approx(0.25, abs=1e-5)
+    assert (np.abs(clipped.sample(4000, seed=0)[:, 0]) < 3).mean() == pytest.approx(0.5, abs=0.03)
+
+
 def test_a_box_in_30_dimensions():
     X = np.random.default_rng(0).normal(size=(200, 30))
     exact = (ndtr((2.5 - X) / 0.5) - ndtr((-2 - X) / 0.5)).prod(axis=1).mean()

@@ -30,8 +30,8 @@ _MOST_VALUES = {1: 1 << 20, 2: 1 << 23, 3: 1 << 24}
 #: The first cells' side, in bandwidths. For compact kernels it is the half-width of Scott's,
 #: which change their form at that distance from a bound.
 _COMPACT_SIDE, _SMOOTH_SIDE = math.sqrt(7), 4.0
-#: A cell's error is taken as this multiple of its terms of the highest degree. On a line, a few
-#: corners make all of the error, and do not average out.
+#: A cell's error is taken as this multiple of its terms of the highest degree, which covers the
+#: errors measured on skewed and on tied samples. With fewer dimensions, fewer corners average out.
 _MARGINS = {1: 5.0, 2: 2.0, 3: 0.25}
 #: While cells are gathered, they may be this many times too many before repeats are dropped.
 _MOST_OVERLAP = 16
@@ -83,6 +83,10 @@ class Table:
         self.sides = self.h * (_SMOOTH_SIDE if is_smooth else _COMPACT_SIDE)
         for k in np.flatnonzero(np.isfinite(high - low)):
             self.sides[k] = (high[k] - low[k]) / math.ceil((high[k] - low[k]) / self.sides[k])
+        self.margin = _MARGINS[self.d]
+        has_factors = section.smoother.is_product or bool(section.smoother.own)
+        #: Whether the integrand may have corners in planes across the axes.
+        self.has_planes = has_factors and (negative or not section.smoother.kernel.base.gauss)
         #: The estimated error of any box's mass.
         self.error = math.inf
 
@@ -176,9 +180,9 @@ class Table:
             values = np.maximum(-values, 0)
             missed -= values @ rule.weights
         highest = np.linalg.norm(values @ rule.to_highest_terms, axis=1)
-        errors = _MARGINS[self.d] * np.hypot(highest, missed)
+        errors = self.margin * np.hypot(highest, missed)
         depths = np.full(len(indices), depth)
-        bends = _MARGINS[self.d] * values @ rule.to_bends
+        bends = self.margin * self.has_planes * values @ rule.to_bends
         expected = self._expected(indices, depth)
         return _Cells(indices, depths, values * rule.weights, errors, bends, expected)
 

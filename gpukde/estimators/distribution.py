@@ -26,7 +26,7 @@ _TABLE_SECONDS = 3.0
 #: and the cdf that it inverts take the same way.
 _BOXES_ON_A_LINE = 1000
 #: A table must match the rows' own masses below this many of the rows.
-_CHECKS = 8
+_CHECKS = 24
 #: About how many values of the density a table or a cloud of draws takes.
 _MANY_POINTS = 1 << 20
 
@@ -41,15 +41,17 @@ class Distribution:
         self.ends = bounds.limits(section.box)
 
     def cdf(self, points: np.ndarray) -> np.ndarray:
-        return self.masses(np.full(points.shape, -np.inf), points)
+        return self.masses(np.broadcast_to(-np.inf, points.shape), points)
 
     def masses(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """For boxes, from their corners, each (m, d)."""
-        count = len(low)
-        low, high, origins = bounds.pieces_within(self.section.box, low, high)
-        full = (low < high).all(axis=1)
-        found = self._unscaled(low[full], high[full]) if full.any() else np.zeros(0)
-        result = np.bincount(origins[full], found, count).astype(float)
+        if not len(low):
+            return np.zeros(0)
+        if self.section.smoother.is_bounded:
+            *pieces, origins = bounds.pieces_within(self.section.box, low, high)
+            result = np.bincount(origins, self._unscaled(*pieces))
+        else:
+            result = self._unscaled(low, high)
         if self.clips:
             result /= self.clipped_mass
         return np.clip(result, 0, 1) if self.clips or self.section.smoother.is_positive else result
@@ -81,7 +83,7 @@ class Distribution:
 
     def _unclipped(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         section, alone = self.section, self.section.alone
-        moved = low - section.origin, high - section.origin
+        moved = (low - section.origin, high - section.origin) if section.fixed else (low, high)
         if self._kernel_sums is not None and self._kernel_sums.suits(moved[0]):
             return self._kernel_sums.masses(*moved)
         if self._row_masses is not None:

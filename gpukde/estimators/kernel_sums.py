@@ -10,7 +10,7 @@ import numpy as np
 from gpukde.engine import bounds
 from gpukde.engine.cumulative import Cumulative
 from gpukde.engine.density import grid_nodes
-from gpukde.engine.sample import Sample
+from gpukde.engine.sample import Sample, extremes
 from gpukde.engine.settings import FINEST
 from gpukde.engine.shaped import FactorSums
 from gpukde.estimators.row_masses import MOST_JOINED, RowMasses, box_mass
@@ -71,7 +71,10 @@ class KernelSums:
         """For boxes within the bounds, from their corners, each (m, d)."""
         is_bounded = bounds.limits(self.smoother.box)[0] == self.support[0]
         # Images lie below a bound, but nothing lies below an open end of the support.
-        low = np.where((low > self.support[0]) | is_bounded, low, -np.inf)
+        is_open = (extremes(low)[1] <= self.support[0]) & ~is_bounded
+        if is_open.all():
+            return self._below(high)
+        low = np.where(is_open, -np.inf, low)
         return box_mass(self._below, low, high)
 
     def _below(self, points: np.ndarray) -> np.ndarray:
