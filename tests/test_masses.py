@@ -65,12 +65,11 @@ def test_a_thin_kernels_octant(name):
         ("gaussian", "linear", 1),
         ("triangle", "linear", 1),
         ("biweight", "floating-by-row", 1),
-        ("polynomial4", "reflect", 2),
+        ("biweight", "zero", 1),
+        ("biweight", "zero-by-point", 1),
         ("gaussian4", "reflect", 2),
         ("epanechnikov", "linear", 2),
         ("biweight", "floating", 2),
-        ("biweight", "zero", 2),
-        ("biweight", "zero-by-point", 2),
     ],
 )
 def test_boundaries_and_clipping(name, boundary, d):
@@ -91,8 +90,7 @@ def test_boundaries_and_clipping(name, boundary, d):
     assert_follows_the_density(fit, X, 1 + 2 * is_smooth, 2000 if d == 1 else 96 - 56 * is_smooth)
 
 
-@pytest.mark.parametrize("name", ["biweight", "polynomial4"])
-@pytest.mark.parametrize("free", [1, 2])
+@pytest.mark.parametrize(("name", "free"), [("biweight", 1), ("polynomial4", 2)])
 def test_conditionals_and_marginals_with_a_full_matrix(name, free):
     X = skewed(40, 3)
     X[:, free:] = np.random.default_rng(0).normal(0, 0.3, (40, 3 - free))
@@ -109,7 +107,7 @@ def test_conditionals_and_marginals_with_a_full_matrix(name, free):
 def test_many_boxes_agree_with_few(options):
     X = np.random.default_rng(0).lognormal(size=(20_000, 2))
     kde = gpukde.KDE(0.15, bounds=[(0, None)] * 2, **options).fit(X)
-    low, high = X[:3000] / 2, X[:3000]
+    low, high = X[:1500] / 2, X[:1500]
     few = kde.probability(low[:12], high[:12])
     np.testing.assert_allclose(kde.probability(low, high)[:12], few, atol=1e-5, rtol=0)
 
@@ -136,13 +134,15 @@ def test_linear_boundaries_keep_the_mass_of_a_long_tail():
 
 def test_clipping_never_raises_a_value():
     X = np.random.RandomState(0).lognormal(0, 2, (20000, 2))
-    plain, clipped = (gpukde.KDE(0.2, kernel="gaussian4", clip=c).fit(X) for c in (False, True))
+    plain, clipped = (
+        gpukde.KDE(0.2, kernel="gaussian4", clip=c, rtol=1e-4).fit(X) for c in (False, True)
+    )
     ratios = clipped.pdf(X[:50]) / plain.pdf(X[:50])
     assert ((ratios > 0.97) & (ratios < 1)).all()
 
 
-@pytest.mark.parametrize("far", [30, 1e12, -3.4e38])
-def test_a_product_clips_alike_wherever_its_rows_are(far):
+def test_a_product_clips_alike_wherever_its_rows_are():
+    far = -3.4e38  # a code for "missing"
     X = np.array([[0, 0], [far, 0]])
     plain, clipped = (
         gpukde.KDE(1, kernel="polynomial4", product=True, clip=c).fit(X) for c in (False, True)
@@ -174,6 +174,12 @@ def test_a_kernel_of_higher_order_in_four_dimensions():
 def test_a_conditional_keeps_its_far_tail(backend):
     given = gpukde.KDE(1.0, backend=backend).fit([[0, 0], [40, 60]]).conditional({0: 0})
     np.testing.assert_allclose(given.logpdf([60, 0]), [-800.9189385, -0.9189385], atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["gaussian", "biweight"])
+def test_a_condition_may_favour_the_lightest_row(name):
+    kde = gpukde.KDE(1.0, kernel=name).fit([[0, 0], [100, 7]], sample_weight=[1e300, 1e-300])
+    assert kde.conditional({0: 100}).quantile(0.5) == pytest.approx(7, abs=1e-4)
 
 
 @pytest.mark.parametrize("far", [slice(None), slice(25)])

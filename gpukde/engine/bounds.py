@@ -78,7 +78,25 @@ Box = tuple[Axis, ...]
 
 
 def as_box(bounds: Any, boundary: Any, sample: Sample) -> Box:
-    """Check what a user passed, and that the rows obey it. A periodic axis takes any value."""
+    """Check what a user passed, and that the rows obey it as they are."""
+    box = _parsed(bounds, boundary, sample)
+    check_rows(sample, limits(box), "bounds")
+    return box
+
+
+def within_box(bounds: Any, boundary: Any, sample: Sample) -> tuple[Sample, Box]:
+    """As `as_box`, once any value outside an axis's period has been moved into it."""
+    box = _parsed(bounds, boundary, sample)
+    if any(axis.has("periodic") for axis in box):
+        sample = sample.local
+        rows = wrapped(box, sample.rows)
+        faint = sample.faint and (wrapped(box, sample.faint[0]), sample.faint[1])
+        sample = replace(sample, rows=rows, limits=extremes(rows), faint=faint)
+    check_rows(sample, limits(box), "bounds")
+    return sample, box
+
+
+def _parsed(bounds: Any, boundary: Any, sample: Sample) -> Box:
     d = sample.d
     if bounds is None:
         if boundary is not None:
@@ -99,12 +117,10 @@ def as_box(bounds: Any, boundary: Any, sample: Sample) -> Box:
             f"boundary is {boundary!r}; give one name, or an entry for each of {d} axes"
         )
     box = tuple(_as_axis(k, *given) for k, given in enumerate(zip(bounds, boundary, strict=True)))
-    box = tuple(
+    return tuple(
         _allowing_for_rounding(axis, extent, sample.precision)
         for axis, extent in zip(box, sample.limits.T, strict=True)
     )
-    check_rows(sample, limits(walls(box)), "bounds")
-    return box
 
 
 def _allowing_for_rounding(axis: Axis, extent: np.ndarray, precision: float) -> Axis:
@@ -117,11 +133,6 @@ def _allowing_for_rounding(axis: Axis, extent: np.ndarray, precision: float) -> 
     if 0 < highest - axis.high <= precision / 2 * abs(highest):
         axis = axis._replace(high=highest)
     return axis
-
-
-def walls(box: Box) -> Box:
-    """The bounds beyond which the density is 0: periodic axes are left open."""
-    return tuple(Axis() if axis.has("periodic") else axis for axis in box)
 
 
 def held_within(box: Box, ends: np.ndarray) -> np.ndarray:
@@ -172,15 +183,6 @@ def wrapped(box: Box, points: np.ndarray) -> np.ndarray:
                 result = result.copy()
                 result[outside, k] = axis.folded(x[outside])
     return result
-
-
-def wrapped_sample(box: Box, sample: Sample) -> Sample:
-    """The sample, with its rows `wrapped`."""
-    if not any(axis.has("periodic") for axis in box):
-        return sample
-    local = sample.local
-    rows = wrapped(box, local.rows)
-    return local if rows is local.rows else replace(local, rows=rows, limits=extremes(rows))
 
 
 def check_rows(sample: Sample, ends: np.ndarray, argument: str) -> None:
@@ -279,4 +281,8 @@ def with_images(sample: Sample, box: Box, scales: np.ndarray, reach: float, ever
         return sample
     rows, origins = images(sample.rows, box, scales, reach, every)
     weights = None if sample.weights is None else np.append(sample.weights, sample.weights[origins])
-    return replace(sample, rows=rows, weights=weights)  # Sums do not use the limits.
+    faint = None
+    if sample.faint:
+        faint_rows, origins = images(sample.faint[0], box, scales, reach, True)
+        faint = faint_rows, np.append(sample.faint[1], sample.faint[1][origins])
+    return replace(sample, rows=rows, weights=weights, faint=faint)  # Sums do not use the limits.

@@ -49,11 +49,11 @@ class Distribution:
             return np.zeros(0)
         if self.section.smoother.is_bounded:
             *pieces, origins = bounds.pieces_within(self.section.box, low, high)
-            result = np.bincount(origins, self._unscaled(*pieces))
+            result: np.ndarray = np.bincount(origins, self._unscaled(*pieces))
         else:
             result = self._unscaled(low, high)
         if self.clips:
-            result /= self.clipped_mass
+            result = result / self.clipped_mass
         return np.clip(result, 0, 1) if self.clips or self.section.smoother.is_positive else result
 
     @cached_property

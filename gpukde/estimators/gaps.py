@@ -53,7 +53,7 @@ class ClosedGaps:
         if self.axes:
             rows = rows.copy()
             rows[:, section.free] = self.inward(rows[:, section.free])
-            sample = replace(smoother.sample, rows=rows, limits=extremes(rows))
+            sample = replace(smoother.sample, rows=rows, limits=extremes(rows), faint=None)
             section = Section(replace(smoother, sample=sample, box=tuple(box)), section.fixed)
         self.section = section
 

@@ -45,7 +45,8 @@ class KDE(Estimator):
     form : {"scalar", "diagonal", "full"}, optional
         The kind of matrix that a selector chooses.
     bounds : sequence of d (low, high), optional
-        The density is 0 outside them. None leaves an end, or an axis, open.
+        The density is 0 outside them, or repeats if they are periodic. None leaves an end, or
+        an axis, open.
     boundary : str or sequence, optional
         "reflect" (the default), "periodic", "linear", "floating", "zero", "floating-by-row" or
         "zero-by-point": one for all axes, or for each axis a name or a pair of names.
@@ -212,8 +213,7 @@ class KDE(Estimator):
         kernel = kernels.get(self.kernel)
         if kernel.name != "gaussian" or self.bounds is not None:
             sample = sample.local
-        box = boxes.as_box(self.bounds, self.boundary, sample)
-        sample = boxes.wrapped_sample(box, sample)
+        sample, box = boxes.within_box(self.bounds, self.boundary, sample)
         chosen = settle_bandwidth(sample, self.bandwidth, self.form, 0, kernel, self.product, box)
         chosen = suited(chosen, kernel, self.product, box, isinstance(self.bandwidth, str))
         return self._adopt(

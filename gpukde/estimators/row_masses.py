@@ -9,7 +9,7 @@ import numpy as np
 
 from gpukde.engine.progress import Progress
 from gpukde.estimators import edges
-from gpukde.estimators.sections import Given
+from gpukde.estimators.sections import Given, unweighted
 from gpukde.estimators.smoother import Smoother
 from gpukde.kernels.forms import Spherical
 from gpukde.kernels.orthants import Orthants
@@ -43,6 +43,8 @@ class RowMasses:
         sample, unit = smoother.images
         if any(smoother.box[k].is_bounded for k in fixed):
             sample = smoother.with_every_image(range(len(smoother.H)))
+        if fixed:
+            sample, log_weights = unweighted(sample)
         self.rows = sample.rows
         self.weights = unit * (np.ones(sample.n) if sample.weights is None else sample.weights)
         #: The kernel's shape in the free axes, and how far conditioning moves each row's.
@@ -51,10 +53,10 @@ class RowMasses:
         #: Each row's distance from the fixed values, if that changes the shape of its kernel.
         self.distances = np.zeros(sample.n)
         if fixed:
-            self._hold(fixed)
+            self._hold(fixed, log_weights)
         if self.joined:
             self.orthants = self._orthants()
-            self.totals = self.orthants.totals(self.distances) if self.distances.any() else None
+            self.totals = self.orthants.totals(self.distances) if fixed else None
         if fixed:
             ends = np.array([smoother.box[k][:2] for k in self.free]).T
             self.weights /= self.masses(ends[:1], ends[1:])[0]
@@ -114,7 +116,7 @@ class RowMasses:
             gaps -= self.shifts[rows, j]
         return gaps * (self.smoother.form.deviation / math.sqrt(self.H[j, j]))
 
-    def _hold(self, fixed: dict[int, float]) -> None:
+    def _hold(self, fixed: dict[int, float], log_weights: np.ndarray) -> None:
         """Cut each row's kernel at the fixed values. The weights are right up to a constant."""
         smoother, kernel = self.smoother, self.smoother.kernel
         for k in fixed.keys() & smoother.own:
@@ -139,6 +141,7 @@ class RowMasses:
                 if not self.joined:
                     self.weights *= profile.polynomial(self.distances)
                     logs = profile.exponent(self.distances)
+        logs = logs + log_weights
         kept = np.flatnonzero(self.weights)
         self.weights = self.weights[kept] * np.exp(logs[kept] - logs[kept].max())
         self.rows, self.shifts = self.rows[kept], self.shifts[kept]

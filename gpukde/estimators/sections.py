@@ -13,7 +13,7 @@ from gpukde.engine.bounds import BY_POINT, Box
 from gpukde.engine.density import grid_nodes
 from gpukde.engine.sample import Sample
 from gpukde.estimators import edges
-from gpukde.estimators.base import reweighted
+from gpukde.estimators.base import logarithm, reweighted
 from gpukde.estimators.smoother import Smoother
 from gpukde.kernels.gaussian import Monomial, log_peak, whitener
 
@@ -120,7 +120,7 @@ class Section:
     def _moved_rows(self, origin: np.ndarray) -> Sample:
         """The centres of the kernels' sections, less `origin`."""
         smoother, held = self.smoother, list(self.fixed)
-        sample = smoother.with_every_image(held)
+        sample, log_weights = unweighted(smoother.with_every_image(held))
         gaps = np.array(list(self.fixed.values())) - sample.rows[:, held]
         shifts, squared = self._given.sections(gaps)
         if smoother.is_gaussian:
@@ -132,7 +132,7 @@ class Section:
                 reach = np.abs(smoother.extent(1)[:, held]).max(axis=0)
                 logs[(np.abs(gaps) > reach * (1 + 1e-9)).any(axis=1)] = -np.inf
         centres = (sample.rows[:, self.free] - origin) + shifts
-        return reweighted(replace(sample.projected(self.free), rows=centres), logs)
+        return reweighted(replace(sample.projected(self.free), rows=centres), logs + log_weights)
 
     @cached_property
     def is_alone_exact(self) -> bool:
@@ -177,6 +177,21 @@ class Given(NamedTuple):
         """For the held values less each row: its section's shift, and its squared distance."""
         y = gaps @ self.whiten.T
         return y @ self.slopes.T, np.einsum("nk,nk->n", y, y)
+
+
+def unweighted(sample: Sample) -> tuple[Sample, np.ndarray]:
+    """All the rows without their weights, and the weights' logs. The faintest have only logs.
+
+    A condition may favour a faint row over all others. Negative weights stay with their rows.
+    """
+    rows, weights = sample.rows, sample.weights
+    if weights is None:
+        return sample, np.zeros(len(rows))
+    signs, logs = np.sign(weights), logarithm(np.abs(weights))
+    if sample.faint:
+        rows, logs = np.vstack([rows, sample.faint[0]]), np.append(logs, sample.faint[1])
+        signs = np.append(signs, np.ones(len(sample.faint[1])))
+    return replace(sample, rows=rows, weights=signs, faint=None), logs
 
 
 def marginal(section: Section, kept: list[int]) -> Section:
