@@ -29,7 +29,9 @@ _ORDER = 4
 _MOST_VALUES = {1: 1 << 20, 2: 1 << 23, 3: 1 << 24}
 #: The first cells' side, in bandwidths. For compact kernels it is the half-width of Scott's,
 #: which change their form at that distance from a bound.
-_COMPACT_SIDE, _SMOOTH_SIDE = math.sqrt(7), 4.0
+_COMPACT_SIDE = math.sqrt(7)
+#: A Gaussian reaches farther, and in three dimensions it would take too many of those.
+_SMOOTH_SIDE = 4.0
 #: A cell's error is taken as this multiple of its terms of the highest degree, which covers the
 #: errors measured on skewed and on tied samples. With fewer dimensions, fewer corners average out.
 _MARGINS = {1: 5.0, 2: 2.0, 3: 0.25}
@@ -41,8 +43,10 @@ _CLEAR = 0.2
 _ROUND = 0.9
 #: Cells are not halved more often than this, as their indices must stay exact.
 _DEEPEST = 24
-#: Cells whose values are taken, and points that are looked up, at once.
-_CELLS_AT_ONCE, _POINTS_AT_ONCE = 1 << 15, 1 << 16
+#: Cells whose values are taken at once.
+_CELLS_AT_ONCE = 1 << 15
+#: Points that are looked up at once.
+_POINTS_AT_ONCE = 1 << 16
 
 
 class _Cells(NamedTuple):

@@ -22,8 +22,14 @@ _BATCH = 1 << 16
 _MOST_DRAWS = 1 << 22
 #: Rejection looks at this many draws at least, to find how far the estimate exceeds its cover.
 _LEAST_TRIES = 1 << 15
-#: A cloud's error is so many standard errors, from at least so many batches, at so many rows.
-_STANDARD_ERRORS, _LEAST_BATCHES, _PROBES = 2, 6, 8
+#: A cloud's error is taken as this many standard errors of its batches' mean.
+_STANDARD_ERRORS = 2
+#: Fewer batches than this say too little about their spread.
+_LEAST_BATCHES = 6
+#: The batches are compared in the boxes below this many rows.
+_PROBES = 8
+#: Rows are drawn less often by this power of the density at them. At 1, draws would be even.
+_TILT = 0.75
 #: No cloud is better than the share of one draw.
 LEAST_ERROR = 1 / _MOST_DRAWS
 
@@ -50,8 +56,11 @@ def by_rejection(section: Section, n: int, random: np.random.Generator) -> np.nd
     is too rare for so many draws to show.
     """
     cover = _cover(section, section.rows)
-    points, scores = np.zeros((0, len(cover.H))), np.zeros(0)
-    highest, tried, more = 0.0, 0, max(_LEAST_TRIES, min(2 * n, _MOST_DRAWS))
+    points = np.zeros((0, len(cover.H)))
+    scores = np.zeros(0)  # A draw is kept while its score is above the highest ratio.
+    highest = 0.0
+    tried = 0
+    more = max(_LEAST_TRIES, min(2 * n, _MOST_DRAWS))
     while len(points) < n:
         tries = from_kernels(cover, more, random)
         ratios = _ratios(section, cover, tries)
@@ -96,7 +105,7 @@ class Cloud:
         if negative and rows.d <= 3:
             # Where rows are dense, their kernels' negative parts are seldom left over.
             crowding = density(rows.with_settings(rtol=0.1), section.H, rows.rows, log=True)
-            tilted = rows.shares * np.exp(0.75 * (crowding.min() - crowding))
+            tilted = rows.shares * np.exp(_TILT * (crowding.min() - crowding))
             rows = replace(
                 rows, weights=np.maximum(tilted / tilted.max(), 1e-300), are_counts=False
             )

@@ -18,8 +18,10 @@ from gpukde.kernels.orthants import Orthants
 MOST_JOINED = 3
 #: Pairs of a box and a row that are held at once.
 _WORKSPACE = 1 << 16
-#: Rough seconds for a pair on one axis of a product, and on 1, 2 or 3 joined axes.
-_PRODUCT_TIME, _JOINED_TIMES = 3e-8, (0, 5e-8, 2e-7, 5e-7)
+#: Rough seconds for a pair on one axis of a product.
+_PRODUCT_TIME = 3e-8
+#: The same on 0, 1, 2 or 3 joined axes.
+_JOINED_TIMES = (0, 5e-8, 2e-7, 5e-7)
 #: Rough seconds for a box on an axis with boundary kernels.
 _BOUNDARY_TIME = 5e-3
 

@@ -20,7 +20,7 @@ from numpy.polynomial.legendre import leggauss
 
 from gpukde.kernels.profile import Profile
 
-#: Nodes for each integral along a line. They give about 1e-10.
+#: Nodes for each integral along a line. They give a mass to about 1e-8.
 _NODES = 32
 #: A centre on a face is moved off it by this, so that it is on one side.
 _NUDGE = 1e-100
