@@ -7,6 +7,8 @@ import pytest
 
 REAL = Path(__file__).parents[2] / "shared" / "fcs"
 needs_real = pytest.mark.skipif(not REAL.is_dir(), reason="the real FCS files are not here")
+OTHERS_GATES = REAL.parent / "gates"
+needs_gates = pytest.mark.skipif(not OTHERS_GATES.is_dir(), reason="the real gates are not here")
 
 
 def fcs_bytes(

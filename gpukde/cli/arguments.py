@@ -95,7 +95,13 @@ def _populations(parser: ArgumentParser) -> None:
 def _gate(parser: ArgumentParser) -> None:
     parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help=_FILE_HELP)
     parser.add_argument(
-        "--gates", type=Path, metavar="XML", required=True, help="a Gating-ML 2.0 file"
+        "--gates", type=Path, metavar="XML", required=True, help="Gating-ML 2.0, or a FlowJo .wsp"
+    )
+    parser.add_argument(
+        "--compensation",
+        default="file",
+        metavar="MATRIX",
+        help="for the Comp- channels of FlowJo's Gating-ML: file (its own), or a CSV file",
     )
 
 
@@ -133,6 +139,9 @@ def _reading(parser: ArgumentParser) -> None:
     parser.add_argument("--decimal", choices=["point", "comma"], help="a text file's decimal mark")
     parser.add_argument(
         "--header", choices=["yes", "no"], help="whether a text file starts with column names"
+    )
+    parser.add_argument(
+        "--dataset", type=int, metavar="N", help="which of an FCS file's data sets, from 1"
     )
 
 

@@ -100,7 +100,9 @@ def _write_populations_picture(
 def gate(arguments: Namespace) -> Report:
     """Apply saved gates to files."""
     outputs = Outputs(
-        arguments, {"table": result_files.is_counts}, inputs=[*arguments.files, arguments.gates]
+        arguments,
+        {"table": result_files.is_counts},
+        inputs=[*arguments.files, arguments.gates, options.matrix_file(arguments)],
     )
     read = options.Reader(arguments)
     result = cytometry.apply_gates(arguments.files, Gates.read(arguments.gates), read=read)

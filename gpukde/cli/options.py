@@ -52,10 +52,13 @@ class Reader:
             decimal_mark={"point": ".", "comma": ","}.get(arguments.decimal),
             has_header={"yes": True, "no": False}.get(arguments.header),
         )
-        self._fcs_options: dict[str, Any] = {"allow_missing": arguments.drop_missing}
-        if "compensation" in arguments:  # `gate` takes its scales from the gates instead.
+        self._fcs_options: dict[str, Any] = {
+            "allow_missing": arguments.drop_missing,
+            "dataset": arguments.dataset,
+            "compensation": _compensation(arguments),
+        }
+        if "transform" in arguments:  # `gate` takes its scales from the gates instead.
             self._fcs_options |= {
-                "compensation": _compensation(arguments),
                 "transforms": _transforms(arguments),
                 "amplification": not arguments.raw,
             }

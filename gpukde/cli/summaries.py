@@ -79,8 +79,8 @@ def of_selectors(summary: dict[str, Any], answers: dict[str, gpukde.Bandwidth | 
 
 def of_gating(result: Gating) -> Report:
     """Each population over all the files. The JSON has each file's counts too."""
-    channels = list(dict.fromkeys(name for count in result.counts[0] for name in count.medians))
-    totals = [_over_all_files(counts) for counts in zip(*result.counts, strict=True)]
+    totals = [_over_all_files(counts) for counts in result.counts_by_population.values()]
+    channels = list(dict.fromkeys(name for count in totals for name in count.medians))
     summary = {
         "n": totals[0].parent_events,
         "columns": channels,
@@ -114,6 +114,7 @@ def _over_all_files(counts: Sequence[Count]) -> Count:
         medians={
             channel: float(np.median([count.medians[channel] for count in with_events]))
             for channel in counts[0].medians
+            if all(channel in count.medians for count in counts)
         },
     )
 

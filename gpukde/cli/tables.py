@@ -1,5 +1,6 @@
 """Read any kind of file as a `Sample`."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,8 @@ from gpukde.cli.text_cells import MISSING
 from gpukde.cli.text_layout import TextOptions
 from gpukde.cytometry import Sample, read_fcs
 from gpukde.cytometry.channels import Channel
+from gpukde.cytometry.fcs import UnreadDataSets
+from gpukde.cytometry.fcs_text import HEADER, HEADER_BYTES
 from gpukde.engine.inputs import as_rows
 
 if TYPE_CHECKING:
@@ -28,12 +31,15 @@ class _Table(NamedTuple):
 
 
 def read(path: Path, text_options: TextOptions, **fcs_options: Any) -> Sample:
-    """Read a file of the kind that its suffix says. `fcs_options` are those of `read_fcs`."""
+    """FCS is known by its header, and the rest by their suffix. `fcs_options` go to `read_fcs`."""
     if not path.is_file():
         raise ValueError(f"there is no file {path}")
     suffix = path.suffix.lower()
-    if suffix in (".fcs", ".lmd"):
-        return read_fcs(path, **fcs_options)
+    with path.open("rb") as file:
+        has_fcs_header = HEADER.match(file.read(HEADER_BYTES))
+    if has_fcs_header or suffix in (".fcs", ".lmd"):
+        with warnings.catch_warnings(action="ignore", category=UnreadDataSets):  # A note says it.
+            return read_fcs(path, **fcs_options)
     if suffix in (".xlsx", ".xls", ".ods", ".npz", ".zip", ".gz"):
         raise ValueError(f"{path} cannot be read; use CSV, TSV, Parquet, .npy or FCS")
     if suffix == ".npy":

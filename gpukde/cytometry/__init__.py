@@ -7,25 +7,29 @@ outlines each as a `Gate`. `Gates` holds a hierarchy of those, which `apply_gate
 
 from gpukde.cytometry.comparison import FileComparison, compare_files
 from gpukde.cytometry.fcs import read_fcs
-from gpukde.cytometry.gates import Gate
+from gpukde.cytometry.gates import Boolean, Ellipsoid, Gate
 from gpukde.cytometry.gating import Count, Gating, apply_gates, gate_populations
 from gpukde.cytometry.gatingml import Gates
 from gpukde.cytometry.pictures import plot_comparison, plot_gating
-from gpukde.cytometry.sample import Dimension, Sample
-from gpukde.cytometry.scales import Arcsinh, Linear, Log, Logicle
+from gpukde.cytometry.sample import Dimension, Ratio, Sample
+from gpukde.cytometry.scales import Arcsinh, Hyperlog, Linear, Log, Logicle
 from gpukde.cytometry.spillover import Spillover
 
 __all__ = [
     "Arcsinh",
+    "Boolean",
     "Count",
     "Dimension",
+    "Ellipsoid",
     "FileComparison",
     "Gate",
     "Gates",
     "Gating",
+    "Hyperlog",
     "Linear",
     "Log",
     "Logicle",
+    "Ratio",
     "Sample",
     "Spillover",
     "apply_gates",

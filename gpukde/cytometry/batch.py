@@ -1,6 +1,6 @@
 """Files that are analysed together. A bad one is left out, and does not lose the rest."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from os import PathLike
 from typing import Any, TypeVar
 
@@ -17,8 +17,8 @@ _MOST_FILES_KEPT = 2
 class Batch:
     """Paths or samples, and the function that reads a path."""
 
-    def __init__(self, files: File | Sequence[File], read: Callable[[Any], Sample]) -> None:
-        self._files = list(files) if isinstance(files, list | tuple) else [files]
+    def __init__(self, files: File | Iterable[File], read: Callable[[Any], Sample]) -> None:
+        self._files = [files] if isinstance(files, str | PathLike | Sample) else list(files)
         if not self._files:
             raise ValueError("there are no files; give at least one")
         self._read = read

@@ -1,14 +1,23 @@
 """What a file says of one of its channels."""
 
 import math
+import re
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-#: "log" is log-amplified. "text" is a table's column of text or of row labels.
+#: "log" is log-amplified. "text" is a column of text, row labels or classes.
 Kind = Literal["linear", "log", "fluorescence", "mass", "time", "text"]
 
 _DEFAULT_SCALES = {"log": "log", "fluorescence": "logicle", "mass": "arcsinh:5"}
+#: Channels that measure scatter or a pulse's shape, and not a stain.
+NOT_STAINED = re.compile(
+    r"[FSV]SC|[FS]S\b|FS.?INT|SS.?INT|forward|side|.*(width|length|-W$)|center|offset|residual",
+    re.I,
+)
+#: How FlowJo names a channel that it has compensated: Comp-FL1, FJComp-FL1 or <FL1>.
+_COMPENSATED = re.compile(r"(?:FJ)?Comp-(.+)|<(.+)>", re.I)
 
 
 class Channel(NamedTuple):
@@ -17,7 +26,7 @@ class Channel(NamedTuple):
     name: str  # the detector, $PnN
     marker: str = ""  # what it was stained for, $PnS
     kind: Kind = "linear"
-    limits: tuple[float, float] = (-math.inf, math.inf)  # raw values at or beyond are off scale
+    can_saturate: bool = False
     span: float = math.inf  # the range of the raw values, $PnR
     decades: float = 0.0  # of a log amplifier, from $PnE; 0 if there is none
     value_at_zero: float = 1.0  # what that amplifier stores as 0
@@ -40,3 +49,15 @@ class Channel(NamedTuple):
         if self.kind == "log" and is_compensated:
             return "logicle"  # Compensation makes negative values, which a log scale cannot show.
         return _DEFAULT_SCALES.get(self.kind, "linear")
+
+
+def uncompensated_name(name: str) -> str | None:
+    """FL1 for Comp-FL1; None if the name is not that of a compensated channel."""
+    found = _COMPENSATED.fullmatch(name)
+    return found[1] or found[2] if found else None
+
+
+def numbered_repeats(names: Sequence[str]) -> list[str]:
+    """The names, with a second FL1 as FL1#2, and so on."""
+    earlier = [names[:k].count(name) for k, name in enumerate(names)]
+    return [f"{name}#{n + 1}" if n else name for name, n in zip(names, earlier, strict=True)]

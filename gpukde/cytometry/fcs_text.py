@@ -5,7 +5,9 @@ import re
 
 #: The header holds the version, and then the first and last byte of each segment.
 HEADER_BYTES = 58
-_VERSIONS = (b"FCS2.0", b"FCS3.0", b"FCS3.1")
+_VERSIONS = (b"FCS2.0", b"FCS3.0", b"FCS3.1", b"FCS3.2")
+#: A version and four offsets, which neither a table nor events could hold by chance.
+HEADER = re.compile(rb"FCS\d\.\d    [ \d]{32}")
 _TEXT_OFFSETS_AT = 10
 _DATA_OFFSETS_AT = 26
 _OFFSET_DIGITS = 8
@@ -27,7 +29,7 @@ class Keywords(dict[str, str]):
 
     def number(self, key: str, default: float | None = None) -> float:
         """With no `default`, the keyword is required."""
-        if default is not None and not self.text(key):
+        if default is not None and self.text(key) in ("", "NA"):  # R writes NA for no value.
             return default
         return parse_number(self.required(key), key)
 
@@ -42,37 +44,59 @@ def parse_number(text: str, key: str) -> float:
     return number
 
 
-def read_keywords(content: bytes) -> Keywords:
-    """From the whole file's bytes. Those of a supplemental text segment are included."""
-    if not content.startswith(_VERSIONS):
-        raise ValueError(f"it starts with {content[:6]!r}, not FCS2.0, FCS3.0 or FCS3.1")
+def data_sets(content: bytes) -> list[memoryview]:
+    """From the start of each data set to the file's end, as its offsets count from its start.
+
+    They may be linked by $NEXTDATA, or only follow one another.
+    """
+    sets = [memoryview(content)]
+    while True:
+        rest = sets[-1]
+        try:
+            keywords = read_keywords(rest)
+            link = int(keywords.number("$NEXTDATA", default=0))
+            ends = [data_offsets(rest)[1], int(keywords.number("$ENDDATA", default=0))]
+        except ValueError:  # The fault is reported if this data set is the one chosen.
+            return sets
+        end = min((end for end in ends if HEADER_BYTES < end <= len(rest)), default=HEADER_BYTES)
+        following = HEADER.match(rest, link) if 0 < link < len(rest) else None
+        following = following or HEADER.search(rest, end)
+        if not following:
+            return sets
+        sets.append(rest[following.start() :])
+
+
+def read_keywords(content: memoryview) -> Keywords:
+    """From a data set's bytes. Those of a supplemental text segment are included."""
+    if (version := bytes(content[:6])) not in _VERSIONS:
+        raise ValueError(f"it starts with {version!r}, not FCS2.0, FCS3.0, FCS3.1 or FCS3.2")
     start, end = _offsets(content, _TEXT_OFFSETS_AT)
     if not HEADER_BYTES <= start < end < len(content):
         raise ValueError(
             f"its text is said to run from byte {start} to {end}, and it has {len(content)} bytes; "
             "it may be truncated"
         )
-    primary = content[start : end + 1]
+    primary = bytes(content[start : end + 1])
     keywords = _parse_segment(primary)
 
     extra_start = int(keywords.number("$BEGINSTEXT", default=0))
     extra_end = int(keywords.number("$ENDSTEXT", default=0))
     if 0 < extra_start < extra_end and extra_start != start:
-        extra = content[extra_start : extra_end + 1]
+        extra = bytes(content[extra_start : extra_end + 1])
         if extra[:1] == primary[:1]:  # Without the same delimiter, it is not a text segment.
             return Keywords(_parse_segment(extra) | keywords)
     return keywords
 
 
-def data_offsets(content: bytes) -> tuple[int, int]:
+def data_offsets(content: memoryview) -> tuple[int, int]:
     """The first and last byte of the events according to the header, or zeros."""
     return _offsets(content, _DATA_OFFSETS_AT)
 
 
-def _offsets(content: bytes, at: int) -> tuple[int, int]:
+def _offsets(content: memoryview, at: int) -> tuple[int, int]:
     middle = at + _OFFSET_DIGITS
-    first = content[at:middle].strip() or b"0"
-    last = content[middle : middle + _OFFSET_DIGITS].strip() or b"0"
+    first = bytes(content[at:middle]).strip() or b"0"
+    last = bytes(content[middle : middle + _OFFSET_DIGITS]).strip() or b"0"
     if len(content) < HEADER_BYTES or not (first.isdigit() and last.isdigit()):
         raise ValueError("its header is cut short or garbled")
     return int(first), int(last)
@@ -91,10 +115,15 @@ def _parse_segment(segment: bytes) -> Keywords:
     keywords = Keywords()
     position = 1
     while found := key_and_value.match(segment, position):
-        key, value = (
-            part.replace(2 * delimiter, delimiter).decode(errors="replace")
-            for part in found.groups()
-        )
+        key, value = (_as_text(part.replace(2 * delimiter, delimiter)) for part in found.groups())
         keywords[key.strip().upper()] = value
         position = found.end()
     return keywords
+
+
+def _as_text(stored: bytes) -> str:
+    """UTF-8, as the standard asks, or else Windows' form of Latin-1, as older instruments write."""
+    try:
+        return stored.decode()
+    except UnicodeDecodeError:
+        return stored.decode("cp1252", errors="replace")

@@ -1,7 +1,7 @@
 """Find the populations of a batch of files, make gates of them, and count what is in each."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -36,7 +36,7 @@ class Count(NamedTuple):
     at_limit : int
         How many of the events are at a channel's limit.
     medians : dict of str to float
-        By detector, compensated, in the original units; NaN if there are no events.
+        By detector or ratio, compensated, in the original units; NaN if there are no events.
     """
 
     file: str
@@ -85,15 +85,24 @@ class Gating:
     pool: Pool | None = field(default=None, repr=False)
 
     @property
+    def counts_by_population(self) -> dict[str, list[Count]]:
+        """Each population's counts in the files that have it. A workspace's files may differ."""
+        grouped: dict[str, list[Count]] = {name: [] for name in self.names}
+        for count in itertools.chain(*self.counts):
+            grouped[count.population].append(count)
+        return grouped
+
+    @property
     def shares(self) -> np.ndarray:
         """Each population's share of its parent, over all the files, shape (k,)."""
-        events = np.sum([[count.events for count in file] for file in self.counts], axis=0)
-        parents = np.sum([[count.parent_events for count in file] for file in self.counts], axis=0)
+        by_name = self.counts_by_population.values()
+        events = np.array([sum(count.events for count in counts) for counts in by_name])
+        parents = np.array([sum(count.parent_events for count in counts) for counts in by_name])
         return events / np.where(parents > 0, parents, np.nan)
 
 
 def gate_populations(
-    files: File | Sequence[File],
+    files: File | Iterable[File],
     channels: Sequence[str] | None = None,
     *,
     gates: Gates | None = None,
@@ -110,7 +119,7 @@ def gate_populations(
 
     Parameters
     ----------
-    files : path or Sample, or a list of them
+    files : path or Sample, or an iterable of them
     channels : sequence of str, optional
         Detectors or markers. The default is all but Time.
     gates : Gates, optional
@@ -174,7 +183,7 @@ def gate_populations(
 
 
 def apply_gates(
-    files: File | Sequence[File], gates: Gates, *, read: Callable[[Any], Sample] = read_fcs
+    files: File | Iterable[File], gates: Gates, *, read: Callable[[Any], Sample] = read_fcs
 ) -> Gating:
     """Count the events of each file in every gate.
 
@@ -191,27 +200,38 @@ def apply_gates(
     Gating
     """
     batch = Batch(files, read)
-    # Gates with one parent and the same dimensions share their values. Parents come first.
-    siblings: dict[tuple[str | None, tuple[Dimension, ...]], list[Gate]] = {}
-    for lineage in sorted(map(gates.lineage, gates.names), key=len):
-        gate = lineage[-1]
-        siblings.setdefault((gate.parent, gate.dimensions), []).append(gate)
-    if not siblings:
-        raise ValueError("there are no gates to apply")
+    _sibling_groups(gates)  # This raises any fault in the gates before a file is blamed.
 
     def count_all(position: int, sample: Sample) -> list[Count]:
         events_in: dict[str | None, np.ndarray] = {None: np.arange(sample.n)}
         counts = []
-        for (parent, dimensions), group in siblings.items():
+        for group in _sibling_groups(gates.for_sample(sample)):
+            parent = group[0].parent
+            dimensions = [sample.resolve(dimension) for dimension in group[0].dimensions]
             in_parent = _ParentEvents(sample, parent, dimensions, events_in[parent])
             for gate in group:
-                inside = gate.contains(in_parent.points)
+                inside = gate.selects(in_parent.points, events_in)
                 events_in[gate.name] = events_in[parent][inside]
                 counts.append(in_parent.count(gate.name, inside))
         return counts
 
     counts = list(batch.map(count_all))
-    return Gating([count.population for count in counts[0]], counts, batch.errors, gates)
+    names = dict.fromkeys(count.population for count in itertools.chain(*counts))
+    return Gating(list(names), counts, batch.errors, gates)
+
+
+def _sibling_groups(gates: Gates) -> list[list[Gate]]:
+    """Gates with one parent and the same dimensions, which share their values, from the top."""
+    if not gates.names:
+        raise ValueError("there are no gates to apply")
+    depths: dict[str, int] = {}
+    for gate in gates.in_order(gates.names):
+        depths[gate.name] = 1 + max((depths[name] for name in gate.needs), default=0)
+    groups: dict[tuple[int, str | None, tuple[Dimension, ...]], list[Gate]] = {}
+    for name in sorted(gates.names, key=depths.__getitem__):
+        gate = gates[name]
+        groups.setdefault((depths[name], gate.parent, gate.dimensions), []).append(gate)
+    return list(groups.values())
 
 
 class _ParentEvents:
@@ -226,18 +246,22 @@ class _ParentEvents:
     ) -> None:
         self.file = sample.name
         self.parent = parent
-        self.detectors = [dimension.channel for dimension in dimensions]
+        self.names = [dimension.name for dimension in dimensions]
         self.values = sample.values_for(dimensions, events)
         self.points = on_scales(self.values, dimensions)
-        self.at_limit = sample.at_limit(self.detectors, events)
-        self.n_complete = int(np.isfinite(self.values).all(axis=1).sum())
+        self.at_limit = np.zeros(len(self.values), bool)
+        for detector in {name for dimension in dimensions for name in dimension.detectors}:
+            self.at_limit |= sample.at_limit(detector, events)
+        # An event whose ratio has a denominator of 0 is not missing.
+        is_measured = [dimension.ratio is None for dimension in dimensions]
+        self.n_complete = int(np.isfinite(self.values[:, is_measured]).all(axis=1).sum())
 
     def count(self, population: str, is_member: np.ndarray) -> Count:
         members = np.flatnonzero(is_member)
-        medians = dict.fromkeys(self.detectors, np.nan)
+        medians = dict.fromkeys(self.names, np.nan)
         if len(members):
-            for detector, values in zip(self.detectors, self.values.T, strict=True):
-                medians[detector] = float(np.median(values[members], overwrite_input=True))
+            for name, values in zip(self.names, self.values.T, strict=True):
+                medians[name] = float(np.median(values[members], overwrite_input=True))
         return Count(
             file=self.file,
             population=population,

@@ -1,4 +1,4 @@
-"""Gating-ML 2.0's XML: its documents, and the elements for a polygon, a scale and a matrix."""
+"""Gating-ML 2.0's XML: its documents, and the elements for shapes, scales and matrices."""
 
 from dataclasses import dataclass, field, fields
 from os import PathLike
@@ -7,7 +7,9 @@ from xml.etree import ElementTree as ET
 
 import numpy as np
 
-from gpukde.cytometry.scales import Arcsinh, Linear, Log, Logicle, Scale
+from gpukde.cytometry.gates import Ellipsoid
+from gpukde.cytometry.sample import Ratio
+from gpukde.cytometry.scales import Arcsinh, Hyperlog, Linear, Log, Logicle, Scale
 from gpukde.cytometry.spillover import Spillover
 
 _NAMESPACES = {
@@ -18,7 +20,15 @@ _NAMESPACES = {
 #: ElementTree spells a name as {namespace}name, so these go before tags and attributes.
 GATING, TRANSFORMS, DATA = ("{" + uri + "}" for uri in _NAMESPACES.values())
 _ROOT_TAG = f"{GATING}Gating-ML"
-_SCALE_BY_TAG: dict[str, Any] = {"flin": Linear, "flog": Log, "logicle": Logicle, "fasinh": Arcsinh}
+_SCALE_BY_TAG: dict[str, Any] = {
+    "flin": Linear,
+    "flog": Log,
+    "logicle": Logicle,
+    "hyperlog": Hyperlog,
+    "fasinh": Arcsinh,
+}
+_RATIO_PARAMETERS = ("A", "B", "C")
+_LARGEST = float(np.finfo(float).max)
 
 
 @dataclass
@@ -93,34 +103,84 @@ def read_box(dimensions: list[ET.Element]) -> np.ndarray:
 
 def add_box(dimensions: list[ET.Element], box: np.ndarray) -> None:
     for dimension, limits in zip(dimensions, box.tolist(), strict=True):
-        for end, value in zip(("min", "max"), limits, strict=True):
-            if np.isfinite(value):
-                dimension.set(GATING + end, repr(value))
+        # Gating-ML needs a limit on each dimension, and FlowKit needs both on a ratio.
+        needs_both = np.isinf(limits).all() or dimension.find(f"{DATA}new-dimension") is not None
+        for end, value, open_end in zip(("min", "max"), limits, (-np.inf, np.inf), strict=True):
+            if needs_both or value != open_end:
+                dimension.set(GATING + end, repr(min(max(value, -_LARGEST), _LARGEST)))
 
 
-def read_polygon(gate: ET.Element) -> np.ndarray:
-    """A polygon gate's vertices, (k, 2)."""
-    vertices = [
-        [coordinate.attrib[f"{DATA}value"] for coordinate in vertex.iter(f"{GATING}coordinate")]
-        for vertex in gate.iter(f"{GATING}vertex")
-    ]
-    polygon = np.array(vertices, float)
-    is_flat = len(gate.findall(f"{GATING}dimension")) == 2 and polygon.shape[1:] == (2,)
-    if not (is_flat and len(polygon) >= 3 and np.isfinite(polygon).all()):
-        raise ValueError("a polygon needs two dimensions and three finite vertices")
-    return polygon
+def read_quadrant(gate: ET.Element, quadrant: ET.Element) -> tuple[list[ET.Element], np.ndarray]:
+    """The dividers that bound one quadrant of a quadrant gate, and its limits on them, (d, 2)."""
+    dividers = {each.attrib[f"{GATING}id"]: each for each in gate.findall(f"{GATING}divider")}
+    used = []
+    limits = []
+    for position in quadrant.findall(f"{GATING}position"):
+        used.append(dividers[position.attrib[f"{GATING}divider_ref"]])
+        cuts = sorted(float(value.text or "") for value in used[-1].findall(f"{GATING}value"))
+        place = np.searchsorted(cuts, float(position.attrib[f"{GATING}location"]), "right")
+        limits.append([-np.inf, *cuts, np.inf][place : place + 2])
+    return used, np.array(limits)
 
 
-def add_polygon(gate: ET.Element, polygon: np.ndarray) -> None:
-    for coordinates in polygon.tolist():
-        vertex = ET.SubElement(gate, f"{GATING}vertex")
-        for value in coordinates:
-            ET.SubElement(vertex, f"{GATING}coordinate", {f"{DATA}value": repr(value)})
+def read_rows(parent: ET.Element, row_tag: str, tag: str) -> np.ndarray:
+    """The numbers in each element `row_tag`, such as the coordinates of each vertex."""
+    rows = [row.findall(GATING + tag) for row in parent.iter(GATING + row_tag)]
+    return np.array([[cell.attrib[f"{DATA}value"] for cell in row] for row in rows], float)
+
+
+def add_rows(parent: ET.Element, row_tag: str, tag: str, rows: Any) -> None:
+    for values in np.asarray(rows, float).tolist():
+        row = ET.SubElement(parent, GATING + row_tag)
+        for value in values:
+            ET.SubElement(row, GATING + tag, {f"{DATA}value": repr(value)})
+
+
+def read_ellipsoid(gate: ET.Element) -> Ellipsoid:
+    distance = gate.find(f"{GATING}distanceSquare")
+    if distance is None:
+        raise ValueError("it has no distanceSquare; FlowJo's ellipses need its workspace")
+    return Ellipsoid(
+        mean=read_rows(gate, "mean", "coordinate").ravel(),
+        covariance=read_rows(gate, "row", "entry"),
+        distance_square=float(distance.attrib[f"{DATA}value"]),
+    )
+
+
+def add_ellipsoid(gate: ET.Element, ellipsoid: Ellipsoid) -> None:
+    add_rows(gate, "mean", "coordinate", [ellipsoid.mean])
+    add_rows(ET.SubElement(gate, f"{GATING}covarianceMatrix"), "row", "entry", ellipsoid.covariance)
+    distance = {f"{DATA}value": repr(float(ellipsoid.distance_square))}
+    ET.SubElement(gate, f"{GATING}distanceSquare", distance)
+
+
+def read_ratio(transformation: ET.Element) -> tuple[str, Ratio]:
+    """The numerator's channel, and the rest of the ratio."""
+    _refuse_bounds(transformation)
+    element = transformation.find(f"{TRANSFORMS}fratio")
+    channels = read_channels(element)
+    if element is None or len(channels) != 2:
+        raise ValueError("its new dimension is not a ratio of two channels")
+    parameters = (float(element.attrib[TRANSFORMS + name]) for name in _RATIO_PARAMETERS)
+    return channels[0], Ratio(channels[1], *parameters)
+
+
+def ratio_element(channels: list[str], ratio: Ratio) -> ET.Element:
+    """The content of a transformation."""
+    values = {TRANSFORMS + name: repr(float(getattr(ratio, name))) for name in _RATIO_PARAMETERS}
+    element = ET.Element(f"{TRANSFORMS}fratio", values)
+    for channel in channels:
+        add_channel(element, channel)
+    return element
+
+
+def _refuse_bounds(transformation: ET.Element) -> None:
+    if {f"{TRANSFORMS}boundMin", f"{TRANSFORMS}boundMax"} & set(transformation.attrib):
+        raise ValueError("its transformation has bounds")
 
 
 def read_scale(transformation: ET.Element) -> Scale:
-    if {f"{TRANSFORMS}boundMin", f"{TRANSFORMS}boundMax"} & set(transformation.attrib):
-        raise ValueError("its transformation has bounds")
+    _refuse_bounds(transformation)
     for tag, kind in _SCALE_BY_TAG.items():
         element = transformation.find(TRANSFORMS + tag)
         if element is not None:

@@ -11,6 +11,9 @@ from gpukde.cytometry.comparison import FileComparison
 from gpukde.cytometry.gating import Gating
 from gpukde.cytometry.pool import NamedRows, Pool
 from gpukde.cytometry.ticks import set_ticks
+from gpukde.engine.sample import Sample
+from gpukde.engine.settings import Settings
+from gpukde.engine.window import bulk_limits
 from gpukde.estimators.kde import KDE
 from gpukde.features.compare_local import compare_local
 from gpukde.features.populations import Populations
@@ -29,12 +32,10 @@ _POPULATION_COLOURS = COLOURS[:6]
 _CURVE_NODES = 1024
 #: The eye cannot tell colours apart more finely than this.
 _COLOUR_RTOL = 1e-2
-#: So many events place the window's quantiles well enough.
-_EVENTS_FOR_WINDOW = 100_000
-#: The window reaches at most so many times the range of the middle 80% beyond that range.
-_MOST_REACH = 4
+#: The window is the default one for so many nodes: 13 standard deviations of a normal bulk.
+_WINDOW_NODES = 160
 #: The blank space at each side, as a share of the window.
-_MARGIN = 0.06
+_MARGIN = 0.04
 
 
 def panel_count(d: int) -> int:
@@ -153,12 +154,10 @@ def _panel_channels(d: int) -> list[list[int]]:
 
 def _window(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """The range to show of each channel, (d, 2), which holds all the `centres`."""
-    some = points[:: len(points) // _EVENTS_FOR_WINDOW + 1]
-    least, low_decile, high_decile, most = np.quantile(some, [0.001, 0.1, 0.9, 0.999], axis=0)
-    # A few huge events would leave the rest in a corner, so they are cut off.
-    reach = np.where(high_decile > low_decile, _MOST_REACH * (high_decile - low_decile), np.inf)
-    low = np.minimum(np.maximum(least, low_decile - reach), centres.min(axis=0, initial=np.inf))
-    high = np.maximum(np.minimum(most, high_decile + reach), centres.max(axis=0, initial=-np.inf))
+    rows = Sample.prepare(points, None, None, Settings())
+    shown = np.vstack([bulk_limits(rows, np.zeros(rows.d), _WINDOW_NODES), centres])
+    low = shown.min(axis=0)
+    high = shown.max(axis=0)
     margin = _MARGIN * (high - low)
     return np.column_stack([low - margin, high + margin])
 

@@ -20,10 +20,13 @@ _SLACK = 1e-6
 _DOUBTFUL = 2  # A cell's state, beside 0 for outside and 1 for inside.
 
 
-def in_polygon(polygon: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """For vertices (k, 2) and points (m, 2), shape (m,). A point that is not finite is outside."""
+def in_polygon(polygon: np.ndarray, points: np.ndarray, with_edge: bool = False) -> np.ndarray:
+    """For vertices (k, 2) and points (m, 2), shape (m,). A point that is not finite is outside.
+
+    The left and lower parts of the edge are inside, and `with_edge`, all of it.
+    """
     if len(points) < _PLACING_POINTS:
-        return _cast_rays(polygon, points)
+        return _cast_rays(polygon, points, with_edge)
     some = np.nan_to_num(points[:: len(points) // _PLACING_POINTS], posinf=0, neginf=0)
     low, high = np.quantile(some, _BULK, axis=0)
     width = np.where(high > low, high - low, 1) / (_SIDE - 2 * _BORDER)
@@ -45,7 +48,7 @@ def in_polygon(polygon: np.ndarray, points: np.ndarray) -> np.ndarray:
 
     states = cell_states[cells_along(0) * _SIDE + cells_along(1)]
     doubtful = np.flatnonzero(states == _DOUBTFUL)
-    states[doubtful] = _cast_rays(polygon, points[doubtful])
+    states[doubtful] = _cast_rays(polygon, points[doubtful], with_edge)
     return states.view(bool)
 
 
@@ -71,20 +74,29 @@ def _touched_cells(vertices: np.ndarray) -> np.ndarray:
     return changes.cumsum(axis=1)[:, :-1] > 0
 
 
-def _cast_rays(polygon: np.ndarray, points: np.ndarray) -> np.ndarray:
+def _cast_rays(polygon: np.ndarray, points: np.ndarray, with_edge: bool = False) -> np.ndarray:
     """Whether a ray to the right of each point crosses an odd number of edges."""
     # With the points in order of height, those level with an edge are one slice.
-    order = np.argsort(points[:, 1])
+    order = np.flatnonzero(np.isfinite(points).all(axis=1))
+    order = order[np.argsort(points[order, 1])]
     x, y = points[order].T
     points_below = np.searchsorted(y, polygon[:, 1]).tolist()
+    points_not_above = np.searchsorted(y, polygon[:, 1], "right").tolist()
     vertices = polygon.tolist()
-    is_odd = np.zeros(len(points), bool)
-    for k, (x1, y1) in enumerate(vertices):
-        x0, y0 = vertices[k - 1]
-        first, last = sorted((points_below[k], points_below[k - 1]))
-        if first < last:
-            crossing = x0 + (y[first:last] - y0) * ((x1 - x0) / (y1 - y0))
-            is_odd[first:last] ^= x[first:last] < crossing
-    inside = np.empty_like(is_odd)
-    inside[order] = is_odd
-    return inside & np.isfinite(points[:, 0])
+    is_odd = np.zeros(len(order), bool)
+    on_edge = np.zeros(len(order), bool)
+    for k in range(len(vertices)):
+        lower, upper = (k - 1, k) if vertices[k - 1][1] < vertices[k][1] else (k, k - 1)
+        x0, y0 = vertices[lower]
+        x1, y1 = vertices[upper]
+        level = slice(points_below[lower], (points_not_above if with_edge else points_below)[upper])
+        if level.start == level.stop:
+            continue
+        # Positive to the left of the edge. With no division, it is exactly 0 on a diagonal.
+        side = (y[level] - y0) * (x1 - x0) - (x[level] - x0) * (y1 - y0)
+        is_odd[level] ^= (side > 0) & (y[level] < y1)
+        if with_edge:
+            on_edge[level] |= (side == 0) & (x[level] >= min(x0, x1)) & (x[level] <= max(x0, x1))
+    inside = np.zeros(len(points), bool)
+    inside[order] = is_odd | on_edge
+    return inside

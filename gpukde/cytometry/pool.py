@@ -81,7 +81,10 @@ def pool_events(
 
     def take_share(position: int, sample: Sample) -> _Share:
         nonlocal reference
-        detectors = sample.detectors(channels)
+        # With no channels named, the first file's are found in the others, in whatever order.
+        detectors = sample.detectors(
+            reference.detectors(None) if reference and channels is None else channels
+        )
         sample.require_some(detectors)
         if reference and detectors != reference.detectors(channels):
             raise ValueError(
@@ -90,7 +93,10 @@ def pool_events(
             )
         events = np.arange(sample.n)
         if parent:
+            ancestors = reversed(gates.for_sample(sample).in_order([parent]))
+            used = [dimension for gate in ancestors for dimension in gate.dimensions]
             events = gates.events(sample, parent)
+            sample = sample.compensated_as(used, detectors)
             parent_bits[position] = np.packbits(np.bincount(events, minlength=sample.n) > 0)
         quota = most_events[min(len(detectors), len(most_events)) - 1] // len(batch) + 1
         events = events[spread_indices(len(events), quota)]

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpukde.cytometry import scales
-from gpukde.cytometry.channels import Channel
+from gpukde.cytometry import scales, spillover
+from gpukde.cytometry.channels import Channel, uncompensated_name
+from gpukde.cytometry.saturation import saturated_range
 from gpukde.cytometry.scales import Scale
 from gpukde.cytometry.spillover import Spillover
 from gpukde.engine.settings import check_choice
@@ -20,8 +22,6 @@ STAGES = ("raw", "scaled", "compensated", "display")
 Compensation = Spillover | Literal["file"] | None
 Transforms = Mapping[str, Scale | str] | Scale | str | None
 
-#: The keywords under which instruments store their matrix.
-_SPILLOVER_KEYS = ("$SPILLOVER", "SPILL", "$SPILL", "SPILLOVER")
 #: Events are compensated so many at a time, so that all their channels stay in the cache.
 _COMPENSATION_CHUNK = 1 << 15
 #: A scale takes one channel at a time, so its chunks can be longer.
@@ -32,6 +32,24 @@ _EVENTS_TO_FIT_SCALES = 1 << 20
 _EVENTS_TO_FIND_STEP = 1 << 14
 #: Fewer pairs of neighbouring tied values than this may be chance, and show no step.
 _LEAST_TIED_NEIGHBOURS = 8
+#: Compensation may carry values a little past $PnR. So many times past it, $PnR is wrong.
+_MOST_OVERSHOOT = 2
+
+
+class Ratio(NamedTuple):
+    """Turns a dimension's channel x into A (x - B) / (y - C), as for singlets by area and height.
+
+    Attributes
+    ----------
+    denominator : str
+        The detector y.
+    A, B, C : float
+    """
+
+    denominator: str
+    A: float = 1.0
+    B: float = 0.0
+    C: float = 0.0
 
 
 class Dimension(NamedTuple):
@@ -42,12 +60,24 @@ class Dimension(NamedTuple):
     channel : str
         The detector's name.
     compensation : Spillover, "file" or None
-    scale : Linear, Log, Logicle or Arcsinh
+    scale : Linear, Log, Logicle, Hyperlog or Arcsinh
+    ratio : Ratio, optional
+        It is taken after compensation, and before the scale.
     """
 
     channel: str
-    compensation: Compensation
-    scale: Scale
+    compensation: Compensation = None
+    scale: Scale = scales.Linear()
+    ratio: Ratio | None = None
+
+    @property
+    def name(self) -> str:
+        """The detector, or for a ratio both, as in FSC-A/FSC-H."""
+        return f"{self.channel}/{self.ratio.denominator}" if self.ratio else self.channel
+
+    @property
+    def detectors(self) -> list[str]:
+        return [self.channel, self.ratio.denominator] if self.ratio else [self.channel]
 
 
 @dataclass(eq=False)
@@ -65,6 +95,8 @@ class Sample:
         The text segment, with keys in upper case.
     notes : tuple of str
         Anything to know about the file.
+    datasets : int
+        How many data sets the file has.
     """
 
     name: str
@@ -77,6 +109,9 @@ class Sample:
     transforms: Transforms = None
     allow_missing: bool = False
     notes: tuple[str, ...] = ()
+    datasets: int = 1
+    # By a channel's position, its raw values that are at the ceiling. Each is found when needed.
+    _saturated: dict[int, tuple[float, float]] = field(default_factory=dict, repr=False)
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -118,7 +153,7 @@ class Sample:
         Detectors go before markers, and an exact match before one in another letter case.
         """
         for labels in self.channels, self.markers:
-            for spelling in str, str.casefold:
+            for spelling in str, str.casefold, _as_flowjo_spells:
                 wanted = spelling(name.strip())
                 found = [k for k, label in enumerate(labels) if label and spelling(label) == wanted]
                 if len(found) == 1:
@@ -187,7 +222,54 @@ class Sample:
         """As `compensated`, for the dimensions' channels and with their compensation."""
         detectors = [dimension.channel for dimension in dimensions]
         compensations = [dimension.compensation for dimension in dimensions]
-        return self.compensated(detectors, compensations, events, dequantise)
+        values = self.compensated(detectors, compensations, events, dequantise)
+        for k, dimension in enumerate(dimensions):
+            if ratio := dimension.ratio:
+                y = self.compensated([ratio.denominator], [compensations[k]], events, dequantise)
+                with np.errstate(divide="ignore", invalid="ignore"):
+                    values[:, k] = ratio.A * (values[:, k] - ratio.B) / (y[:, 0] - ratio.C)
+        return values
+
+    def resolve(self, dimension: Dimension) -> Dimension:
+        """A saved gate's dimension, in the names that this file has.
+
+        FlowJo's gates call a compensated channel Comp-FL1. So do the files that it exports.
+        """
+        detector = uncompensated_name(dimension.channel)
+        if detector and not self._has(dimension.channel):
+            matrix = self._matrix(self.compensation)
+            if not matrix or self.index(detector) not in map(self.index, matrix.channels):
+                raise ValueError(
+                    f"{self.name} has no matrix that gives {dimension.channel}; give FlowJo's "
+                    "with --compensation, or use the workspace"
+                )
+            return dimension._replace(channel=detector, compensation=self.compensation)
+        if dimension.compensation and not self._has(dimension.channel):
+            for name in self.channels:
+                if uncompensated_name(name) == dimension.channel:
+                    return dimension._replace(channel=name, compensation=None)
+        return dimension
+
+    def compensated_as(self, ancestors: Sequence[Dimension], channels: Sequence[str]) -> "Sample":
+        """The sample for a step on `channels`, under gates with these dimensions, nearest first.
+
+        It takes their compensation in place of the file's own. Any other is refused.
+        """
+        for dimension in map(self.resolve, ancestors):
+            theirs = dimension.compensation
+            if not any(self._mix(dimension.channel, each) for each in (theirs, self.compensation)):
+                continue  # Such as scatter, which says nothing of the compensation.
+            if all(
+                self._mix(name, theirs) == self._mix(name, self.compensation) for name in channels
+            ):
+                break
+            if self.compensation == "file":
+                return replace(self, compensation=theirs)
+            raise ValueError(
+                f"the parent gate has another compensation of {dimension.channel}; leave the "
+                "compensation out, and the parent's is used"
+            )
+        return self
 
     def compensated(
         self,
@@ -229,9 +311,16 @@ class Sample:
         """Which events have a raw value at the end of the range, in any of these channels."""
         result = np.zeros(self.n if events is None else len(events), bool)
         for k in map(self.index, self.detectors(channels)):
+            channel = self._channels[k]
+            if not channel.can_saturate:
+                continue
+            if k not in self._saturated:
+                self._saturated[k] = saturated_range(channel, self._column(k, slice(None)))
+            low, high = self._saturated[k]
             raw = self._column(k, slice(None) if events is None else events)
-            low, high = self._channels[k].limits
-            result |= (raw <= low) | (raw >= high)
+            result |= (raw >= low) & (raw <= high)
+            if channel.is_integer:
+                result |= raw == 0
         return result
 
     def describe(self, dimension: Dimension) -> str:
@@ -246,6 +335,10 @@ class Sample:
         if dimension.compensation:
             whose = "file's" if dimension.compensation == "file" else "given"
             steps.append(f"compensated by the {whose} matrix")
+            if dimension.compensation == "file" and (absent := self._absent_from_matrix()):
+                steps[-1] += f", less {', '.join(absent)}, which the file lacks uncompensated"
+        elif uncompensated_name(channel.name):
+            steps.append("compensated already")
         elif self.is_fcs:
             steps.append("not compensated")
         steps.append(str(dimension.scale))
@@ -253,19 +346,36 @@ class Sample:
 
     @cached_property
     def spillover(self) -> Spillover | None:
-        """The file's own matrix."""
-        for key in _SPILLOVER_KEYS:
-            text = self.keywords.get(key, "").strip()
-            if not text:
-                continue
-            # The number of channels k, then their k names, then k * k numbers.
-            count, *fields = text.split(",")
-            if not count.strip().isdecimal():
-                raise ValueError(f"{self.name}: {key} does not start with the number of channels")
-            if k := int(count):
-                names = [self._detector_for_number(name.strip()) for name in fields[:k]]
-                return Spillover.of(names, fields[k:], f"{self.name}: {key}")
-        return None
+        """The file's own matrix, among those of its channels that are not compensated already."""
+        stated = self._stated_spillover
+        absent = self._absent_from_matrix()
+        return stated and stated.among([name for name in stated.channels if name not in absent])
+
+    @cached_property
+    def _stated_spillover(self) -> Spillover | None:
+        return spillover.from_keywords(self.keywords, self._channels, self.name)
+
+    def _absent_from_matrix(self) -> list[str]:
+        """The channels of the file's matrix that an export has dropped or compensated."""
+        names = self._stated_spillover.channels if self._stated_spillover else ()
+        absent = [name for name in names if not self._has(name) or self._is_compensated(name)]
+        if names and len(absent) == len(names) and not any(map(uncompensated_name, self.channels)):
+            raise ValueError(
+                f"{self.name} has none of the channels of its own matrix, {list(names)}; give "
+                "another matrix, or no compensation"
+            )
+        return absent
+
+    def _has(self, name: str) -> bool:
+        with suppress(ValueError):
+            return self.index(name) >= 0
+        return False
+
+    def _is_compensated(self, name: str) -> bool:
+        return uncompensated_name(self._channel(name).name) is not None
+
+    def _matrix(self, compensation: Compensation) -> Spillover | None:
+        return self.spillover if compensation == "file" else compensation
 
     def _channel(self, name: str) -> Channel:
         return self._channels[self.index(name)]
@@ -279,13 +389,6 @@ class Sample:
             f"{self.name}, data row {event + 1}, column {self.channels[k]!r}: the value is "
             "missing or infinite; correct it, or add --drop-missing"
         )
-
-    def _detector_for_number(self, name: str) -> str:
-        """Some instruments list a matrix's channels by number. Any other name is kept."""
-        is_number = name.isdecimal() and name not in self.channels
-        if is_number and 1 <= int(name) <= len(self.channels):
-            return self.channels[int(name) - 1]
-        return name
 
     def _compensation_of(self, detector: str) -> Compensation:
         """The sample's compensation as a gate records it; None if it leaves this channel alone."""
@@ -304,10 +407,10 @@ class Sample:
         scale = by_detector.get(detector) or given.get("") or channel.default_scale(is_compensated)
         if not isinstance(scale, str):
             return scale
-        if channel.span < math.inf:
-            top = float(channel.scaled(np.array(channel.span)))
-        else:
-            top = float(np.abs(values).max(initial=0))
+        top = float(channel.scaled(np.array(channel.span)))
+        largest = float(np.abs(values).max(initial=0))
+        if top == math.inf or (not channel.is_integer and largest > _MOST_OVERSHOOT * top):
+            top = largest
         return scales.from_spelling(scale, top or 1.0, channel.decades, values)
 
     def _mix(self, detector: str, compensation: Compensation) -> dict[int, float]:
@@ -315,8 +418,8 @@ class Sample:
 
         It is empty if compensation leaves the detector alone.
         """
-        matrix = self.spillover if compensation == "file" else compensation
-        if not isinstance(matrix, Spillover):
+        matrix = self._matrix(compensation)
+        if not matrix or self._is_compensated(detector):
             return {}
         sources = [self.index(name) for name in matrix.channels]
         k = self.index(detector)
@@ -335,6 +438,10 @@ class Sample:
             # A low quantile, as some gaps span several steps.
             return float(np.quantile(np.diff(values)[both_tied], 0.25))
         return 1.0 if self._channels[k].is_integer else 0.0
+
+
+def _as_flowjo_spells(name: str) -> str:
+    return name.replace("/", "_")
 
 
 def on_scales(values: np.ndarray, dimensions: Sequence[Dimension]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -61,13 +62,14 @@ class Log:
 
 
 @dataclass(frozen=True)
-class Logicle:
-    """Linear over W decades about 0, and logarithmic over M decades up to T, which goes to 1."""
+class _LinearThenLog:
+    """What logicle and hyperlog share."""
 
     T: float = _USUAL_TOP
     W: float = _LEAST_W
     M: float = _USUAL_DECADES
     A: float = 0.0
+    function: ClassVar[str]  # its name in FlowUtils
 
     def __post_init__(self) -> None:
         valid_W = 0 < self.W <= self.M / 2
@@ -75,10 +77,10 @@ class Logicle:
         _check(self, self.T > 0 and valid_W and valid_A)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return self._from_flowutils("logicle", x)
+        return self._from_flowutils(self.function, x)
 
     def inverse(self, y: np.ndarray) -> np.ndarray:
-        return self._from_flowutils("logicle_inverse", y)
+        return self._from_flowutils(f"{self.function}_inverse", y)
 
     def _from_flowutils(self, function: str, values: np.ndarray) -> np.ndarray:
         """Apply one of FlowUtils' functions. Values that are not finite stay as they are."""
@@ -94,7 +96,21 @@ class Logicle:
         return result
 
     def __str__(self) -> str:
-        return f"logicle, T = {self.T:.7g}, W = {self.W:.3g}, M = {self.M:.3g}"
+        return f"{self.function}, T = {self.T:.7g}, W = {self.W:.3g}, M = {self.M:.3g}"
+
+
+@dataclass(frozen=True)
+class Logicle(_LinearThenLog):
+    """Linear over W decades about 0, and logarithmic over M decades up to T, which goes to 1."""
+
+    function = "logicle"
+
+
+@dataclass(frozen=True)
+class Hyperlog(_LinearThenLog):
+    """Bagwell's hyperlog, with the parameters T, W, M and A of `Logicle`."""
+
+    function = "hyperlog"
 
 
 @dataclass(frozen=True)
@@ -130,10 +146,10 @@ class Arcsinh:
         return f"arcsinh(x / {self.cofactor:.4g})"
 
 
-Scale = Linear | Log | Logicle | Arcsinh
+Scale = Linear | Log | Logicle | Hyperlog | Arcsinh
 
 
-def _check(scale: Scale, valid: bool) -> None:
+def _check(scale: object, valid: bool) -> None:
     if not (valid and all(map(math.isfinite, vars(scale).values()))):
         raise ValueError(f"{scale!r} is not a valid scale; check its parameters")
 

@@ -129,3 +129,11 @@ def test_compare_finds_a_tail_of_responders(run, capsys):
     assert summary["effects"][1]["above"] == pytest.approx([0.001, 0.05], abs=0.003)
     main(["compare", "a.fcs", "c.fcs", "-c", "FL2"])
     assert "two tubes, not two conditions" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["a.B08", "a.LMD", "a", "a.csv"])
+def test_an_fcs_file_has_any_name_and_its_data_sets_can_be_chosen(run, capsys, name):
+    Path(name).write_bytes(fcs_bytes(np.ones((4, 2))) + fcs_bytes(np.ones((7, 2))))
+    assert [run(f"info {name} --dataset {k}")["n"] for k in (1, 2)] == [4, 7]
+    main(["info", name])
+    assert "holds 2 data sets" in capsys.readouterr().out

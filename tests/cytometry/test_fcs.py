@@ -1,5 +1,7 @@
 """Reading FCS files."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -19,7 +21,7 @@ EVENTS = np.arange(12.0).reshape(4, 3)
 @given(
     bits=st.none() | st.lists(st.sampled_from([8, 16, 24, 32, 40, 48, 64]), min_size=3, max_size=3),
     order=st.sampled_from("<>"),
-    version=st.sampled_from(["2.0", "3.0", "3.1"]),
+    version=st.sampled_from(["2.0", "3.0", "3.1", "3.2"]),
     delimiter=st.sampled_from("/|\\\x0c^]"),
     header=st.booleans(),
     markers=st.lists(st.text("ab/|\\é^]", max_size=4), min_size=3, max_size=3),
@@ -66,11 +68,11 @@ def test_a_damaged_file_is_read_or_refused_by_name(read, at, byte, cut):
         ({"$DATATYPE": "A"}, "only I, F and D"),
         ({"$MODE": "C"}, "histograms"),
         ({"$BYTEORD": "3,4,1,2"}, "neither byte order"),
-        ({"$BEGINDATA": 9000}, "header puts the data at byte 8192"),
-        ({"$P1R": "wide"}, r"\$P1R is 'wide'"),
+        ({"$P1R": "wide", "$DATATYPE": "I"}, r"\$P1R is 'wide'"),
         ({"SPILL": "2,FL1,FL2,1,0,0"}, "SPILL does not hold 2 x 2 numbers"),
         ({"SPILL": "2,FL1,FL2,1,1,1,1"}, "no inverse"),
-        ({"SPILL": "2,FL1,FL9,1,0.1,0,1"}, "no column named 'FL9'"),
+        ({"SPILL": "2,FL8,FL9,1,0.1,0,1"}, "none of the channels of its own matrix"),
+        ({"$COMP": "2,1,0.1,0,1"}, "does not say which 2 channels"),
     ],
 )
 def test_faults_are_named(read, keywords, message):
@@ -191,5 +193,82 @@ def test_habits_of_instruments(read):
     keywords = {"$ENDDATA": end_one_byte_late, "$P1E": "4,1", "$NEXTDATA": 9000}
     sample = read(fcs_bytes(EVENTS, keywords))
     assert (sample.values(stage="scaled") == EVENTS).all()  # $PnE does not apply to floats.
-    assert "only the first was read" in sample.notes[0]
+    assert "which is not there" in sample.notes[0]
     assert read(fcs_bytes(EVENTS)).notes == ()
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [{"$P1R": "NA"}, {"$P1R": "-1"}, {"$P1R": "Inf"}, {"$P1G": "NA"}, {"$P1E": "NA"}],
+)
+def test_floats_need_no_range_or_amplifier(read, keywords):
+    sample = read(fcs_bytes(EVENTS, keywords))
+    assert (sample.values(stage="scaled") == EVENTS).all()
+    assert np.isfinite(sample.values()).all() and not sample.at_limit().any()
+
+
+def test_fcs_3_2_gives_each_channel_its_own_type(read):
+    stored = np.array([[7, np.float32(-1.5).view("u4"), 2**31, 3]] * 2)
+    keywords = {"$MODE": None, "$P2DATATYPE": "F", "$TIMESTEP": 0.5}
+    keywords |= {"$P1TYPE": "Time", "$P3TYPE": "Side Scatter", "$P4TYPE": "Classification"}
+    sample = read(fcs_bytes(stored, keywords, bits=[16, 32, 64, 8], version="3.2", delimiter="\n"))
+    assert sample.values(sample.channels, "scaled")[1].tolist() == [3.5, -1.5, 2**31, 3]
+    scales = {each.channel: each.scale for each in sample.dimensions(sample.detectors(None))}
+    assert {name: type(scale) for name, scale in scales.items()} == {"FL2": Logicle, "FL3": Linear}
+
+
+@pytest.mark.parametrize("shift", [-4, -1, 1, 4, 5000])
+@pytest.mark.parametrize("moves_end", [False, True])
+def test_of_two_offsets_the_one_that_fits_is_used(read, shift, moves_end):
+    if moves_end:
+        shift = abs(shift)  # Moved towards the text, both would fit.
+    start, end = 8192 + shift, 8239 + shift * moves_end
+    wrong_keywords = fcs_bytes(EVENTS, {"$BEGINDATA": start, "$ENDDATA": end})
+    right = fcs_bytes(EVENTS)
+    wrong_header = right[:26] + b"%8d%8d" % (start, end) + right[42:]
+    for content in wrong_keywords, wrong_header:
+        assert (read(content).values(stage="raw") == EVENTS).all()
+
+
+def test_two_offsets_that_both_fit_are_refused(read):
+    with pytest.raises(ValueError, match="disagree, and both fit"):
+        read(fcs_bytes(EVENTS, {"$BEGINDATA": 8188, "$ENDDATA": 8235}))
+
+
+def test_channels_with_one_name_are_numbered_in_the_matrix_too(read):
+    sample = read(fcs_bytes(EVENTS, {"$P3N": "FL1", "SPILL": "2,FL1,FL1,1,0.5,0,1"}))
+    assert sample.channels == ("FL1", "FL2", "FL1#2") and "FL1#2" in sample.notes[0]
+    assert (sample.values(stage="compensated")[:, 2] == EVENTS[:, 2] - EVENTS[:, 0] / 2).all()
+
+
+@pytest.mark.parametrize("stored", [b"\xb5m", "µ".encode()])
+def test_a_marker_in_latin_1_or_utf_8(read, stored):
+    content = fcs_bytes(EVENTS, {"$P1S": "@@"}).replace(b"@@", stored)
+    assert read(content).markers[0][0] == "µ"
+
+
+@pytest.mark.parametrize(
+    ("link", "between"), [(8248, b"0" * 8), (0, b""), (0, b"\0" * 500), (9, b"")]
+)
+def test_each_data_set_can_be_chosen(read, link, between):
+    content = b"".join(
+        fcs_bytes(EVENTS + k, {"$NEXTDATA": link * (k < 2)}) + between for k in range(3)
+    )
+    with pytest.warns(UserWarning, match="3 data sets"):
+        assert read(content).datasets == 3
+    for k in range(3):
+        sample = read(content, dataset=k + 1)
+        assert (sample.values(stage="raw") == EVENTS + k).all()
+        assert sample.name.endswith(f"#{k + 1}") and not sample.notes
+    with pytest.raises(ValueError, match="has 3 data set"):
+        read(content, dataset=4)
+
+
+def test_an_empty_data_set_does_not_hide_the_next(read):
+    assert read(fcs_bytes(EVENTS[:0]) + fcs_bytes(EVENTS), dataset=2).n == 4
+
+
+@pytest.mark.parametrize("bits", [None, [8, 24, 16]])
+def test_a_sample_pickles(read, bits):
+    sample = read(fcs_bytes(EVENTS, {"SPILL": "2,FL1,FL2,1,0.5,0,1"}, bits=bits))
+    assert (pickle.loads(pickle.dumps(sample)).values() == sample.values()).all()

@@ -8,7 +8,7 @@ import pytest
 from gpukde import cytometry
 from gpukde.cytometry import gating
 from tests.cytometry.peers import flowkit_members
-from tests.fcs_files import REAL, fcs_bytes, needs_real, tube
+from tests.fcs_files import REAL, SPILL, fcs_bytes, needs_real, tube
 
 
 @needs_real
@@ -69,3 +69,36 @@ def test_a_file_with_the_marker_on_another_detector_is_left_out():
     Path("b.fcs").write_bytes(fcs_bytes(events, {"$P2S": "CD4"}))
     ((file, message),) = cytometry.gate_populations(["a.fcs", "b.fcs"], ["CD4"]).errors
     assert file == "b.fcs" and "on ['FL2'], and the first file on ['FL1']" in message
+
+
+def test_channels_are_matched_by_name_in_a_generator_of_files():
+    events = np.random.default_rng(0).normal([1000, 5000], 100, (200, 2))
+    Path("a.fcs").write_bytes(fcs_bytes(events))
+    Path("b.fcs").write_bytes(fcs_bytes(events[:, ::-1], {"$P1N": "FL2", "$P2N": "FL1"}))
+    result = cytometry.gate_populations(Path().glob("*.fcs"))
+    (first,), (second,) = result.counts
+    assert first.medians == second.medians
+    assert len(cytometry.apply_gates(Path().glob("*.fcs"), result.gates).counts) == 2
+
+
+@pytest.mark.parametrize(
+    "matrix", [None, cytometry.Spillover.of(["CD3", "CD4", "CD8"], SPILL.T, "")]
+)
+def test_a_child_inherits_its_parents_compensation_or_is_refused(matrix):
+    tube("a.fcs", 1000, 0)
+    first = cytometry.gate_populations(cytometry.read_fcs("a.fcs", compensation=matrix), ["CD3"])
+    within = {"gates": first.gates, "parent": "P1"}
+    child = cytometry.gate_populations("a.fcs", ["CD4"], **within)
+    assert child.pool.dimensions[0].compensation == first.pool.dimensions[0].compensation
+    other = cytometry.Spillover.of(["CD3", "CD4"], [1, 0.5, 0.1, 1], "")
+    with pytest.raises(ValueError, match="another compensation of FITC-A"):
+        cytometry.gate_populations(
+            cytometry.read_fcs("a.fcs", compensation=other), ["CD4"], **within
+        )
+
+
+def test_a_scatter_gate_does_not_turn_compensation_off():
+    tube("a.fcs", 1000, 0)
+    first = cytometry.gate_populations("a.fcs", ["FSC-A"])
+    child = cytometry.gate_populations("a.fcs", ["CD4"], gates=first.gates, parent="P1")
+    assert child.pool.dimensions[0].compensation == "file"
