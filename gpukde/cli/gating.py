@@ -10,6 +10,7 @@ from gpukde.cli import figures, options, result_files, summaries
 from gpukde.cli.outputs import Outputs, is_same_file, refuse_if_input
 from gpukde.cli.summaries import Report
 from gpukde.cytometry import Gates, Gating
+from gpukde.cytometry.flowjo import is_workspace
 from gpukde.cytometry.gatingml import is_gating_ml
 from gpukde.cytometry.pictures import panel_count
 from gpukde.cytometry.writing import holds_data
@@ -76,6 +77,8 @@ def _gates_to_extend(arguments: Namespace, parent_file: Path | None) -> Gates | 
             raise ValueError("Gating-ML cannot describe raw values; leave out --raw or --gates")
         if len(arguments.columns or ()) not in (1, 2):
             raise ValueError("--gates needs one or two channels; choose them with -c")
+        if holds_data(saved_to) and is_workspace(saved_to):
+            raise ValueError(f"{saved_to} is a FlowJo workspace; give --gates another name")
         if holds_data(saved_to) and is_gating_ml(saved_to):
             if parent_file and not is_same_file(saved_to, parent_file):
                 raise ValueError(

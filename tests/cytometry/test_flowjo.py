@@ -119,3 +119,13 @@ def test_without_flowkit_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "flowkit", None)
     with pytest.raises(ValueError, match=r"gpukde\[flowjo\]"):
         Gates.read(WORKSPACE)
+
+
+def test_a_workspace_is_never_written_over():
+    Path("w.wsp").write_bytes(WORKSPACE.read_bytes())
+    step = ["populations", str(TUBE), "-c", "CD4", "--parent", "w.wsp:T cells", "--gates"]
+    assert main([*step, "w.wsp"]) == 2
+    assert main([*step, "w.wsp", "--force"]) == 2
+    assert Path("w.wsp").read_bytes() == WORKSPACE.read_bytes()
+    assert main([*step, "g.xml"]) == 0
+    assert {"NK cells", "T cells.1"} < set(Gates.read("g.xml").names)
