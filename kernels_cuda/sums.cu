@@ -14,10 +14,10 @@ template <class T, int D, int TERMS, int RATES, class... MONOMIALS> struct Total
   // Terms are added up in runs, the runs in stages, and the stages in float64.
   T run[RATES][COLUMNS], stage[RATES][COLUMNS];
   double total[RATES][COLUMNS];
-  // The sum of value times |exponent|, which only float32 point sums need.
-  static const bool SUMS_EXPONENTS = TERMS == 0 && sizeof(T) == sizeof(float);
-  T stage_exponents = 0;
-  double exponent_sum = 0;
+  // The sum of value times q, which only float32 point sums need.
+  static const bool SUMS_SQUARES = TERMS == 0 && sizeof(T) == sizeof(float);
+  T stage_squares = 0;
+  double square_sum = 0;
 
   // Weights are logarithms wherever there is a shift.
   static INLINE double weigh(double weight, double shift) { return weight + shift; }
@@ -42,20 +42,21 @@ template <class T, int D, int TERMS, int RATES, class... MONOMIALS> struct Total
 
   // y is the target minus the source.
   INLINE void add(const T* y, T weight) {
-    T exponent = TERMS ? T(0) : weight;
-    FOR_AXES(k, D) exponent -= y[k] * y[k];
+    T q = 0;
+    FOR_AXES(k, D) q += y[k] * y[k];
 #pragma unroll
     for (int r = 0; r < RATES; ++r) {
       T value, factor;
       if (TERMS) {
-        const T scaled = exponent * rates[r], e = power_of_two(scaled);
-        const T t = smaller(-scaled, T(2000));  // Keeps the polynomial finite where e is 0.
+        const T scaled = q * rates[r], e = power_of_two(-scaled);
+        const T t = smaller(scaled, T(2000));  // Keeps the polynomial finite where e is 0.
         value = weight * e * polynomial(0, t, e);
         factor = weight * e * polynomial(1, t, e);
       } else {
-        value = factor = power_of_two(exponent);
-        // The floor keeps the product finite where the value is 0.
-        if (SUMS_EXPONENTS) stage_exponents -= value * larger(exponent, T(-2000));
+        // The weight comes last, so that it is rounded once and not for every axis.
+        value = factor = power_of_two(weight - q);
+        // NaN if q overflows, which sends the target to float64.
+        if (SUMS_SQUARES) stage_squares += value * q;
       }
       int c = 0;
       run[r][c] += value;
@@ -75,7 +76,7 @@ template <class T, int D, int TERMS, int RATES, class... MONOMIALS> struct Total
     for (int r = 0; r < RATES; ++r)
 #pragma unroll
       for (int c = 0; c < COLUMNS; ++c) total[r][c] += stage[r][c], stage[r][c] = 0;
-    if (SUMS_EXPONENTS) exponent_sum += stage_exponents, stage_exponents = 0;
+    if (SUMS_SQUARES) square_sum += stage_squares, stage_squares = 0;
   }
 
   // Each rate has `stride` columns. Monomials come in batches, and this one begins at `offset`.
@@ -95,7 +96,7 @@ template <int D> struct FactorTotals {
   static const int DIMENSIONS = D, COLUMNS = 1;
 
   const double* table;
-  double shift, total, exponent_sum = 0;
+  double shift, total, square_sum = 0;
 
   static INLINE double weigh(double weight, double) { return weight; }
 
@@ -186,7 +187,7 @@ const int RUN = 16, RUNS = 8;
       const double *shifts, const Index *positions, const Index *skips,                        \
       const Index *chosen, const Index *edges,                                                 \
       const double *radial, const double *rates, Index stride, Index offset, Index columns,    \
-      double *sums, double *radii, double *exponent_sums
+      double *sums, double *radii, double *square_sums
 
 // A block for each tile and piece, and a thread for each target. Sources are centred on the
 // tile in float64, rounded, and staged in shared memory. A position of -1 means no triangle.
@@ -260,7 +261,7 @@ template <class S, bool PRUNE> __global__ void __launch_bounds__(THREADS) tile_s
   }
   if (!active) return;
   totals.write(sums + (blockIdx.y * m + target) * columns, stride, offset);
-  if (offset == 0) exponent_sums[blockIdx.y * m + target] += totals.exponent_sum;
+  if (offset == 0) square_sums[blockIdx.y * m + target] += totals.square_sum;
 }
 
 // For tiles of one target, which is their centre. The block's threads share out the sources.

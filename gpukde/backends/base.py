@@ -113,9 +113,9 @@ class TileJob(NamedTuple):
     skips: Array  # (tiles,): a source for a tile of one target to leave out, or -1
     sums: Array  # (pieces, m, columns), added to
     radii: Array  # (m,): receives each target's squared distance from its tile's centre
-    #: (pieces, m), added to by float32 point sums: at least the sum of value times |exponent|.
-    #: The rounding of a term grows with its exponent, so this bounds that of the sum.
-    exponent_sums: Array
+    #: (pieces, m), added to by float32 point sums: at least the sum of value times q. The
+    #: rounding of a term grows with q, so this bounds that of the sum.
+    square_sums: Array
 
 
 class Costs(NamedTuple):

@@ -148,7 +148,7 @@ class CudaBackend(Backend):
                 job.summand.columns,
                 job.sums,
                 job.radii,
-                job.exponent_sums,
+                job.square_sums,
             )
 
     def largest_terms(self, tree: Tree, targets: Array, skips: Array) -> Array:

@@ -9,8 +9,8 @@ from gpukde.kernels.factors import Factor
 
 #: Temporary arrays hold about this many numbers, so that they stay in the cache.
 _WORKSPACE = 1 << 15
-#: A finite exponent at which a term is 0 in any precision.
-_UNDERFLOWS = -2000
+#: A finite squared distance at which a term is 0 in any precision.
+_UNDERFLOWS = 2000
 
 
 class NumpyBackend(Backend):
@@ -58,9 +58,9 @@ class NumpyBackend(Backend):
                     if job.positions is not None:
                         after = index > job.positions[tile] + np.arange(x.shape[1])[:, None]
                         w = np.where(after, w, -np.inf if job.summand.radial is None else 0)
-                    sums, exponent_sums = _columns(job, y, w)
+                    sums, square_sums = _columns(job, y, w)
                     job.sums[piece, own] += sums
-                    job.exponent_sums[piece, own] += exponent_sums
+                    job.square_sums[piece, own] += square_sums
 
     def largest_terms(self, tree: Tree, targets: np.ndarray, skips: np.ndarray) -> np.ndarray:
         weights = _each(tree.weights, len(tree.rows))
@@ -158,19 +158,18 @@ def _near_sources(tree: Tree, box: np.ndarray, cut: float) -> np.ndarray:
 def _columns(
     job: TileJob, y: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | float]:
-    """The job's `sums` and `exponent_sums`, from differences y: (d, targets, sources)."""
+    """The job's `sums` and `square_sums`, from differences y: (d, targets, sources)."""
     q = np.einsum("kts,kts->ts", y, y)
     monomials, radial, rates, _ = job.summand
     columns = []
-    exponent_sums = 0.0
+    square_sums = 0.0
     for rate in rates:
         if radial is None:
-            exponent = weights - q
-            value = factor = _exp2(exponent)
+            value = factor = _exp2(weights - q)
             if job.dtype == np.float32:
-                exponent_sums = -np.einsum("ts,ts->t", value, np.maximum(exponent, _UNDERFLOWS))
+                square_sums = np.einsum("ts,ts->t", value, np.minimum(q, _UNDERFLOWS))
         else:
-            t = np.minimum(rate * q, 2000)
+            t = np.minimum(rate * q, _UNDERFLOWS)
             e = _exp2(-t)
             value, factor = (
                 weights * e * (c[0] * e + (polyval(t, c[1:]) if len(c) > 2 else c[1]))
@@ -182,7 +181,7 @@ def _columns(
             for axis in monomial:
                 term = term * y[axis]
             columns.append(term.sum(axis=1, dtype=np.float64))
-    return np.stack(columns, axis=1), exponent_sums
+    return np.stack(columns, axis=1), square_sums
 
 
 def _product(factors: tuple[Factor, ...], y: np.ndarray, shift: float) -> np.ndarray:

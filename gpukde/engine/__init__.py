@@ -8,9 +8,9 @@ The data
 Gaussian sums
     `density` gives them at points or on a grid, and `pairs` over all pairs of rows. Both ask
     `planner`, which looks at a `survey`, for a route. "direct" and "pruned" (`tiled`, `tiles`,
-    `walker`) add up kernels one by one. "grid" (`patch`, `gridded`, `pair_parts`) serves one box
-    with FFTs, and the rest of the problem is planned again. "scatter" adds each kernel to the
-    nodes of a grid.
+    `walker`, `rounding`) add up kernels one by one. "grid" (`patch`, `gridded`, `pair_parts`)
+    serves one box with FFTs, and the rest of the problem is planned again. "scatter" adds each
+    kernel to the nodes of a grid.
 
 Built on those
     `field` (errors relative to the local density), `scaled` (adaptive bandwidths), `hermite`

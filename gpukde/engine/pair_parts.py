@@ -1,7 +1,7 @@
 """The two ways to sum a function over a group of pairs: by tiles, or from a power spectrum."""
 
 import math
-from functools import cache
+from functools import cache, cached_property
 from typing import Protocol
 
 import numpy as np
@@ -22,6 +22,9 @@ from gpukde.kernels.tensors import Tensor, entries
 _PLAIN = np.array([[0.0, 1.0], [0.0, 1.0]])
 #: The share of the tolerance for rounding. Cuts take a fifth.
 _ROUNDING_SHARE = 0.75
+#: Independent, uniform errors add up to more than this many times the root of the sum of their
+#: squared bounds with a probability below 1e-10.
+_DEVIATIONS = 4.0
 
 
 class Part(Protocol):
@@ -107,6 +110,15 @@ class TiledPairs:
                     add(wide, 1)
         return totals
 
+    @cached_property
+    def _averaging(self) -> float:
+        """By how much the rows' rounding errors cancel in the total, if they are independent."""
+        # No row's pairs are more than this share of all the pairs, own ones included.
+        weights, xp = self.sources.weights, self.sources.backend.xp
+        relative = xp.zeros(self.sources.n) + weights / weights.max()
+        largest_share = 1 / math.sqrt(float((relative * relative).sum()))
+        return max(1.0, 1 / (_DEVIATIONS * math.sqrt(largest_share)))
+
     def _run(self, walker: Walker, job: TileJob) -> np.ndarray:
         """Run each tile in the cheapest precision that is accurate. Returns which ones ran."""
         backend, tiles, (monomials, radial, rates, _) = walker.backend, job.tiles, job.summand
@@ -119,12 +131,20 @@ class TiledPairs:
         order = max(map(len, monomials), default=0) + 2 * (radial.shape[1] - 2)
         # Over all pairs, whatever the sample, the terms' mean depth is at most d / 2.
         depth = (d + order) / 2
-        per_bandwidth = math.sqrt(max(rates)) / BASE2
+        # The square of the exponential, where there is one, is the narrowest kernel.
+        per_bandwidth = math.sqrt(max(rates) * (2 if radial[0, 0] else 1)) / BASE2
 
         def allows(dtype: type[np.floating], radii: np.ndarray) -> np.ndarray:
             rounding = Rounding(dtype, walker.tree.frame.matrix)
             allowed = _ROUNDING_SHARE * self.tolerance
-            return rounding.allows(radii * per_bandwidth, depth, allowed, order)
+            return rounding.allows(
+                radii * per_bandwidth,
+                depth,
+                allowed,
+                order=order,
+                exponent=depth,
+                averaging=self._averaging if dtype == np.float32 else 1.0,
+            )
 
         corners = backend.to_host(tiles.radii)
         # The rows are usually well inside the corners of their box. Running a tile tells.

@@ -143,7 +143,8 @@ class PairSums:
         def dtype_for(neighbours: float) -> type[np.floating]:
             if d > 40:  # The terms then span too many orders of magnitude.
                 return np.float64
-            # Rounding is relative to the sum of the terms' sizes, not to one row's own term.
+            # Tiles bound their rounding by the sum of the terms' sizes, but the tolerance is of
+            # one row's own term. Over many rows roundings average out, and leave exp2's bias.
             crowd = neighbours * math.gamma(d / 2 + 1) * (2 / (cut * self.wider) ** 2) ** (d / 2)
             return np.float32 if 2e-7 * (10 + crowd) * 1.8**order < self.tolerance else np.float64
 

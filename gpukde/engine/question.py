@@ -86,7 +86,7 @@ class Question:
     def may_use(self, dtype: type[np.floating], radius: Array, depth: Array) -> Array:
         """Whether tiles of this radius should meet the tolerance, if their sums are this deep."""
         allowed = (1 - CUT_SHARE) * self.tolerance / monomial_size(depth, self.order)
-        return Rounding(dtype, self.whiten).allows(radius, depth, allowed, self.order)
+        return Rounding(dtype, self.whiten).allows(radius, depth, allowed, order=self.order)
 
     @property
     def dtype(self) -> type[np.floating]:

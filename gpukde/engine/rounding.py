@@ -2,7 +2,7 @@
 
 A tile's targets and sources are centred on the tile and whitened in float64, and then rounded
 to the precision of the sum. A target's `radius` is its distance from that centre, in bandwidths.
-A term is exp(-depth) times the heaviest weight.
+A term is exp(-depth) times its weight.
 """
 
 import math
@@ -18,9 +18,9 @@ from gpukde.kernels import gaussian
 FLOAT64_UNIT = 2.0**-53
 #: The error of a backend's exp2 with its scaling, in such units of float32.
 _EXP2_UNITS = 6
-#: Roundings in an exponent besides one for each axis: the difference and the source's
-#: coordinate, which count twice as they are squared, and the square.
-_EXPONENT_UNITS = 5
+#: Roundings in a squared distance besides one for each axis: those of the source's coordinate
+#: and of the difference, which each count twice as they are squared.
+_SQUARE_UNITS = 4
 #: The bound is linear in how far rounding moves a row, which holds to 2% up to this distance.
 _LARGEST_MOVE = 1e-3
 #: A term below this share of the heaviest weight may have been flushed to zero.
@@ -79,23 +79,33 @@ class Rounding:
     def safe_cuts(self, cuts: Array, radii: Array) -> Array:
         """Squared distances, widened so that rounding skips no source that is within `cuts`."""
         reach = cuts**0.5
-        squaring = (len(self.whiten) + _EXPONENT_UNITS) * self.unit * reach
+        squaring = (len(self.whiten) + _SQUARE_UNITS) * self.unit * reach
         return (reach + squaring + self.move(radii + reach)) ** 2
 
-    def allows(self, radius: Array, depth: Array, allowed: Array, order: int = 0) -> Array:
+    def allows(
+        self,
+        radius: Array,
+        depth: Array,
+        allowed: Array,
+        *,
+        order: int = 0,
+        exponent: Array = 0.0,
+        averaging: float = 1.0,
+    ) -> Array:
         """Whether a sum's error is at most `allowed`, as a share of the sum of its terms' sizes.
 
         `depth` is the terms' mean depth, weighted by their sizes. They have monomials of up
-        to this order. The arrays may be on any device.
+        to this `order`. If a weight's log or a rate enters their exponents, `exponent` is the
+        mean size of those. `averaging` divides the errors that have either sign.
         """
         move = self.move(radius)
         # A move changes a term by its distance, and a monomial by about its order.
-        centring = move * ((2 * depth) ** 0.5 + order) + move * move / 2
-        per_depth = (len(self.whiten) + _EXPONENT_UNITS) * self.unit + 2 * whitening_error(
-            self.whiten
-        )
+        centring = (move * ((2 * depth) ** 0.5 + order) + move * move / 2) / averaging
+        per_depth = (len(self.whiten) + _SQUARE_UNITS) * self.unit
+        per_depth += 2 * whitening_error(self.whiten)
+        in_exponents = (per_depth * depth + 2 * self.unit * exponent) / averaging
         additions = MOST_ADDITIONS * (2 if order else 1)
-        arithmetic = per_depth * depth + (_EXP2_UNITS + additions + 3 * order) * self.unit
+        arithmetic = in_exponents + (_EXP2_UNITS + additions + 3 * order) * self.unit
         is_within = centring + arithmetic <= allowed
         if self.dtype == np.float64:
             # Only centring can be avoided, by giving each target a tile of its own. That is

@@ -174,14 +174,17 @@ def _are_accurate(
         # The peak is at least any sum, and at least the heaviest row's own term.
         peak = float(xp.where(sums > 1, sums, 1.0).max())
         allowed = (_BOUNDED_SHARE - CUT_SHARE) * question.tolerance * peak
+    # Terms below exp(-s) of their mean make up at most exp(-s) of the sum, which bounds the
+    # mean size of the exponents. Depths are no larger, and float32 measures them.
+    depth = exponent = xp.maximum(math.log(n) - xp.log(sums), 0.0) + order
     if job.dtype == np.float32 and not order:
-        depth = job.exponent_sums[:, at].sum(axis=0) * math.log(2) / sums
-    else:
-        # Terms deeper than ln(n / sum) + s make up at most exp(-s) of the sum.
-        depth = xp.maximum(math.log(n) - xp.log(sums), 0.0) + order
+        depth = job.square_sums[:, at].sum(axis=0) * math.log(2) / sums
+    if len(walker.tree.weights) == 1:  # Equal weights have the logarithm 0.
+        exponent = 0.0
     allowed = allowed / monomial_size(depth, order) - n * rounding.underflow
     radii = xp.sqrt(job.radii[at]) / BASE2
-    return (allowed > 0) & rounding.allows(radii, depth, allowed / sums, order)
+    is_within = rounding.allows(radii, depth, allowed / sums, order=order, exponent=exponent)
+    return is_within & (allowed > 0)
 
 
 def _at_once(

@@ -40,7 +40,7 @@ class Walker:
             skips=skips,
             sums=sums,
             radii=radii,
-            exponent_sums=xp.zeros((pieces, m)),
+            square_sums=xp.zeros((pieces, m)),
         )
 
     def run(self, job: TileJob, chosen: np.ndarray, dtype: type[np.floating]) -> None:

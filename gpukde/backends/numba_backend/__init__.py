@@ -135,7 +135,7 @@ class NumbaBackend(Backend):
                 formula,
                 job.sums,
                 job.radii,
-                job.exponent_sums,
+                job.square_sums,
                 _axes(0 if factors and d != 2 else d),
                 fixed(128 // itemsize),
                 _aligned((d + 1, BLOCK)),

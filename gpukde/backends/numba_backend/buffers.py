@@ -150,11 +150,11 @@ def gap_to_box(x: Floats, t: int, box: Floats, d: int) -> float:
 
 @inline
 def _store_split(packed: Floats, at: int, exponent: Floats) -> Floats:
-    """Store the two parts of `split`. Returns the power of 2 times the exponent."""
-    fraction, power, exponent = split(exponent)
+    """Store the two parts of `split`. Returns the power of 2."""
+    fraction, power = split(exponent)
     store(packed, at, fraction)
     store(packed, at + packed.shape[1], power)
-    return power * exponent
+    return power
 
 
 @inline
@@ -190,12 +190,12 @@ def _point_total(
     lanes: Fixed,
     monomials: Ints | None,
 ) -> tuple[float, float]:
-    """One target's sum, and in float32 its part of the job's `exponent_sums`.
+    """One target's sum, and in float32 its part of the job's `square_sums`.
 
     Two short loops overlap in the processor better than one long one.
     """
     stride = packed.shape[1]
-    exponents = zeros(packed, lanes)
+    squares = zeros(packed, lanes)
     if expand:
         squared = 0.0
         for k in range(d):
@@ -207,13 +207,12 @@ def _point_total(
             _store_split(packed, (d + 1) * stride + j, exponent)
     else:
         for j in range(begin, end, len(lanes)):
-            exponent = load(packed, d * stride + j, lanes)
-            for k in range(d):
-                y = load(packed, k * stride + j, lanes) - x[k, t]
-                exponent -= y * y
-            weighted = _store_split(packed, (d + 1) * stride + j, exponent)
+            # The weight comes last, so that it is rounded once and not for every axis.
+            q = squared_distances(x, t, packed, j, d, lanes)
+            exponent = load(packed, d * stride + j, lanes) - q
+            power = _store_split(packed, (d + 1) * stride + j, exponent)
             if len(lanes) == _FLOAT32_LANES:
-                exponents += weighted
+                squares += power * q  # NaN if q overflows, which sends the target to float64.
     half = lanes[::2]
     value = zeros(packed, half)
     for start in range(begin, end, _RUN * len(half)):
@@ -226,7 +225,7 @@ def _point_total(
                 store(packed, (d + 2) * stride + j, term * leading(term))
         value += run
     # A term is at most the root of 2 times its power of 2, which is known a loop earlier.
-    return total(value) * leading(value), -np.sqrt(2.0) * total(exponents)
+    return total(value) * leading(value), np.sqrt(2.0) * total(squares)
 
 
 @inline
@@ -300,7 +299,7 @@ def flush(
     rates: Floats,
     box: Floats,
     sums: Floats,
-    exponent_sums: Floats,
+    square_sums: Floats,
 ) -> None:
     """Add the buffer to each target's sums. Target t leaves out the entries up to own + t."""
     stride, nothing = packed.shape[1], -np.inf if radial is None else 0.0
@@ -325,11 +324,11 @@ def flush(
         column = 0
         for rate in rates:
             if radial is None:
-                value, exponent_sum = _point_total(
+                value, square_sum = _point_total(
                     x, t, expand, packed, begin, end, d, lanes, monomials
                 )
                 sums[t, column] += value
-                exponent_sums[t] += exponent_sum
+                square_sums[t] += square_sum
             else:
                 sums[t, column] += _pair_total(
                     rate, packed, begin, end, d, lanes, monomials, radial

@@ -234,10 +234,7 @@ def _constant(context: Any, vector: Vector, number: float) -> Any:
 
 @intrinsic
 def split(typing: Any, value: Any) -> Any:
-    """(f, p, t) with 2^t = 2^f p and |f| <= 1/2.
-
-    Where p would be too small to be normal, it is 0 and t is raised to a finite number.
-    """
+    """(f, p) with 2^t = 2^f p and |f| <= 1/2. p is 0 if it is too small to be normal."""
     bits = value.dtype.bitwidth
     mantissa, bias = {32: (23, 127), 64: (52, 1023)}[bits]
 
@@ -250,9 +247,9 @@ def split(typing: Any, value: Any) -> Any:
         integers = ir.VectorType(ir.IntType(bits), value.lanes)
         places = ir.Constant(integers, [mantissa] * value.lanes)
         power = builder.bitcast(builder.shl(builder.bitcast(rounded, integers), places), t.type)
-        return context.make_tuple(builder, signature.return_type, [fraction, power, t])
+        return context.make_tuple(builder, signature.return_type, [fraction, power])
 
-    return types.UniTuple(value, 3)(value), emit
+    return types.UniTuple(value, 2)(value), emit
 
 
 @intrinsic
@@ -280,5 +277,5 @@ def leading(typing: Any, value: Any) -> Any:
 @inline
 def exp2(t: Floats) -> Floats:
     """2^t, for t below the overflow limit."""
-    fraction, power, _ = split(t)
+    fraction, power = split(t)
     return exp2_monic(fraction) * (power * leading(t))

@@ -97,7 +97,7 @@ def tile_sums(
     factors: Floats | None,
     sums: Floats,
     radii: Floats,
-    exponent_sums: Floats,
+    square_sums: Floats,
     axes: Fixed,
     lanes: Fixed,
     raw: Floats,
@@ -162,7 +162,7 @@ def tile_sums(
                         rates,
                         raw,
                         out,
-                        exponent_sums[piece, first:],
+                        square_sums[piece, first:],
                     )
                 own, length = own - length, 0
             else:
