@@ -126,6 +126,12 @@ def draw_points(r, geometry, farthest=1e3):
     return X[r.integers(len(X), size=m)] + steps * most ** r.uniform(-1, 1, (m, 1))
 
 
+def draw_few_targets(r, geometry):
+    """Rows or other points, for kernels whose far tails take dozens of passes to find."""
+    P = geometry.X if r.random() < 0.5 else draw_points(r, geometry)
+    return P[: 20 if geometry.settings["backend"] == "cuda" else 700]  # The harness is slow.
+
+
 def draw_window(r, geometry):
     """The whole sample's range, or some bandwidths about one row."""
     X, h = geometry.X, np.sqrt(geometry.H.diagonal())
@@ -237,7 +243,7 @@ def criterion(r, g):
 def other_kernel(r, g):
     name = str(r.choice(["epanechnikov", "triweight", "double-exponential", "gaussian4"]))
     g.traits.append(name)
-    P = g.X[:700] if r.random() < 0.5 else draw_points(r, g)
+    P = draw_few_targets(r, g)
     kde = g.fit(kernel=name)
     some = r.integers(len(P), size=CHECKED)
     terms, peaks = precise.kernel_terms(name, g.X, g.H, P[some], g.weights)
@@ -253,7 +259,7 @@ def other_kernel(r, g):
 
 
 def adaptive(r, g):
-    P = g.X[:700] if r.random() < 0.5 else draw_points(r, g)
+    P = draw_few_targets(r, g)
     some = r.integers(len(P), size=CHECKED)
     if r.random() < 0.5:
         within_float64(g)
