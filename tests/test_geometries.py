@@ -16,6 +16,10 @@ def test_drawn_geometries(backend, turn):
     geometries.check(turn, backend, dimensions=(1, 2, 3))
 
 
+def test_a_lattice_far_from_the_centre_under_a_thin_bandwidth():
+    geometries.check(31238, "numpy", dimensions=range(1, 7))
+
+
 @pytest.mark.parametrize("d", [4, 5, 6])
 @pytest.mark.parametrize("seed", range(6))
 def test_drawn_geometries_in_more_dimensions(seed, d):

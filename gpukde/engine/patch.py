@@ -1,7 +1,7 @@
 """A box of space with a lattice over it: what the grid route shares for points and pairs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -64,6 +64,17 @@ class Patch:
         factors = [1 / (power * size * self.spacing) for power, size in each]
         factors[-1][1:-1] *= 2  # The real FFT holds one of each pair of opposite frequencies.
         return factors
+
+    def recentred(self) -> tuple["Patch", np.ndarray]:
+        """The patch in a frame centred on its box, and that centre in the present frame.
+
+        Coordinates about a far origin may round by many bandwidths, and then the box and the
+        lattice would disagree on which rows they hold.
+        """
+        origin, matrix = self.frame
+        centre = self.lattice.origin
+        shift = matrix @ (centre - origin)
+        return replace(self, frame=Frame(centre, matrix), box=self.box - shift), shift
 
     def row_cost(self, sources: Sources) -> float:
         fixed, per_node = sources.backend.costs.spline

@@ -45,7 +45,9 @@ class Plan:
         """Note how the patch lies in the box that needs sums, and in that of the targets."""
         if self.patch:
             self.holds_all = np.array_equal(self.patch.box, whole)
-            self.territory = opened(self.patch.box, extent)
+            territory = opened(self.patch.box, extent)
+            self.patch, shift = self.patch.recentred()
+            self.territory = territory - shift
 
     def settle(self, asked: str, sources: Sources, m: int | None) -> "Plan":
         self.route = min(self.times, key=self.times.__getitem__) if asked == "auto" else asked

@@ -12,6 +12,7 @@ import numpy as np
 
 from gpukde.backends.base import Array, Lattice, coordinates
 from gpukde.engine.question import Question
+from gpukde.engine.rounding import whitening_error
 from gpukde.engine.sources import Sources
 from gpukde.engine.survey import Survey
 
@@ -31,7 +32,8 @@ def restated(question: Question, survey: Survey) -> tuple[Question, Sources, Arr
         return None
     rows, targets = survey.source_extent, survey.target_extent
     farthest = 3 + math.hypot(*np.maximum(targets[1] - rows[0], rows[1] - targets[0]))
-    if not 1e-15 * farthest * np.abs([rows, targets]).max() < 0.02 * question.tolerance:
+    rounding = 4 * whitening_error(survey.frame.matrix)
+    if not rounding * farthest * np.abs([rows, targets]).max() < 0.02 * question.tolerance:
         return None  # Whitening all rows about one centre would lose too many digits.
 
     def moved(array: Array) -> Array:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gpukde.backends.base import Array, Frame, coordinates
+from gpukde.engine.rounding import whitening_error
 from gpukde.engine.sources import Sources, probe
 
 
@@ -36,14 +37,20 @@ class Survey:
     @cached_property
     def source_extent(self) -> np.ndarray:
         box = self.sources.extent(self.frame)
-        return grown(box, 1e-12 * np.abs(box).max())
+        return self._allowing_for_rounding(box)
 
     @cached_property
     def target_extent(self) -> np.ndarray:
         if self.targets is self.sources.rows:
             return self.source_extent
         box = Sources(self.sources.backend, self.targets, None).extent(self.frame)
-        return grown(box, 1e-12 * np.abs(box).max())
+        return self._allowing_for_rounding(box)
+
+    def _allowing_for_rounding(self, box: np.ndarray) -> np.ndarray:
+        """The box, grown to hold its rows in this frame and in that of any patch."""
+        # A row, a patch's centre and the row about that centre are each whitened once.
+        share = 4 * math.sqrt(self.sources.d) * whitening_error(self.frame.matrix)
+        return grown(box, max(share, 1e-12) * np.abs(box).max())
 
     @cached_property
     def neighbours(self) -> np.ndarray:
