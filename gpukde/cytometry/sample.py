@@ -11,7 +11,7 @@ import numpy as np
 
 from gpukde.cytometry import scales, spillover
 from gpukde.cytometry.channels import Channel, uncompensated_name
-from gpukde.cytometry.saturation import saturated_range
+from gpukde.cytometry.saturation import Limits
 from gpukde.cytometry.scales import Scale
 from gpukde.cytometry.spillover import Spillover
 from gpukde.engine.settings import check_choice
@@ -110,8 +110,8 @@ class Sample:
     allow_missing: bool = False
     notes: tuple[str, ...] = ()
     datasets: int = 1
-    # By a channel's position, its raw values that are at the ceiling. Each is found when needed.
-    _saturated: dict[int, tuple[float, float]] = field(default_factory=dict, repr=False)
+    # By a channel's position. Each takes a pass over the events, so it is found only when needed.
+    _limits: dict[int, Limits] = field(default_factory=dict, repr=False)
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -314,13 +314,10 @@ class Sample:
             channel = self._channels[k]
             if not channel.can_saturate:
                 continue
-            if k not in self._saturated:
-                self._saturated[k] = saturated_range(channel, self._column(k, slice(None)))
-            low, high = self._saturated[k]
+            if k not in self._limits:
+                self._limits[k] = Limits.of(channel, self._column(k, slice(None)))
             raw = self._column(k, slice(None) if events is None else events)
-            result |= (raw >= low) & (raw <= high)
-            if channel.is_integer:
-                result |= raw == 0
+            result |= self._limits[k].are_reached(raw)
         return result
 
     def describe(self, dimension: Dimension) -> str:

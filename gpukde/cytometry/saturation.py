@@ -1,6 +1,7 @@
 """Which raw values are off scale. $PnR cannot say alone: floats may pass it, or stop short."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,12 +19,26 @@ _SMEAR = 0.002
 _WIDTHS_BENEATH = 20
 
 
-def saturated_range(channel: Channel, raw: np.ndarray) -> tuple[float, float]:
-    """The lowest and highest raw value that is at the ceiling, from all the channel's values.
+class Limits(NamedTuple):
+    """A channel's raw values that are off scale. They are infinite where there is no limit."""
 
-    With no ceiling, both are infinite.
-    """
-    raw = raw[np.isfinite(raw)]
+    floor: float
+    ceiling: tuple[float, float]  # the lowest and highest value that is at it
+
+    @classmethod
+    def of(cls, channel: Channel, raw: np.ndarray) -> "Limits":
+        """From all the channel's raw values."""
+        raw = raw[np.isfinite(raw)]
+        floor = 0.0 if channel.is_integer else raw.min(initial=math.inf)
+        has_floor = channel.is_integer or _is_pile(-raw, -floor)
+        return cls(floor if has_floor else -math.inf, _ceiling(channel, raw))
+
+    def are_reached(self, raw: np.ndarray) -> np.ndarray:
+        low, high = self.ceiling
+        return (raw <= self.floor) | ((raw >= low) & (raw <= high))
+
+
+def _ceiling(channel: Channel, raw: np.ndarray) -> tuple[float, float]:
     top = raw.max(initial=-math.inf)
     if channel.span - 1 <= top <= channel.span:
         return channel.span - 1, top

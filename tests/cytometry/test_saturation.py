@@ -1,4 +1,4 @@
-"""Which events are at a channel's ceiling."""
+"""Which events are at a channel's floor or ceiling."""
 
 import numpy as np
 import pytest
@@ -57,3 +57,10 @@ def test_no_pile_is_seen_in_codes_beads_or_an_even_spread(read):
     n = 20_000
     columns = [r.random(n) < 0.95, r.normal(25e4, 1e3, n), r.uniform(0, 26e4, n), r.poisson(20, n)]
     assert not read(fcs_bytes(np.column_stack(columns))).at_limit().any()
+
+
+@pytest.mark.parametrize("floor", [0, -111.0])
+def test_a_pile_at_the_floor_of_floats_is_at_the_limit_and_makes_no_population(read, floor):
+    events = np.maximum(np.random.default_rng(0).normal(floor + 150, 200, (4000, 1)).round(), floor)
+    ((only,),) = gate_populations(read(fcs_bytes(events))).counts
+    assert (only.events, only.at_limit) == (4000, (events == floor).sum())
