@@ -32,6 +32,9 @@ _EVENTS_TO_FIT_SCALES = 1 << 20
 _EVENTS_TO_FIND_STEP = 1 << 14
 #: Fewer pairs of neighbouring tied values than this may be chance, and show no step.
 _LEAST_TIED_NEIGHBOURS = 8
+#: On an even lattice, neighbours with so many copies each are never so many steps apart.
+_HEAVY_TIES = 20
+_MOST_STEPS = 2
 #: Compensation may carry values a little past $PnR. So many times past it, $PnR is wrong.
 _MOST_OVERSHOOT = 2
 
@@ -431,9 +434,16 @@ class Sample:
         raw = self._column(k, spread_indices(self.n, _EVENTS_TO_FIND_STEP))
         values, copies = np.unique(raw, return_counts=True)
         both_tied = (copies[1:] > 1) & (copies[:-1] > 1)
+        gaps = np.diff(values)
         if self.is_fcs and both_tied.sum() >= _LEAST_TIED_NEIGHBOURS:
             # A low quantile, as some gaps span several steps.
-            return float(np.quantile(np.diff(values)[both_tied], 0.25))
+            step = float(np.quantile(gaps[both_tied], 0.25))
+            # Values that were transformed after rounding have no one step, and keep their ties.
+            ties = np.minimum(copies[1:], copies[:-1])
+            heaviest = ties.argmax()
+            is_uneven = ties[heaviest] >= _HEAVY_TIES and gaps[heaviest] > _MOST_STEPS * step
+            if self._channels[k].is_integer or not is_uneven:
+                return step
         return 1.0 if self._channels[k].is_integer else 0.0
 
 

@@ -102,3 +102,10 @@ def test_a_scatter_gate_does_not_turn_compensation_off():
     first = cytometry.gate_populations("a.fcs", ["FSC-A"])
     child = cytometry.gate_populations("a.fcs", ["CD4"], gates=first.gates, parent="P1")
     assert child.pool.dimensions[0].compensation == "file"
+
+
+def test_scaled_counts_are_two_populations(read):
+    r = np.random.default_rng(0)
+    counts = np.r_[r.poisson(1.5, 14000), r.poisson(200 * np.exp(0.4 * r.normal(size=6000)))]
+    sample = read(fcs_bytes(1.13 * counts[:, None], {"$P1N": "Nd146Di"}))
+    assert cytometry.gate_populations(sample).shares == pytest.approx([0.7, 0.3], abs=0.001)

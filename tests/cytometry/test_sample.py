@@ -48,3 +48,12 @@ def test_a_log_channel_is_logicle_once_compensated_and_W_has_a_floor(read):
     assert [type(each.scale) for each in sample.dimensions(["FL1", "FL3"])] == [Logicle, Log]
     barely_negative = read(fcs_bytes(np.linspace(-1, 0, 50)[:, None]))
     assert barely_negative.dimensions(["FL1"])[0].scale.W == 0.5
+
+
+def test_ties_are_spread_only_on_an_even_lattice(read):
+    r = np.random.default_rng(0)
+    counts = 1.13 * np.r_[r.poisson(1.5, 7000), r.poisson(r.lognormal(5.3, 0.4, 3000))]
+    sample = read(fcs_bytes(np.c_[counts, np.arcsinh(counts / 5)]))
+    spread = sample.compensated(sample.channels, [None, None], dequantise=True)
+    moves = np.abs(spread - sample.values(stage="raw")).max(axis=0)
+    assert moves == pytest.approx([1.13 / 2, 0], abs=1e-3)
