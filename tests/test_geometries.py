@@ -103,6 +103,13 @@ def test_a_row_counts_however_light_it_is(backend, kernel, light):
     np.testing.assert_allclose(kde.logpdf([0, 2000, 4000]), expected, rtol=0, atol=1e-5)
 
 
+def test_a_heavy_row_beyond_the_first_cut_beside_a_very_light_one():
+    kde = gpukde.KDE(1.0, kernel="double-exponential", algorithm="pruned")
+    expected = kde.fit([0]).logpdf([60])
+    kde.fit([0, 1e6], sample_weight=[1, 1e-299])
+    np.testing.assert_allclose(kde.logpdf([60]), expected, rtol=0, atol=1e-5)
+
+
 def test_weights_600_decades_apart():
     kde = gpukde.KDE(1.0).fit([0, 100], sample_weight=[1e300, 1e-300])
     assert kde.logpdf([100])[0] == pytest.approx(-1382.47, abs=1e-2)

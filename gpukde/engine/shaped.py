@@ -166,7 +166,9 @@ class FactorSums:
             now = shifts[index]
             targets = self.backend.to_device(points[index])
             found = sums[index] = self._run(targets, 1, self._cuts(-now - _RANGE), now)[0]
-            small, large = found < 2.0**-_RANGE, found > trusted
+            small = found < 2.0**-_RANGE
+            # The first shift, or a smaller one, is too small for any exponential to be held.
+            large = found > np.where(now > _RANGE, trusted, 2.0**_RANGE)
             low[index], high[index] = (
                 np.where(small, now, low[index]),
                 np.where(large, now, high[index]),
