@@ -95,7 +95,7 @@ def test_nearly_as_good_as_knowing_the_density(truth):
 def test_a_subsample_is_declared_and_reproducible(r):
     X = r.randn(40_000, 4)
     first, second = select_bandwidth(X), select_bandwidth(X, n_jobs=1)
-    assert "12,000 evenly spaced rows" in first.notes[0]
+    assert "12,000 of the rows" in first.notes[0]
     assert (first.H == second.H).all()
     assert_matrix_close(first.H, select_bandwidth(X, "normal").H, 0.15)
 

@@ -14,8 +14,8 @@ from tests.known import assert_matrix_close
 from tests.samples import KINDS, case, mixture, normal_reference
 
 
-def exact(X, method, H, weights=None, added=0.0):
-    return oracle.criterion_terms(X, method, H, weights, added).sum()
+def exact(X, method, H, weights=None):
+    return oracle.criterion_terms(X, method, H, weights).sum()
 
 
 def turned(H, direction, by):
@@ -31,29 +31,22 @@ def directions(d, form):
     return [np.maximum(unit, unit.T) for unit in units]
 
 
-@pytest.mark.parametrize("method", ["ucv", "bcv", "bcv2", "rounded"])
+@pytest.mark.parametrize("method", ["ucv", "bcv", "bcv2"])
 @pytest.mark.parametrize(
     ("d", "route"), [(1, "grid"), (2, "direct"), (2, "pruned"), (3, "grid"), (7, "direct")]
 )
 def test_gradients_match_differences_of_the_definition(backend, method, d, route):
     X, weights = mixture(150, d), np.random.default_rng(0).exponential(size=150)
-    H, units = normal_reference(X), np.linspace(0.2, 0.4, d)
+    H = normal_reference(X)
     sums = PairSums(
         Sample.prepare(X, weights, None, Settings(backend, algorithm=route)), 1e-9, False
     )
-    if method == "rounded":
-        criterion, method, added = (
-            criteria.ucv(sums, 0, np.diag(units**2 / 6)),
-            "ucv",
-            np.diag(units**2 / 6),
-        )
-    else:
-        criterion, added = getattr(criteria, method)(sums), 0.0
+    criterion = getattr(criteria, method)(sums)
     value, gradient = criterion.with_gradient(H)
-    assert value == pytest.approx(exact(X, method, H, weights, added), rel=1e-7)
+    assert value == pytest.approx(exact(X, method, H, weights), rel=1e-7)
     for direction in directions(d, "full"):
         up, down = turned(H, direction, 1e-4), turned(H, direction, -1e-4)
-        change = exact(X, method, up, weights, added) - exact(X, method, down, weights, added)
+        change = exact(X, method, up, weights) - exact(X, method, down, weights)
         assert abs((gradient * (up - down)).sum() - change) < 1e-9 * criterion.variance(H)
 
 

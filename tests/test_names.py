@@ -7,12 +7,11 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpukde
 from tests.samples import mixture
-
-xr = pytest.importorskip("xarray")
 
 X = mixture(200, 2) * [1, 10]
 H = np.array([[0.2, 0.5], [0.5, 16]])
@@ -153,3 +152,34 @@ def test_containers_that_are_not_one_table_are_refused():
         NAMED.pdf(pl.from_pandas(TABLE).lazy())
     with pytest.raises(TypeError, match="Dataset is not one array"):
         gpukde.KDE().fit(xr.Dataset(TABLE))
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_populations_and_significance_take_points_by_name(library):
+    rows = np.r_[X, X + np.array([40, 0])]
+    table = FRAMES[library](pd.DataFrame(rows, columns=["a", "b"]))
+    found = gpukde.find_populations(table, bandwidth=4 * H)
+    assert len(found.shares) == 2
+    assert_array_equal(found.predict(table[["b", "a"]]), found.labels)
+    tests = gpukde.significance(table, bandwidth=H, points=table[["b", "a"]])
+    assert_allclose(tests.density, gpukde.KDE(H).fit(rows).pdf(rows), rtol=1e-4)
+
+
+def test_bandwidths_and_bounds_are_taken_by_name():
+    polars, variances = pl.from_pandas(SWAPPED), np.diag(X.var(axis=0, ddof=1))
+    for given, expected in [
+        (SWAPPED.std(), variances),
+        (polars.std(), variances),
+        (SWAPPED.std().to_dict(), variances),
+        (SWAPPED.cov(), np.cov(X.T)),
+        (SWAPPED.cov()[["a", "b"]], np.cov(X.T)),
+        (pl.from_pandas(SWAPPED.cov()), np.cov(X.T)),
+    ]:
+        assert_allclose(gpukde.KDE(given).fit(TABLE).bandwidth_.H, expected)
+        assert_allclose(
+            gpukde.criterion(TABLE, "ucv", [given]), gpukde.criterion(X, "ucv", [expected])
+        )
+    with pytest.raises(ValueError, match="bandwidth has no column 'b'"):
+        gpukde.KDE(pd.Series({"a": 1, "c": 2})).fit(TABLE)
+    bounded = gpukde.KDE(1, bounds={"b": None, "a": (-9, None)}).fit(TABLE)
+    assert_array_equal(bounded.pdf(X), gpukde.KDE(1, bounds=[(-9, None), None]).fit(X).pdf(X))

@@ -110,3 +110,11 @@ def test_a_far_row_does_not_blind_the_local_comparison():
     (x,) = found.axes
     assert found.first_higher[(x > -1.5) & (x < -0.5)].all()
     assert found.second_higher[(x > 1) & (x < 2)].all() and found.tested.mean() > 0.5
+
+
+def test_a_far_row_changes_nothing_in_the_tests_of_shape():
+    x = np.random.RandomState(0).randn(5000)
+    far, clean = (gpukde.significance(rows, bandwidth=0.4) for rows in (np.r_[x, 1e6], x))
+    np.testing.assert_array_equal(far.axes, clean.axes)
+    assert far.modal_region.any() and far.tested.sum() == clean.tested.sum()
+    assert np.ptp(gpukde.sizer(coded(0.3, d=1), bandwidths=[0.2]).positions) < 12

@@ -11,44 +11,72 @@ from dataclasses import replace
 import numpy as np
 
 from gpukde.bandwidth import rules
+from gpukde.bandwidth.subsample import canonical_order
 from gpukde.engine.bounds import Box
-from gpukde.engine.sample import Sample
-from gpukde.engine.thinning import spread_indices
+from gpukde.engine.sample import Sample, extremes
 from gpukde.kernels.gaussian import whitener
 
-#: Each bounded axis can double the rows, and they are thinned to stay below this.
-_MOST_ROWS = 1 << 22
+#: Each bounded axis can double the rows. With more axes than this, a row is replaced by its image
+#: at random instead of being joined by it.
+_MOST_DOUBLINGS = 3
+#: The window fades over this many standard deviations, which makes it smoother than the density.
+_FADE = 4
 
 
-def tapered(sample: Sample, box: Box) -> tuple[Sample, float]:
-    """The sample to select on, and the share of the observations that it stands for."""
-    size, n = sample.size, len(sample.rows)
-    most = max(_MOST_ROWS >> sum(axis.is_bounded for axis in box), 64)
-    if n > most:
-        sample = sample.subset(spread_indices(n, most))
-    rows, index, window = sample.rows, np.arange(len(sample.rows)), np.ones(len(sample.rows))
-    for k, (axis, scale) in enumerate(zip(box, rules.robust_scales(sample, 1.349), strict=True)):
-        length = axis.high - axis.low
-        width = length / 2 if length < 12 * scale else 4 * scale
+def turned(sample: Sample, box: Box) -> Sample:
+    """With each periodic column turned so that its mean direction lies midway between its ends.
+
+    Where a circle is cut open is arbitrary, and must not decide the bandwidth.
+    """
+    periodic = [k for k, axis in enumerate(box) if axis.has("periodic")]
+    if not periodic:
+        return sample
+    rows = sample.rows.copy()
+    for k in periodic:
+        low, high, _ = box[k]
+        turns = (rows[:, k] - low) / (high - low)
+        mean = np.angle(np.sum(sample.shares * np.exp(2j * np.pi * turns))) / (2 * np.pi)
+        rows[:, k] = low + (high - low) * ((turns - mean + 0.5) % 1)
+    return replace(sample, rows=rows, limits=extremes(rows))
+
+
+def tapered(sample: Sample, box: Box) -> Sample:
+    """The sample to select on: its rows and their images, weighted by the window."""
+    bounded = [k for k, axis in enumerate(box) if axis.is_bounded]
+    if not bounded:
+        return sample
+    random = np.random.default_rng(0) if len(bounded) > _MOST_DOUBLINGS else None
+    if random:
+        sample = sample.subset(canonical_order(sample))
+    scales = rules.robust_scales(sample, rules.NORMAL_IQR)
+    rows = sample.rows.copy()
+    index = np.arange(sample.n)
+    window = np.ones(sample.n)
+    for k in bounded:
+        length = box[k].high - box[k].low
+        width = length / 2 if length < 3 * _FADE * scales[k] else _FADE * scales[k]
         parts = [(rows, index, window)]
-        for end, inward, kind in axis.ends:
-            depth = inward * (rows[:, k] - end) / width
+        values = rows[:, k].copy()
+        for end, inward, kind in box[k].ends:
+            depth = inward * (values - end) / width
             near = np.flatnonzero(depth < 1)
-            images = rows[near]
-            images[:, k] = (
-                images[:, k] + inward * length if kind == "periodic" else 2 * end - images[:, k]
-            )
             angle = np.pi / 4 * (1 - np.sin(np.pi / 2 * depth[near]))
-            parts.append((images, index[near], window[near] * np.sin(angle)))
-            window[near] *= np.cos(angle)
+            moved = values[near] + inward * length if kind == "periodic" else 2 * end - values[near]
+            if random:
+                is_image = random.random(len(near)) < np.sin(angle) ** 2
+                rows[near[is_image], k] = moved[is_image]
+            else:
+                images = rows[near]
+                images[:, k] = moved
+                parts.append((images, index[near], window[near] * np.sin(angle)))
+                window[near] *= np.cos(angle)
         rows, index, window = map(np.concatenate, zip(*parts, strict=True))
-    share = sample.size / size
-    if len(rows) == len(sample.rows):
-        return sample, share
+    if len(rows) == sample.n:
+        return replace(sample, rows=rows, limits=extremes(rows))
     weights = window if sample.weights is None else window * sample.weights[index]
     if sample.are_counts:
-        weights *= weights.sum() / (weights * window).sum()
-    return replace(sample, rows=rows, weights=weights).subset(weights > 0), share
+        weights = weights * weights.sum() / (weights * window).sum()
+    return replace(sample, rows=rows, weights=weights).subset(weights > 0)
 
 
 def uncorrelated(H: np.ndarray, box: Box) -> np.ndarray:

@@ -75,13 +75,11 @@ class Criterion:
         ]
 
 
-def ucv(sums: PairSums, r: int = 0, rounding: np.ndarray | None = None) -> Criterion:
-    """`rounding` is the covariance of the difference of two rows' rounding errors."""
+def ucv(sums: PairSums, r: int = 0) -> Criterion:
     cross = -2 / (1 - 1 / sums.sample.size)
-    if r == 0 and rounding is None:
+    if r == 0:
         return Criterion(sums, (Term(1, 2, g=Radial(half=cross)),))
-    added = 0.0 if rounding is None else rounding
-    return Criterion(sums, (Term(1, 2, added), Term(cross, 1, added)), r)
+    return Criterion(sums, (Term(1, 2), Term(cross, 1)), r)
 
 
 def bcv(sums: PairSums) -> Criterion:

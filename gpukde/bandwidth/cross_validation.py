@@ -1,7 +1,7 @@
 """Which minimum of a cross-validation criterion to take, and what to do if it has none."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,8 +10,7 @@ from gpukde.bandwidth import criteria, rules, search
 from gpukde.bandwidth.charts import Above, Below
 from gpukde.bandwidth.likelihood import Likelihood
 from gpukde.bandwidth.result import Choice
-from gpukde.bandwidth.spread import has_spread, in_form
-from gpukde.bandwidth.ties import REPEATS_NOTE, Recording
+from gpukde.bandwidth.spread import finest_gaps, in_form
 from gpukde.bandwidth.working import Working, search_sums
 from gpukde.engine.pairs import PairSums
 from gpukde.engine.sample import Sample
@@ -36,7 +35,7 @@ def capped(sample: Sample, form: str, method: str) -> Choice:
     """The largest minimum up to the oversmoothed bandwidth."""
     bound = rules.oversmoothed(sample, form)
     working = _working(sample, form, bound)
-    too_narrow = narrower_than(Recording(sample).finest, form)
+    too_narrow = narrower_than(finest_gaps(sample), form)
     criterion = criteria.CAPPED[method](search_sums(working.sample, form))
     ceiling = working.into(bound)
 
@@ -58,13 +57,14 @@ def capped(sample: Sample, form: str, method: str) -> Choice:
 
 @dataclass(frozen=True)
 class Uncapped:
-    """UCV or the likelihood. Ties can send either to minus infinity, so each kind has a remedy."""
+    """UCV or the likelihood, either of which ties can send to minus infinity."""
 
     sample: Sample
     form: str
     method: str
     r: int = 0
     spread: np.ndarray | None = None  # to use in place of the sample's covariance
+    floor: np.ndarray | None = None  # the least H to consider
 
     @property
     def reference(self) -> np.ndarray:
@@ -79,14 +79,12 @@ class Uncapped:
     def sums(self) -> PairSums:
         return search_sums(self.working.sample, self.form)
 
-    def gain(self, H: np.ndarray, over: np.ndarray, recording: Recording) -> float:
+    def gain(self, H: np.ndarray, over: np.ndarray) -> float:
         """How much lower UCV is at H than at `over`, in units of R(f) / n.
 
         In many dimensions UCV can fit its few closest pairs alone, which counts as no gain.
         """
-        ucv = criteria.ucv(
-            self.sums, 0, self._rounding(recording) if recording.units.any() else None
-        )
+        ucv = criteria.ucv(self.sums)
         better, worse = (ucv.values(self.working.into(each), np.ones(1))[0] for each in (H, over))
         n, d = self.sample.size, self.sample.d
         pairs = -n * better / ucv.variance(self.working.into(H)) / 2 ** (d / 2)
@@ -94,62 +92,41 @@ class Uncapped:
             return 0.0
         return float((worse - better) / abs(better) * n)
 
-    def choose(self, recording: Recording | None = None) -> Choice:
-        sample, form = self.sample, self.form
-        recording = recording or Recording(sample)
-        H = self._minimum(recording, rounded=False)
-        if H is not None and not narrower_than(recording.units, form)(H):
-            relative = ratios(H, self.reference)
-            note = "The bandwidth matrix is nearly singular, measured against the sample's spread."
-            return H, (note,) * bool(relative[0] < 1e-4 * relative[-1])
-
-        if (rest := recording.without_piles()) and has_spread(rest, form):
-            H, notes = replace(self, sample=rest).choose()
-            return H, (recording.piles_note(rest), *notes)
-        if recording.units.any() and (H := self._minimum(recording, rounded=True)) is not None:
-            return H, recording.rounding_notes(H, form)
-        if (distinct := recording.without_repeats()) and has_spread(distinct, form):
-            H, notes = replace(self, sample=distinct).choose()
-            return H, (REPEATS_NOTE, *notes)
-        note = f"{self.method} has no minimum, so the normal reference is used."
-        return self.reference, (note,)
-
-    def _rounding(self, recording: Recording) -> np.ndarray:
-        """A difference of two rounding errors has the variance unit^2 / 6."""
-        return self.working.into(np.diag(recording.units**2 / 6))
-
-    def _minimum(self, recording: Recording, rounded: bool) -> np.ndarray | None:
-        working, too_narrow = self.working, narrower_than(recording.finest, self.form)
-        H = self._search(
-            working.into(self.reference) * (10 if self.form == "scalar" else 1),
-            working.into(recording.least_bandwidth(self.form)) * rounded,
-            self._rounding(recording) if rounded else None,
-            lambda H: too_narrow(working.back(H)),
-        )
+    def minimum(self) -> np.ndarray | None:
+        """The largest H with a local minimum, or None if the criterion falls without end."""
+        working = self.working
+        too_narrow = narrower_than(finest_gaps(self.sample), self.form)
+        start = working.into(self.reference) * (10 if self.form == "scalar" else 1)
+        floor = np.zeros_like(start) if self.floor is None else working.into(self.floor)
+        H = self._search(start, floor, lambda H: too_narrow(working.back(H)))
         return None if H is None else working.back(H)
 
+    def choose(self) -> Choice | None:
+        H = self.minimum()
+        if H is None:
+            return None
+        relative = ratios(H, self.reference)
+        note = "The bandwidth matrix is nearly singular, measured against the sample's spread."
+        return H, (note,) * bool(relative[0] < 1e-4 * relative[-1])
+
     def _search(
-        self,
-        start: np.ndarray,
-        floor: np.ndarray,
-        rounding: np.ndarray | None,
-        collapsed: search.Collapsed,
+        self, start: np.ndarray, floor: np.ndarray, collapsed: search.Collapsed
     ) -> np.ndarray | None:
         sample, form = self.working.sample, self.form
         criterion: search.Objective
         if self.method == "likelihood":
-            criterion = Likelihood(
-                sample.local, 1e-6 * bool(sample.settings.rtol), form != "full", rounding
-            )
+            criterion = Likelihood(sample.local, 1e-6 * bool(sample.settings.rtol), form != "full")
         else:
-            criterion = criteria.ucv(self.sums, self.r, rounding)
+            criterion = criteria.ucv(self.sums, self.r)
         if self.method == "ucv" and sample.n > 64 * _SCOUTS:
             start = self._scouted(start, collapsed)
         if form != "scalar":
             return search.descend(criterion, Above.at(start, form, floor), collapsed)
-        if rounding is None:
+        if not floor.any():
             return search.scan(criterion, start, collapsed, False, self._safe_step)
-        H = search.scan(criterion, start + floor, lambda H: H[0, 0] < floor[0, 0], capped=False)
+        H = search.scan(
+            criterion, start + floor, lambda H: H[0, 0] < floor[0, 0], False, self._safe_step
+        )
         return floor if H is None or H[0, 0] < floor[0, 0] else H
 
     def _scouted(self, start: np.ndarray, collapsed: search.Collapsed) -> np.ndarray:

@@ -14,6 +14,7 @@ from gpukde.bandwidth.select import Selector
 from gpukde.bandwidth.spread import check_size, check_spread
 from gpukde.bandwidth.working import Working
 from gpukde.engine import remote
+from gpukde.engine.inputs import per_column
 from gpukde.engine.pairs import PairSums
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import DEFAULT_RTOL, Settings, check_choice
@@ -64,7 +65,8 @@ nan_policy
         raise TypeError(
             "bandwidths must hold one entry for each candidate; put a single one in a list"
         )
-    matrices = [as_matrix(each, sample.d, f"bandwidths[{k}]") for k, each in enumerate(bandwidths)]
+    ordered = [per_column(each, sample, "bandwidths") for each in bandwidths]
+    matrices = [as_matrix(each, sample.d, f"bandwidths[{k}]") for k, each in enumerate(ordered)]
     return evaluate(
         sample, Selector(method, form or "", derivative_order, stages, pilot or ""), matrices
     )

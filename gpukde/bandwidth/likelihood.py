@@ -13,16 +13,9 @@ from gpukde.kernels.gaussian import Monomial, log_peak, whitener
 class Likelihood:
     """Minus the mean log density of each row under the estimate from the others."""
 
-    def __init__(
-        self,
-        sample: Sample,
-        tolerance: float,
-        diagonal: bool = False,
-        rounding: np.ndarray | None = None,
-    ) -> None:
+    def __init__(self, sample: Sample, tolerance: float, diagonal: bool = False) -> None:
         self.sample, self.tolerance = sample, tolerance
         self.second = second_moments(sample.d, diagonal)
-        self.rounding = 0.0 if rounding is None else rounding
         self._variances: dict[bytes, float] = {}
 
     def variance(self, H: np.ndarray) -> float:
@@ -36,11 +29,11 @@ class Likelihood:
         return self._evaluate(H, self.second)
 
     def _evaluate(self, H: np.ndarray, second: tuple[Monomial, ...]) -> tuple[float, np.ndarray]:
-        sample, A = self.sample, H + self.rounding
-        logs, ratios = leave_one_out(sample, A, self.tolerance, second)
-        relative = np.minimum(log_peak(whitener(2 * A)) - math.log(sample.size) - logs, 0)
+        sample = self.sample
+        logs, ratios = leave_one_out(sample, H, self.tolerance, second)
+        relative = np.minimum(log_peak(whitener(2 * H)) - math.log(sample.size) - logs, 0)
         self._variances[H.tobytes()] = float(np.average(np.exp(relative), weights=sample.weights))
         gradient = np.zeros_like(H)
-        for axes, ratio in zip(second, ratios.T, strict=True):  # d phi_A / dA = D^2 phi_A / 2
+        for axes, ratio in zip(second, ratios.T, strict=True):  # d phi_H / dH = D^2 phi_H / 2
             gradient[axes] = gradient[axes[::-1]] = -np.average(ratio, weights=sample.weights) / 2
         return -float(np.average(logs, weights=sample.weights)), gradient

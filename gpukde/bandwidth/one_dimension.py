@@ -10,7 +10,7 @@ from numpy.polynomial import Polynomial
 
 from gpukde.bandwidth import plugin, rules, search
 from gpukde.bandwidth.result import Choice
-from gpukde.bandwidth.ties import Recording
+from gpukde.bandwidth.spread import finest_gaps
 from gpukde.bandwidth.working import Working, search_sums
 from gpukde.engine.pairs import PairSums
 from gpukde.engine.running import polynomial_pair_sum
@@ -66,7 +66,7 @@ def _fixed_point(
 ) -> Choice:
     """The largest h with bandwidth(h) = h. As that grows with h, none lies between the two."""
     start = 2 * math.sqrt(rules.oversmoothed(working.sample, "scalar")[0, 0])
-    finest = float(Recording(working.sample).finest[0])
+    finest = float(finest_gaps(working.sample)[0])
     log_h = search.largest_root(
         lambda log_h: log_h - math.log(bandwidth(math.exp(log_h))),
         math.log(start),

@@ -21,7 +21,7 @@ def plugin_working(sample: Sample, form: str) -> Working:
     """In one dimension the reference's scale is the lesser of s and IQR / 1.349."""
     if sample.d > 1:
         return Working.of(sample, form)
-    return Working(sample, form, rules.robust_scales(sample, 1.349)[None] ** 2)
+    return Working(sample, form, rules.robust_scales(sample, rules.NORMAL_IQR)[None] ** 2)
 
 
 def estimated_amise(working: Working, r: int, stages: int, pilot: str) -> Amise:

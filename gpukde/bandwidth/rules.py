@@ -7,6 +7,9 @@ import numpy as np
 from gpukde.bandwidth.spread import in_form
 from gpukde.engine.sample import Sample
 
+#: The interquartile range of a standard normal.
+NORMAL_IQR = 1.349
+
 
 def normal_factor(sample: Sample, r: int) -> float:
     """(4 / ((p + 2) n))^(2 / (p + 4)), with p = d + 2 r for derivatives of order r."""

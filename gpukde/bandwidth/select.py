@@ -1,20 +1,33 @@
 """The public way to choose a bandwidth, and the table of what each method accepts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde import kernels
 from gpukde.bandwidth import bounded, criteria, one_dimension, plugin, rules
-from gpukde.bandwidth.auto import auto
+from gpukde.bandwidth.auto import auto, steady
 from gpukde.bandwidth.cross_validation import Uncapped, capped
 from gpukde.bandwidth.kernels import converted, cross_validated
+from gpukde.bandwidth.recording import Recording, most_rows
 from gpukde.bandwidth.result import Bandwidth, Choice, as_matrix
-from gpukde.bandwidth.spread import FORMS, check_size, check_spread, default_form, in_form
+from gpukde.bandwidth.spread import (
+    FORMS,
+    check_size,
+    check_spread,
+    default_form,
+    in_form,
+    rows_with_spread,
+)
+from gpukde.bandwidth.subsample import representative
 from gpukde.bandwidth.working import Working
 from gpukde.engine import remote
-from gpukde.engine.bounds import Box, as_box
+from gpukde.engine.bounds import Box, within_box
+from gpukde.engine.inputs import per_column
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import DEFAULT_RTOL, Settings, check_choice
 from gpukde.kernels import Kernel
@@ -34,6 +47,8 @@ METHODS = (
 )
 _FOR_DERIVATIVES = ("auto", "normal", "plugin", "ucv", "scv")
 _PILOTS = {"plugin": plugin.PLUGIN_PILOTS, "scv": plugin.SCV_PILOTS}
+#: Chooses for a sample with no bounds, or gives None if its criterion has no minimum.
+_Method = Callable[[Sample], Choice | None]
 
 
 @dataclass(frozen=True)
@@ -84,35 +99,89 @@ class Selector:
         is_bounded = any(axis.is_bounded for axis in box)
         diagonal = is_bounded or (kernel is not None and needs_diagonal(kernel, product))
         if is_bounded or (kernel is not None and kernel.order != 2):
-            sample = sample.local
+            sample = bounded.turned(sample.local, box)
         checked = replace(self, form=self.form or "diagonal" * diagonal).checked(sample.d)
-        seen, share = sample, 1.0
-        if is_bounded and self.method not in ("normal", *rules.RULES):
-            check_spread(sample, "diagonal")
-            seen, share = bounded.tapered(sample, box)
-        H, notes = checked._choose(seen)
-        H = H * share ** (2 / (sample.d + 2 * self.r + 4))
+        recording = Recording(sample)
+        H, notes = checked._for_gaussian(recording, box)
         if is_bounded and checked.form == "full":
             H = bounded.uncorrelated(H, box)
         if kernel is not None and kernel.name != "gaussian":
             form = form_of(kernel, sample.d, product)
+            validates = kernel.order != 2 and self.method in ("auto", "ucv") and not self.r
+            validates = validates and not (recording.shows_at(H) or recording.near_twins)
             H = converted(H, form, sample, self.r)
-            if kernel.order != 2 and self.method in ("auto", "ucv") and not self.r and share == 1:
-                H, more = cross_validated(H, form, seen)
+            if validates:
+                H, more = cross_validated(H, form, bounded.tapered(sample, box))
                 notes += more
-        return Bandwidth(in_form((H + H.T) / 2, checked.form), self.method, notes)
+        return checked._as_bandwidth(H, notes)
 
-    def _choose(self, sample: Sample) -> Choice:
+    def select_for(self, recording: Recording) -> Bandwidth:
+        """For the Gaussian kernel with no bounds, from an account that the caller needs too."""
+        check_size(recording.sample)
+        checked = self.checked(recording.sample.d)
+        return checked._as_bandwidth(*checked._for_gaussian(recording, ()))
+
+    def _as_bandwidth(self, H: np.ndarray, notes: tuple[str, ...]) -> Bandwidth:
+        return Bandwidth(in_form((H + H.T) / 2, self.form), self.method, notes)
+
+    def _for_gaussian(self, recording: Recording, box: Box) -> Choice:
+        """The choice of a checked selector.
+
+        A named method gives its published answer, unless the sample's ties would show in it.
+        """
+        sample = recording.sample
+        if self.method != "auto" or rows_with_spread(sample, self.form) is None:
+            check_spread(sample, self.form)
+        if self.method == "normal":
+            return rules.normal(sample, self.form, self.r), ()
+        if self.method in rules.RULES:
+            return rules.RULES[self.method](sample, self.form), ()
+        if self.method != "auto":
+            published = self._within(box, sample, sample.size, partial(self._choose, floor=None))
+            if published is not None and not recording.shows_at(published[0]):
+                H, notes = published
+                return H, notes + recording.rounding_note(H)
+            if not recording.has_ties:
+                return self._without_minimum(sample)
+
+        restored = recording.restored
+        choose: _Method = partial(self._choose, floor=recording.least_bandwidth(self.form))
+        if self.method == "auto" and recording.near_twins and sample.d > 2:
+            # Here cross-validation would find the clumps if their size were a little misjudged.
+            choose = self._steady
+        chosen = self._within(box, restored, recording.size, choose)
+        H, notes = chosen or self._without_minimum(restored)
+        H = recording.widened(H, self.form, self.r)
+        if self.method == "auto":
+            H = recording.without_combs(H, self.form)
+        return H, recording.notes + notes
+
+    def _without_minimum(self, sample: Sample) -> Choice:
+        note = f"{self.method} has no minimum, so the normal reference is used."
+        return rules.normal(sample, self.form, self.r), (note,)
+
+    def _within(self, box: Box, sample: Sample, size: float, choose: _Method) -> Choice | None:
+        """The method's answer within the bounds, for `size` observations like these."""
+        seen = bounded.tapered(sample, box)
+        size *= seen.size / sample.size  # Images add rows, but no observations.
+        if self.method == "auto":
+            seen = representative(seen, max(most_rows(seen.d), sample.n))
+        chosen = choose(seen)
+        if chosen is None:
+            return None
+        H, notes = chosen
+        return H * (seen.size / size) ** (2 / (seen.d + 2 * self.r + 4)), notes
+
+    def _steady(self, sample: Sample) -> Choice:
+        return steady(sample, self.form, self.r), ()
+
+    def _choose(self, sample: Sample, floor: np.ndarray | None) -> Choice | None:
+        """None if cross-validation has no minimum. It does not look below `floor`."""
         method, form, r = self.method, self.form, self.r
         if method == "auto":
-            return auto(sample, form, r)
-        check_spread(sample, form)
-        if method == "normal":
-            return rules.normal(sample, form, r), ()
-        if method in rules.RULES:
-            return rules.RULES[method](sample, form), ()
+            return auto(sample, form, r, floor), ()
         if method in ("ucv", "likelihood"):
-            return Uncapped(sample, form, method, r).choose()
+            return Uncapped(sample, form, method, r, floor=floor).choose()
         if method in criteria.CAPPED:
             return capped(sample, form, method)
         if method == "scv":
@@ -139,7 +208,7 @@ def settle_bandwidth(
     """The bandwidth that an argument spells out, or that the selector it names chooses."""
     if isinstance(given, str):
         return Selector(given, form or "", derivative_order).select(sample, kernel, product, box)
-    H = as_matrix(given, sample.d)
+    H = as_matrix(per_column(given, sample, "bandwidth"), sample.d)
     return given if isinstance(given, Bandwidth) else Bandwidth(H)
 
 
@@ -199,4 +268,5 @@ def select_bandwidth(
     settings = Settings(backend, rtol, algorithm, n_jobs, nan_policy)
     selector = Selector(method, form or "", derivative_order, stages, pilot or "", direct)
     sample = remote.prepare(X, sample_weight, counts, settings)
-    return selector.select(sample, kernels.get(kernel), product, as_box(bounds, boundary, sample))
+    sample, box = within_box(bounds, boundary, sample)
+    return selector.select(sample, kernels.get(kernel), product, box)

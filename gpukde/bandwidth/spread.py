@@ -1,11 +1,16 @@
 """The spread that selectors measure, and the errors for samples that have none."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpukde.engine.inputs import column_label
 from gpukde.engine.sample import Sample
+from gpukde.kernels.gaussian import whitener
 
 FORMS = ("scalar", "diagonal", "full")
+#: So many rows show how closely the values of a column lie.
+_ROWS_FOR_GAPS = 1 << 16
 _INSTEAD = "give the bandwidth as a number"
 
 
@@ -20,6 +25,16 @@ def in_form(matrix: np.ndarray, form: str) -> np.ndarray:
     return np.eye(len(matrix)) * (
         matrix.diagonal().mean() if form == "scalar" else matrix.diagonal()
     )
+
+
+def stretched(
+    A: np.ndarray, B: np.ndarray, function: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """A, stretched in each principal direction of B over A by a function of that ratio."""
+    whiten = whitener(A)
+    values, vectors = np.linalg.eigh(whiten @ B @ whiten.T)
+    back = np.linalg.solve(whiten, vectors)
+    return back * function(values) @ back.T
 
 
 def check_size(sample: Sample) -> None:
@@ -70,3 +85,21 @@ def check_spread(sample: Sample, form: str) -> None:
             f"{column_label(columns, sample.names)} of X are linearly dependent, so a full "
             "bandwidth matrix would be singular; drop one of them, or use form='diagonal'"
         )
+
+
+def rows_with_spread(sample: Sample, form: str) -> Sample | None:
+    """The rows that show the sample's spread: all but far outliers, or else all, or None."""
+    return next((rows for rows in (sample.bulk, sample) if has_spread(rows, form)), None)
+
+
+def finest_gaps(sample: Sample) -> np.ndarray:
+    """For each column, a sixteenth of a short gap between values. No kernel is so narrow: (d,)."""
+    few = sample.thinned(_ROWS_FOR_GAPS)
+    lengths = []
+    for values, limits in zip(few.rows.T, sample.limits.T, strict=True):
+        distinct = np.unique(values)
+        gaps = np.diff(distinct if len(distinct) > 1 else limits)
+        # More rows bring closer neighbours, unless they only tie with these.
+        closer = few.n / sample.n if len(distinct) > 0.9 * few.n else 1
+        lengths.append(np.quantile(gaps, 0.25, method="lower") * closer / 16)
+    return np.array(lengths)

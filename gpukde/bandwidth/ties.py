@@ -1,125 +1,160 @@
-"""How finely a sample was recorded: rounding units, piles on one value, and repeated rows."""
+"""A sample's exact ties: repeats are merged, piles left out, and other tied rows spread apart."""
 
-from dataclasses import replace
-from typing import NamedTuple
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from gpukde.backends.base import Array
-from gpukde.engine.foreign import namespace
-from gpukde.engine.sample import Sample
-from gpukde.engine.stores import Block, taken
-from gpukde.kernels.gaussian import ratios
+from gpukde.bandwidth.column import Column
+from gpukde.bandwidth.spread import has_spread
+from gpukde.bandwidth.subsample import canonical_order, glanced
+from gpukde.engine.sample import Sample, extremes
 
-#: Ties that matter to a selector show in this many rows.
-_ROWS = 1 << 16
-#: At this many rounding units, the ripple that rounding leaves in an estimate is 0.16%.
-_LEAST_UNITS = 0.6
-
-REPEATS_NOTE = "Identical rows were taken as repeats of one observation."
-
-
-class _Column(NamedTuple):
-    unit: float  # of rounding, or 0
-    finest: float  # a distance below which few rows have a neighbour that differs from them
-    piles: dict[float, float]  # values far more common than those beside them: the due share
-    repeats: bool  # Are there ties that neither rounding nor piles explain?
+#: Ties that give a row fewer twins than this, on average, change no choice or test.
+FEW_TWINS = 0.05
+#: Among this many times the root of n rows, so few twins still make 100 pairs.
+_GLANCE = 64
+#: Tied rows are spread as about this many weighted rows at most, which is smooth enough.
+_MOST_COPIES = 1 << 17
+#: Piles are left out only if this many rows remain for each column. With several columns, this
+#: share must remain too, as the other coordinates of those rows are lost with them.
+_LEAST_ROWS_LEFT = 10
+_LEAST_SHARE_LEFT = 0.2
+#: No kernel is as narrow as this share of a column's interquartile range.
+_UNSEEN = 1e-5
 
 
-class Recording:
-    """What the distinct values of each column reveal."""
+def may_have_ties(sample: Sample) -> bool:
+    """Whether a few rows show enough ties to be worth a look at all of them."""
+    few = glanced(sample, _GLANCE * math.isqrt(sample.n))
+    return any(
+        column.twins * sample.n / few.n > FEW_TWINS / 3 + _twins_of_float32(column, sample.n)
+        for column in columns_of(few)
+    )
 
-    def __init__(self, sample: Sample) -> None:
-        self.sample, self._few = sample, sample.thinned(_ROWS)
-        self._columns = [_examine(self._few, sample, k) for k in range(sample.d)]
-        self.units = np.array([column.unit for column in self._columns])
-        self.finest = np.array([column.finest for column in self._columns])
-        self.repeats = any(column.repeats for column in self._columns)
 
-    def least_bandwidth(self, form: str) -> np.ndarray:
-        """The H that just hides the rounding."""
-        units = self.units.max() if form == "scalar" else self.units
-        return np.eye(self.sample.d) * (_LEAST_UNITS * units) ** 2
+def _twins_of_float32(column: Column, n: int) -> float:
+    """Twice the twins that n such rows would have from float32 alone, if that is too fine to see."""
+    low, high = column.quantiles(np.array([0.25, 0.75]))
+    unit = float(np.finfo(np.float32).eps) * max(abs(low), abs(high))
+    return n * unit / (high - low) if unit < _UNSEEN * (high - low) else 0.0
 
-    def rounding_notes(self, H: np.ndarray, form: str) -> tuple[str, ...]:
-        shown = ", ".join(f"{unit:.3g}" for unit in self.units)
-        allowed = f"Ties were allowed for, taking the columns as rounded to {shown}."
-        if ratios(self.least_bandwidth(form), H)[-1] < 0.99:
-            return (allowed,)
-        return allowed, f"h is held at {_LEAST_UNITS} of the rounding unit, to hide the rounding."
 
-    def piles_note(self, rest: Sample) -> str:
-        count = self.sample.observations - rest.observations
-        return f"{count:,} rows piled on single values were left out of the choice of bandwidth."
+def columns_of(sample: Sample) -> list[Column]:
+    counts = sample.weights if sample.are_counts else None
+    return [Column.of(values, counts) for values in sample.rows.T]
 
-    def without_piles(self) -> Sample | None:
-        """The sample with its piles levelled, or None if it has none or too little else."""
-        sample = self.sample
-        if not any(column.piles for column in self._columns):
-            return None
-        # Removing all the rows on a rounded value would leave a notch, so their count is cut.
-        can_cut = sample.weights is None or sample.are_counts
-        piles = [
-            (k, value, due if column.unit and can_cut else 0.0)
-            for k, column in enumerate(self._columns)
-            for value, due in column.piles.items()
+
+@dataclass(frozen=True)
+class Ties:
+    """The ties among rows in memory."""
+
+    observed: Sample  # one row for each observation
+    columns: list[Column]  # of `observed`
+    finest: float  # Ties hidden by this share of the normal reference's width are not spread.
+    repeats: float = 0.0  # how many other rows were merged with a row, on average
+    dropped: int = 0  # rows on piles that were left out before the merging
+
+    @classmethod
+    def of(cls, sample: Sample, least_sites: int, finest: float) -> "Ties":
+        """Identical rows off any lattice are repeats, if they are worth so many observations."""
+        as_recorded = cls(sample, columns_of(sample), finest)
+        irregular = [
+            column.without_piles.twins
+            for column in as_recorded.columns
+            if column.without_piles.twins > FEW_TWINS and not column.is_rounded
         ]
-        are_cut = any(due for *_, due in piles)
+        if not irregular:
+            return as_recorded
+        on_pile = np.zeros(sample.n, bool)
+        for values, column in zip(sample.rows.T, as_recorded.columns, strict=True):
+            on_pile |= np.isin(values, column.values[column.piles])
+        rest = _without(sample, on_pile)
+        merged, copies = _merged(rest)
+        merged = replace(merged, are_counts=False)
+        repeats = float((copies**2).sum() / copies.sum() - 1)
+        # Rows can also be identical by chance, and then most of a column's twins differ elsewhere.
+        if repeats < min(irregular) / 2 or merged.size < least_sites:
+            return as_recorded
+        if not has_spread(merged, "diagonal"):
+            return as_recorded
+        dropped = sample.observations - rest.observations
+        return cls(merged, columns_of(merged), finest, repeats, dropped)
 
-        def levelled(rows: Array, weights: Array) -> Block:
-            kept = namespace(rows).ones(len(rows))
-            for k, value, due in piles:
-                kept[rows[:, k] == value] *= due
-            if are_cut:
-                weights = kept if weights is None else kept * weights
-            return taken(namespace(rows).flatnonzero(kept), rows, weights)
+    @property
+    def untied(self) -> Sample:
+        """The observations, without piles and with each tied row somewhere in its stretch."""
+        return self._untied_and_piled[0]
 
-        few = self._few.rows
-        if (~np.any([few[:, k] == value for k, value, _ in piles], axis=0)).sum() < 10 * sample.d:
-            return None
-        rest = sample.rewritten(levelled)
-        return replace(rest, are_counts=True) if rest and are_cut else rest
+    @property
+    def piled(self) -> int:
+        """How many rows `untied` leaves out."""
+        return self.dropped + self._untied_and_piled[1]
 
-    def without_repeats(self) -> Sample | None:
-        """Identical rows as one row with a sampling weight, or None if there are none."""
-        merged = self.sample.merged()
-        return merged if merged is not self.sample and merged.n < self.sample.observations else None
+    @cached_property
+    def _untied_and_piled(self) -> tuple[Sample, int]:
+        sample = self.observed
+        fine = self.finest * sample.size ** (-1 / (sample.d + 4))
+        tied = {
+            k: column
+            for k, column in enumerate(self.columns)
+            if len(column.piles) or column.ripple(np.array([fine * column.scale]))[0] > FEW_TWINS
+        }
+        if not tied:
+            return sample, 0
+        spread, on_pile = _spread(sample, tied)
+        rest = _without(spread, on_pile)
+        return rest, spread.observations - rest.observations
 
 
-def _examine(few: Sample, sample: Sample, k: int) -> _Column:
-    if few.are_counts and few.weights is not None:
-        values, group = np.unique(few.rows[:, k], return_inverse=True)
-        copies = np.bincount(group, few.weights)
+def _spread(sample: Sample, columns: dict[int, Column]) -> tuple[Sample, np.ndarray]:
+    """The rows with the ties of these columns spread out, and which rows were on a pile."""
+    if sample.weights is None or sample.are_counts:
+        sample, copies = _merged(sample)
+        pieces = np.ceil(copies * min(1, _MOST_COPIES / copies.sum())).astype(int)
     else:
-        values, copies = np.unique(few.rows[:, k], return_counts=True)
-    piled, due = _piles(copies)
-    gaps = np.diff(values if len(values) > 1 else sample.limits[:, k])
-    small = float(np.quantile(gaps, 0.25, method="lower"))
-    tied = copies[~piled].sum() / (~piled).sum() - 1
-    unit = _unit(gaps, small, (copies * ~piled)[: len(gaps)]) if tied > 0.01 else 0.0
-    rounded = tied > 0.05 and unit > 0
-    finest = unit / 4 if rounded else small / 16 * few.n / sample.n
-    piles = dict(zip(values[piled].tolist(), due.tolist(), strict=True))
-    return _Column(unit if rounded else 0.0, finest, piles, tied > 0.01 and not unit)
+        sample = sample.subset(canonical_order(sample))
+        pieces = np.ones(sample.n, int)
+    assert sample.weights is not None
+    source = np.repeat(np.arange(sample.n), pieces)
+    rank = np.arange(len(source)) - (np.cumsum(pieces) - pieces)[source]
+    rows = sample.rows[source]
+    on_pile = np.zeros(len(rows), bool)
+    random = np.random.default_rng(0)
+    for k, column in columns.items():
+        # A row's pieces lie evenly in the first column, and in step with no other.
+        step = math.sqrt(k + math.pi) if k else 1 / pieces[source]
+        draws = (random.random(sample.n)[source] + rank * step) % 1
+        moved = column.spread(rows[:, k], draws)
+        on_pile |= np.isnan(moved)
+        # In case the piles must be kept, each is made as wide as its column's other values.
+        rows[:, k] = np.where(np.isnan(moved), rows[:, k] + column.scale * (draws - 0.5), moved)
+    weights = (sample.weights / pieces)[source]
+    if (weights == 1).all():
+        return replace(sample, rows=rows, limits=extremes(rows), weights=None), on_pile
+    return replace(sample, rows=rows, limits=extremes(rows), weights=weights), on_pile
 
 
-def _unit(gaps: np.ndarray, small: float, copies: np.ndarray) -> float:
-    """The step of the lattice on which the values lie, or 0 if the gaps are as if random."""
-    if (np.abs(gaps / small - 1) < 0.3).mean() > 0.35:
-        return small
-    # Transforming a rounded column leaves gaps that change slowly. A wide one must be hidden.
-    steady = np.abs(gaps[1:] / gaps[:-1] - 1) < 0.3
-    if len(gaps) > 8 and steady.mean() > 0.3 and copies[1:] @ steady > 0.7 * copies[1:].sum():
-        return float(np.quantile(gaps, 0.9, weights=copies, method="inverted_cdf"))
-    return 0.0
+def _without(sample: Sample, on_pile: np.ndarray) -> Sample:
+    """The rows off the piles, or all the rows if too little would be left."""
+    if not on_pile.any() or on_pile.all():
+        return sample
+    rest = sample.subset(~on_pile)
+    least_share = _LEAST_SHARE_LEFT if sample.d > 1 else 0
+    if rest.observations < max(_LEAST_ROWS_LEFT * sample.d, least_share * sample.observations):
+        return sample
+    form = "full" if has_spread(sample, "full") else "diagonal"
+    return rest if has_spread(rest, form) else sample
 
 
-def _piles(copies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which values have far more copies than their neighbours, and each one's due share."""
-    piled = np.zeros(len(copies), bool)
-    suspects = np.flatnonzero(copies > 10) if len(copies) >= 8 else np.zeros(0, int)
-    around = np.pad(copies, 2, mode="reflect")[suspects[:, None] + np.arange(5)]
-    beside = np.sort(around, axis=1)[:, 3]
-    far_more = copies[suspects] > 3 * beside + 5 * np.sqrt(beside) + 2
-    piled[suspects[far_more]] = True
-    return piled, (beside / copies[suspects])[far_more]
+def _merged(sample: Sample) -> tuple[Sample, np.ndarray]:
+    """Identical rows as one, in canonical order, and how many observations each one stands for."""
+    ordered = sample.subset(canonical_order(sample))
+    differs = np.any([values[1:] != values[:-1] for values in ordered.rows.T], axis=0)
+    starts = np.flatnonzero(np.append(True, differs))
+    copies = np.diff(starts, append=sample.n).astype(float)
+    weights = copies if ordered.weights is None else np.add.reduceat(ordered.weights, starts)
+    are_counts = sample.are_counts or sample.weights is None
+    merged = replace(ordered, rows=ordered.rows[starts], weights=weights, are_counts=are_counts)
+    return merged, weights if are_counts else copies

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukde.engine.inputs import column_label
+from gpukde.engine.inputs import column_label, per_column
 from gpukde.engine.sample import Sample, extremes
 from gpukde.engine.settings import check_choice
 
@@ -102,6 +102,7 @@ def _parsed(bounds: Any, boundary: Any, sample: Sample) -> Box:
         if boundary is not None:
             raise ValueError("boundary was given without bounds; pass a (low, high) for each axis")
         return (Axis(),) * d
+    bounds = per_column(bounds, sample, "bounds", pairs=True)
     if d == 1 and _is_pair(bounds) and not np.iterable(bounds[0]):
         bounds = [bounds]
     if not (_has_length(bounds, d) and all(b is None or _is_pair(b) for b in bounds)):

@@ -156,7 +156,7 @@ def _rows_by_name(values: Any, names: labels.Names | None, argument: str) -> Any
 
 
 def _units_of(sample: Any) -> Units:
-    return getattr(sample, "units", None) or ("",) * sample.d
+    return sample.units or ("",) * sample.d
 
 
 def per_column(values: Any, sample: Any, argument: str, *, pairs: bool = False) -> Any:
@@ -291,11 +291,6 @@ def as_weights(values: Any, argument: str, n: int, nan_policy: str, first: int =
     if not weights.any():
         raise ValueError(f"{argument}: the {noun}s sum to zero; at least one must be positive")
     return weights
-
-
-def check_names(P: Any, names: labels.Names | None) -> None:
-    """Refuse points that lack one of the sample's columns."""
-    labels.order_of(labels.table_names(P), names, "P")
 
 
 def as_fixed(sample: Any, values: Any) -> dict[int, float]:

@@ -20,6 +20,10 @@ from gpukde.engine.thinning import spread_indices
 
 #: Passes over the sample take this many numbers at a time, which fit the cache.
 _CHUNK = 1 << 18
+#: So many rows give a column's range well enough to tell that a row at this share of the bulk's
+#: reach is inside it.
+_GLANCE = 1 << 14
+_CLEARLY_WITHIN = 0.95
 #: A weight below this share of the heaviest would lose digits as a float64, or become 0.
 _FAINT = 1e-300
 
@@ -38,6 +42,7 @@ class Sample:
     #: Rows that are too light for `weights`, (k, d), and their weights' logs in that unit, (k,).
     #: They matter only to the log of a density, far from all other rows.
     faint: tuple[np.ndarray, np.ndarray] | None = None
+    units: tuple[str, ...] | None = None  # of each column, if the rows came as quantities
     _uploaded: dict[str, Sources] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -69,6 +74,7 @@ class Sample:
         sample = cls(
             rows, limits, weights, counts is not None, settings, names, precision, None, unit
         )
+        sample.units = inputs.column_units(X, sample.d)
         if keep is not None and not keep.any():
             raise ValueError("X has no row that is finite and has weight; check its values")
         if keep is None or keep.all():
@@ -137,9 +143,13 @@ class Sample:
 
     @cached_property
     def _trimmed(self) -> "Sample | None":
-        low, middle, high = self.thinned(1 << 14).quantiles([0.1, 0.5, 0.9])
-        limit = np.where(high > low, 2.5 * (high - low), np.inf)
-        columns = np.flatnonzero((np.abs(self.limits - middle) > limit).any(axis=0)).tolist()
+        middle, limit = _bulk_range(self.thinned(_GLANCE))
+        distances = np.abs(self.limits - middle).max(axis=0)
+        if self.n > _GLANCE and (distances > _CLEARLY_WITHIN * limit).any():
+            # Where rows are cut must not depend on which ones were glanced at.
+            middle, limit = _bulk_range(self)
+            distances = np.abs(self.limits - middle).max(axis=0)
+        columns = np.flatnonzero(distances > limit).tolist()
 
         def trim(rows: Array, weights: Array) -> Block:
             xp = namespace(rows)
@@ -174,9 +184,12 @@ class Sample:
     def projected(self, columns: list[int]) -> "Sample":
         """Only these columns, in this order."""
         names = self.names and tuple(self.names[k] for k in columns)
+        units = self.units and tuple(self.units[k] for k in columns)
         rows = self.rows.take(columns, axis=1)
         faint = self.faint and (self.faint[0].take(columns, axis=1), self.faint[1])
-        return replace(self, rows=rows, limits=self.limits[:, columns], names=names, faint=faint)
+        return replace(
+            self, rows=rows, limits=self.limits[:, columns], names=names, units=units, faint=faint
+        )
 
     def merged(self) -> "Sample":
         """Identical rows as one, with a sampling weight."""
@@ -289,9 +302,11 @@ class Sample:
         edges *= self.size / edges[-1]
         result = []
         for start in np.asarray(shares) * (self.size - 1):
-            overlap = np.diff(np.clip(edges - start, 0, 1))
+            first, last = np.searchsorted(edges, [start, start + 1])
+            first = max(first - 1, 0)
+            overlap = np.diff(np.clip(edges[first : last + 1] - start, 0, 1))
             within = np.flatnonzero(overlap)
-            result.append(np.average(values[order[within]], weights=overlap[within]))
+            result.append(np.average(values[order[first + within]], weights=overlap[within]))
         return np.array(result)
 
     def sources(self, backend: Backend) -> Sources:
@@ -301,6 +316,12 @@ class Sample:
             rows, weights = backend.to_device(self.rows), backend.to_device(weights)
             self._uploaded[backend.key] = Sources(backend, rows, weights)
         return self._uploaded[backend.key]
+
+
+def _bulk_range(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median, and how far from it the bulk reaches."""
+    low, middle, high = sample.quantiles([0.1, 0.5, 0.9])
+    return middle, np.where(high > low, 2.5 * (high - low), np.inf)
 
 
 def _by_chunk(task: Callable[[slice], Any], rows: np.ndarray, settings: Settings) -> list[Any]:

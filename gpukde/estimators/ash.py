@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from gpukde import kernels
 from gpukde.bandwidth import rules, shifts
 from gpukde.bandwidth.kernels import converted
+from gpukde.bandwidth.recording import Recording
 from gpukde.bandwidth.select import Selector
-from gpukde.bandwidth.ties import Recording
 from gpukde.engine import cells, inputs
 from gpukde.engine.density import grid_nodes
 from gpukde.engine.sample import Sample

@@ -28,6 +28,7 @@ _SAMPLE_FIELDS = (
     "precision",
     "kept",
     "weight_unit",
+    "units",
 )
 
 

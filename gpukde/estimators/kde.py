@@ -130,8 +130,8 @@ class KDE(Estimator):
         size : int or d ints, optional
             Nodes on each axis: by default 1024, 256, 64 and 24 for d = 1 to 4.
         window : array_like of shape (d, 2), optional
-            (low, high) for each axis: by default the rows' range and as far as the kernel
-            reaches, which is 4 bandwidths for the Gaussian, within any bounds.
+            (low, high) for each axis: by default the range of the rows, less any tails that the
+            grid cannot resolve, and 4 bandwidths more for the Gaussian, within any bounds.
         order : d ints, optional
             A derivative to give instead, as for `derivative`.
         log : bool
@@ -162,7 +162,8 @@ class KDE(Estimator):
         Corners of shape (m, d) give the masses of m boxes, shape (m,). On a periodic axis,
         finite ends give an arc, which may cross the bounds, as from 350 to 370 degrees.
         """
-        lows, highs = inputs.as_corners(low, high, self._layout.d, self._layout.names)
+        rows = self._layout
+        lows, highs = inputs.as_corners(low, high, rows.d, rows.names, rows.units)
         if not (lows <= highs).all():
             raise ValueError("low must be at most high in every column, and neither may be NaN")
         masses = self._distribution.masses(lows, highs)
@@ -297,7 +298,6 @@ class KDE(Estimator):
 
     def _pdf(self, P: ArrayLike, log: bool) -> np.ndarray:
         if foreign.is_dask(P) and isinstance(self._sample.rows, OnCluster):
-            inputs.check_names(P, self._sample.names)
             return per_row.densities(self._sample, self._scale, P, log)
         return super()._pdf(P, log)
 

@@ -1,14 +1,15 @@
 """Fourier series estimates on an interval."""
 
 import math
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpukde.bandwidth.recording import Recording
 from gpukde.bandwidth.spread import check_spread
-from gpukde.bandwidth.ties import Recording
 from gpukde.engine import fourier
 from gpukde.engine.bounds import check_rows
 from gpukde.engine.density import density
@@ -18,6 +19,8 @@ from gpukde.estimators.base import Estimator, evaluated_where, logarithm
 from gpukde.estimators.grid import LINE_NODES, around, spread_bulk, window_for
 
 KINDS = ("kronmal-tarter", "wahba")
+#: A Gaussian kernel halves a wave with this many cycles to its standard deviation.
+_HALVED = math.sqrt(2 * math.log(2)) / (2 * math.pi)
 #: The most harmonics that an estimate may have, and that cross-validation weighs.
 MOST_TERMS, _SEARCHED = 1 << 21, 1 << 13
 
@@ -117,12 +120,14 @@ class SeriesDensity(Estimator):
         check_spread(sample, "scalar")
         # Piles raise every harmonic, and rounding repeats the low ones higher up.
         recording = Recording(sample)
-        sample = recording.without_piles() or sample
-        sample = (recording.repeats and Recording(sample).without_repeats()) or sample
-        n, unit = sample.size, recording.units[0]
-        count = max(
-            1, int(min(n / 2, _SEARCHED, np.ptp(window) / (2 * unit) if unit else math.inf))
-        )
+        sample = recording.restored
+        n = sample.size
+        # Stop at the harmonic that a Gaussian kernel, just wide enough to hide the ties, halves.
+        quiet = math.sqrt(recording.least_bandwidth("scalar")[0, 0])
+        last = np.ptp(window) * _HALVED / quiet if quiet else math.inf
+        count = max(1, int(min(n / 2, _SEARCHED, last)))
+        # A tied row may have been spread to just beyond the period.
+        sample = replace(sample, rows=np.clip(sample.rows, *window))
         power = np.abs(fourier.coefficients(sample, window, count)) ** 2
 
         def each_term(w: Any) -> np.ndarray:

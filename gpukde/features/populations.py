@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.bandwidth.result import Bandwidth
-from gpukde.bandwidth.select import settle_bandwidth
 from gpukde.engine import cells, foreign, inputs, per_row, remote
 from gpukde.engine.field import Whitened, log_variance
 from gpukde.engine.sample import Sample
@@ -16,7 +15,11 @@ from gpukde.estimators.kde import KDE
 from gpukde.features.landscape import NEAR_ROWS, Landscape
 from gpukde.features.modes import Basins
 from gpukde.features.passes import passes
-from gpukde.features.testing import check_alpha
+from gpukde.features.testing import check_alpha, rows_and_bandwidth
+
+#: A climb starts at most this many bandwidths beyond the modes. From a code such as -1e30, its
+#: steps would be lost in rounding.
+_FARTHEST = 1e4
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +35,7 @@ class Populations:
         Each row's population; -1 if the row was omitted or has no weight. For a Dask
         collection it is a Dask array.
     kde : KDE
-        The estimate that was climbed.
+        The sample's estimate, with the bandwidth that was used.
     """
 
     centers: np.ndarray
@@ -41,23 +44,35 @@ class Populations:
     kde: KDE
     _modes: np.ndarray = field(repr=False)  # every mode, whitened
     _owners: np.ndarray = field(repr=False)  # the population of each
+    #: The estimate that was climbed, if that is of the restored rows and not of the recorded ones.
+    _restored: KDE | None = field(default=None, repr=False)
 
     def predict(self, P: ArrayLike) -> np.ndarray:
         """The population, shape (m,), that each of the points P, shape (m, d), climbs to."""
-        from scipy.spatial import KDTree
-
         sample = self.kde._sample
-        points = inputs.as_points(P, sample.d)
+        points = inputs.points_for(P, sample)
         keep = inputs.finite_rows(points, "P", sample.settings.nan_policy, sample.names)
         where = slice(None) if keep is None else keep
-        basins = Basins(Landscape(sample, self.kde.bandwidth_.H, 0.0))
-        basins.modes, basins.heights = self._modes, np.zeros(len(self._modes))
-        found = basins.label(basins.landscape.space.into(points[where]))
-        # A mode that no row climbed to goes with the nearest that one did.
-        owners = self._owners[KDTree(self._modes).query(basins.modes)[1]]
+        climbed = (self._restored or self.kde)._sample
+        modes = _known_modes(climbed, self.kde.bandwidth_.H, self._modes, points[where])
         labels = np.full(len(points), -1)
-        labels[where] = owners[found]
+        labels[where] = self._owners[modes]
         return foreign.converter(P)(labels)
+
+
+def _known_modes(
+    sample: Sample, H: np.ndarray, modes: np.ndarray, points: np.ndarray
+) -> np.ndarray:
+    """Which of the whitened modes each point climbs to. Any other goes with the nearest of them."""
+    from scipy.spatial import KDTree
+
+    basins = Basins(Landscape(sample, H, 0.0))
+    basins.modes = modes
+    basins.heights = np.zeros(len(modes))
+    y = basins.landscape.space.into(points)
+    y = np.clip(y, modes.min(axis=0) - _FARTHEST, modes.max(axis=0) + _FARTHEST)
+    found = basins.label(y)
+    return KDTree(modes).query(basins.modes)[1][found]
 
 
 def find_populations(
@@ -92,17 +107,21 @@ def find_populations(
     check_alpha(alpha)
     prepare = remote.prepare if foreign.is_dask(X) else Sample.prepare
     sample = prepare(X, sample_weight, counts, Settings(**settings))
-    chosen = settle_bandwidth(sample, bandwidth, form, derivative_order=2)
-    basins = Basins(Landscape(sample, chosen.H, NEAR_ROWS))
-    labels = basins.label(basins.landscape.rows)
+    climbed, chosen = rows_and_bandwidth(sample, bandwidth, form)
+    landscape = Landscape(climbed, chosen.H, NEAR_ROWS)
+    basins = Basins(landscape)
+    labels = basins.label(landscape.rows)
     tops = _tops(basins, labels, alpha)
+    modes = basins.modes[: len(tops)]
 
     if isinstance(sample, remote.Remote):
-        nearest = NearestLabel(basins.landscape.space, basins.landscape.rows, tops[labels])
+        nearest = NearestLabel(landscape.space, landscape.rows, tops[labels])
         shares = np.sum(
             sample.each(lambda rows, w: np.bincount(nearest(rows), w, len(tops))), axis=0
         )
     else:
+        if climbed is not sample:
+            labels = _known_modes(climbed, chosen.H, modes, sample.rows)
         shares = np.bincount(tops, np.bincount(labels, sample.weights, len(tops)))
     shares = shares / shares.sum()
     order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
@@ -113,12 +132,13 @@ def find_populations(
     else:
         every = foreign.converter(X)(sample.per_given_row(rank[tops][labels], -1))
     return Populations(
-        basins.landscape.space.back(basins.modes[order]),
+        landscape.space.back(modes[order]),
         shares[order],
         every,
         KDE(chosen, **settings)._fit(sample),
-        basins.modes[: len(tops)],
+        modes,
         rank[tops],
+        None if climbed is sample else KDE(chosen, **settings)._fit(climbed),
     )
 
 

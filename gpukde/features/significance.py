@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.bandwidth import rules
+from gpukde.bandwidth.recording import Recording
 from gpukde.bandwidth.result import Bandwidth, as_matrix
-from gpukde.bandwidth.select import settle_bandwidth
 from gpukde.bandwidth.spread import check_spread
 from gpukde.engine import inputs, remote
 from gpukde.engine.density import grid_nodes
@@ -19,8 +19,8 @@ from gpukde.engine.field import Field, variance_factor
 from gpukde.engine.progress import Progress
 from gpukde.engine.sample import Sample
 from gpukde.engine.settings import Settings
-from gpukde.estimators.grid import around, make_axes
-from gpukde.features.testing import ENOUGH, check_alpha, hochberg, rows_nearby
+from gpukde.estimators.grid import grid_axes
+from gpukde.features.testing import ENOUGH, check_alpha, hochberg, rows_and_bandwidth, rows_nearby
 
 #: Points at a time, which bounds the memory for their Hessians.
 _BATCH = 1 << 19
@@ -34,6 +34,7 @@ class Significance:
     ----------
     axes : tuple of d ndarrays, or None if points were given
     density : ndarray
+        The estimate that was tested. Ties that would show in it are spread out, and piles left out.
     gradient_statistic, curvature_statistic : ndarray
         Wald statistics, chi-squared on d and d (d + 1) / 2 degrees of freedom.
     tested : ndarray of bool
@@ -99,15 +100,15 @@ def significance(
         raise ValueError("both points and a grid were given; pass points, or size and window")
     if points is None and size is None and d > 4:
         raise ValueError(f"a grid in {d} dimensions is too large; pass points, such as the rows")
-    chosen = settle_bandwidth(sample, bandwidth, form, derivative_order=2)
+    rows, chosen = rows_and_bandwidth(sample, bandwidth, form)
     if points is None:
-        axes = make_axes(size, window, around(sample.limits, chosen.h))
+        axes = grid_axes(sample, chosen.h, size, window)
         nodes = grid_nodes(axes)
     else:
-        nodes = inputs.as_points(points, d)
+        nodes = inputs.points_for(points, sample, "points")
         inputs.finite_rows(nodes, "points", "raise", sample.names)
 
-    field = _field(sample, chosen.H, 2)
+    field = _field(rows, chosen.H, 2)
     logs, slopes, bends, downward = np.zeros((4, len(nodes)))
     for start in range(0, len(nodes), _BATCH):
         part = slice(start, start + _BATCH)
@@ -116,8 +117,8 @@ def significance(
         bends[part] = (bend**2).sum(axis=(1, 2)) - np.einsum("mkk->m", bend) ** 2 / (d + 2)
         maybe = np.flatnonzero((np.einsum("mkk->km", bend) < 0).all(axis=0))
         downward[part][maybe] = np.linalg.eigvalsh(bend[maybe])[:, -1] < 0
-    precision = 2 * np.exp(logs - variance_factor(chosen.H, sample.size))
-    tested = rows_nearby(logs, chosen.H, sample.size) >= ENOUGH
+    precision = 2 * np.exp(logs - variance_factor(chosen.H, rows.size))
+    tested = rows_nearby(logs, chosen.H, rows.size) >= ENOUGH
     shape = tuple(map(len, axes)) if axes else -1
     modal = hochberg(precision * bends, d * (d + 1) // 2, tested, alpha) & (downward > 0)
     return Significance(
@@ -193,17 +194,20 @@ def sizer(
         low, high = (math.sqrt(rules.normal_factor(sample, r)) for r in (0, 2))
         h = rules.robust_scales(sample, 1.349) * np.geomspace(low / 10, 2 * high, int(bandwidths))
     else:
-        h = np.atleast_1d(inputs.as_numbers(bandwidths, "bandwidths")).astype(np.float64)
+        given = inputs.points_for(bandwidths, inputs.Columns(1, None, sample.units), "bandwidths")
+        h = given[:, 0]
     matrices = [as_matrix(each, 1, "bandwidths") for each in h]
     if not matrices:
         raise ValueError("bandwidths is empty; give at least one, or how many")
-    (positions,) = make_axes(size, window, around(sample.bulk.limits, h.min()))
+    (positions,) = grid_axes(sample, h.min(keepdims=True), size, window)
+    recording = Recording(sample, for_tests=True, reads_all=True)
     codes = np.zeros((len(h), len(positions)), int)
     with Progress("bandwidths", len(h)) as progress:
         for row, H in zip(codes, matrices, strict=True):
-            logs, slope, _ = _field(sample, H, 1).at(positions[:, None])
-            tested = rows_nearby(logs, H, sample.size) >= ENOUGH
-            statistic = 2 * np.exp(logs - variance_factor(H, sample.size)) * slope[:, 0] ** 2
+            rows = recording.to_test(H)
+            logs, slope, _ = _field(rows, H, 1).at(positions[:, None])
+            tested = rows_nearby(logs, H, rows.size) >= ENOUGH
+            statistic = 2 * np.exp(logs - variance_factor(H, rows.size)) * slope[:, 0] ** 2
             sloping = hochberg(statistic, 1, tested, alpha)
             row[:] = np.where(sloping, 2 + (slope[:, 0] > 0), tested)
             progress.advance()

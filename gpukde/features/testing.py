@@ -1,9 +1,14 @@
-"""What the tests at many points share: when there are enough rows, and the adjustment."""
+"""What the tests at many points share: the rows to test, and the adjustment."""
 
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
+from gpukde.bandwidth.recording import Recording
+from gpukde.bandwidth.result import Bandwidth
+from gpukde.bandwidth.select import Selector, settle_bandwidth
+from gpukde.engine.sample import Sample
 from gpukde.kernels import gaussian
 
 #: With fewer rows nearby than this, a statistic is too far from normal to test.
@@ -13,6 +18,16 @@ ENOUGH = 5
 def check_alpha(alpha: float) -> None:
     if not (isinstance(alpha, Real) and 0 < alpha < 1):
         raise ValueError(f"alpha is {alpha!r}; give a probability between 0 and 1, such as 0.05")
+
+
+def rows_and_bandwidth(sample: Sample, given: Any, form: str | None) -> tuple[Sample, Bandwidth]:
+    """The rows on which to test the density's shape, and the bandwidth for its curvature."""
+    recording = Recording(sample, for_tests=True)
+    if isinstance(given, str):
+        chosen = Selector(given, form or "", r=2).select_for(recording)
+    else:
+        chosen = settle_bandwidth(sample, given, form)
+    return recording.to_test(chosen.H), chosen
 
 
 def rows_nearby(logs: np.ndarray, H: np.ndarray, n: float) -> np.ndarray:

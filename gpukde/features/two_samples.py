@@ -25,7 +25,7 @@ class TwoSamples:
         given = len(inputs.column_names(X2) or ()) or second.d
         if first.d != given:
             raise ValueError(f"X1 has {first.d} column(s) and X2 has {given}; they must match")
-        self.each = [first, replace(second, names=first.names or second.names)]
+        self.each = [first, replace(second, names=first.names or second.names, units=first.units)]
         self.sizes = np.array([sample.size for sample in self.each])
         self.are_weighted = any(s.weights is not None and not s.are_counts for s in self.each)
 

@@ -1,0 +1,208 @@
+"""How a sample was recorded: the one account of rounding, heaping, piles and repeats.
+
+Selectors and tests work on the `restored` sample, which is free of them. The estimate itself is
+always of the recorded rows, so its kernel is then `widened` until their ties do not show.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gpukde.bandwidth import rules
+from gpukde.bandwidth.column import LEAST_UNITS, Column
+from gpukde.bandwidth.combs import without_comb
+from gpukde.bandwidth.repeats import near_twins
+from gpukde.bandwidth.spread import has_spread, in_form, rows_with_spread, stretched
+from gpukde.bandwidth.subsample import fetched, representative
+from gpukde.bandwidth.ties import Ties, columns_of, may_have_ties
+from gpukde.engine.sample import Sample
+from gpukde.kernels.gaussian import ratios, whitener
+
+#: The most rows that a choice of bandwidth looks at, by dimension. More would barely change it.
+_MOST_ROWS = {1: 1 << 22, 2: 1 << 20, 3: 1 << 17}
+#: Repeats of fewer values than this, such as one figure for each state, are smoothed as ties.
+#: A kernel for so few observations would no longer show where the rows are.
+_LEAST_REPEATED = 100
+#: To a selector, rounding under this share of the normal reference's width is not worth spreading.
+_FINE = 1 / 8
+#: Spreading leaves some structure of its own, up to this many times the width that hides ties.
+_SPREAD_STRUCTURE = 1.5
+#: Ripple shows in an estimate's curvature as it would in the estimate at this share of the width.
+_FOR_CURVATURE = 0.8
+#: An estimate is no comb while its kernel has this share of the normal reference's width.
+_SMOOTH = 0.8
+#: In several columns, the teeth of one are put down to its ties only if rows have so many twins.
+_MANY_TWINS = 0.3
+
+
+def most_rows(d: int) -> int:
+    return _MOST_ROWS.get(d, 12_000 if d <= 12 else 4000)
+
+
+@dataclass(frozen=True)
+class Recording:
+    """The account of a sample. Each part of it is worked out when first needed."""
+
+    sample: Sample
+    for_tests: bool = False  # Tests count repeats once, however few are left.
+    reads_all: bool = False  # and spreads all ties. Otherwise it does what a selector needs.
+
+    @property
+    def has_ties(self) -> bool:
+        return self._ties is not None
+
+    @cached_property
+    def near_twins(self) -> float:
+        """How many other rows nearly repeat a row, on average, among those that were read."""
+        return near_twins(self._untied, self._share, _SPREAD_STRUCTURE * self._quiet_widths)
+
+    @cached_property
+    def restored(self) -> Sample:
+        """The rows without piles, with ties spread out, and with repeats counted once."""
+        if not self.near_twins:
+            return self._untied
+        rows = fetched(self._untied)
+        weights = rows.shares * self._untied.size / (1 + self.near_twins)
+        return replace(rows, weights=weights, are_counts=True)
+
+    @property
+    def size(self) -> float:
+        """How many independent observations the whole sample is worth, outside its piles."""
+        twins = self.near_twins + (self._ties.repeats if self._ties else 0)
+        # A part of the rows holds that part of each row's twins.
+        return self.restored.size * (1 + twins) / (self._share + twins)
+
+    @property
+    def units(self) -> np.ndarray:
+        """Each column's typical unit of rounding, or 0: (d,)."""
+        return np.array([column.unit for column in self._columns] or np.zeros(self.sample.d))
+
+    def least_bandwidth(self, form: str) -> np.ndarray:
+        """The H below which the rows cannot tell structure from ties."""
+        return _floor(self._quiet_widths, form)
+
+    def shows_at(self, H: np.ndarray) -> bool:
+        """Whether exact ties put more error in the estimate with this H than chance does."""
+        if self._ties is None:
+            return False
+        widths = _widths_along_axes(H)
+        twins = self._ties.repeats + max(
+            column.twins_in_piles + column.ripple(np.array([h]))[0]
+            for column, h in zip(self._columns, widths, strict=True)
+        )
+        return bool(twins > self._share or (widths < 0.99 * LEAST_UNITS * self.units).any())
+
+    def to_test(self, H: np.ndarray) -> Sample:
+        """The rows on which to test the shape of the estimate with this H.
+
+        They are the recorded ones, unless the way they were recorded could pass for structure.
+        """
+        if not has_spread(self._few, "diagonal"):
+            return self.sample
+        if not (self.near_twins or self.shows_at(H * _FOR_CURVATURE**2)):
+            return self.sample
+        return (self if self.reads_all else replace(self, reads_all=True)).restored
+
+    def widened(self, H: np.ndarray, form: str, r: int) -> np.ndarray:
+        """H, which is for derivatives of order r, or wider where ties outweigh the added bias."""
+        if self._ties is None:
+            return H
+        # One column's density, if it is as rough, is best served by this share of the width.
+        alone = self.size ** (1 / (self.sample.d + 2 * r + 4) - 1 / 5)
+        least = [
+            column.least_width(alone * h, self._share)
+            for column, h in zip(self._columns, _widths_along_axes(H), strict=True)
+        ]
+        return _at_least(H, _floor(np.array(least), form))
+
+    def without_combs(self, H: np.ndarray, form: str) -> np.ndarray:
+        """H, or wider where a column's estimate would be a comb."""
+        bulk = rows_with_spread(self.restored, form) or self.restored
+        reference = rules.normal_factor(bulk, 0) * in_form(bulk.covariance, form)
+        widths = np.sqrt(H.diagonal())
+        normal_widths = np.sqrt(reference.diagonal())
+        least = np.zeros(len(H))
+        for k in np.flatnonzero(widths < _SMOOTH * normal_widths):
+            if len(H) == 1:
+                (column,) = self._columns or columns_of(fetched(self._few))
+            elif not self._columns or (column := self._columns[k]).twins < _MANY_TWINS:
+                continue
+            wider = without_comb(column, widths[k], normal_widths[k])
+            least[k] = wider if wider > widths[k] else 0
+        return _at_least(H, _floor(least, form))
+
+    def rounding_note(self, H: np.ndarray | None = None) -> tuple[str, ...]:
+        """Names the units of rounding, if any. With H, only if it is narrower than one."""
+        if not (self.units > (0 if H is None else _widths_along_axes(H))).any():
+            return ()
+        shown = ", ".join(f"{unit:.3g}" for unit in self.units)
+        return (f"Ties were allowed for, taking the columns as rounded to {shown}.",)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        notes = []
+        if self._ties and self._ties.piled:
+            count = round(self._ties.piled / self._share)
+            notes.append(
+                f"{count:,} rows piled on single values were left out of the choice of bandwidth."
+            )
+        if self._ties and self._ties.repeats:
+            notes.append("Identical rows were taken as repeats of one observation.")
+        if self.near_twins:
+            notes.append(f"Rows in tight clumps were taken as repeats of {self.size:,.0f} sites.")
+        notes += self.rounding_note()
+        if self._few.n < self.sample.n:
+            notes.append(
+                f"The choice was made on {self._few.n:,} of the rows, and scaled to all of them."
+            )
+        return tuple(notes)
+
+    @cached_property
+    def _few(self) -> Sample:
+        """The rows that are read."""
+        if not self.reads_all:
+            few = representative(self.sample, most_rows(self.sample.d))
+            # A column may differ in only a rare few rows.
+            if few is self.sample or has_spread(few, "diagonal"):
+                return few
+        return fetched(self.sample)
+
+    @property
+    def _share(self) -> float:
+        return self._few.size / self.sample.size
+
+    @cached_property
+    def _ties(self) -> Ties | None:
+        if not may_have_ties(self.sample):
+            return None
+        least_sites = 0 if self.for_tests else _LEAST_REPEATED
+        return Ties.of(fetched(self._few), least_sites, 0 if self.reads_all else _FINE)
+
+    @property
+    def _untied(self) -> Sample:
+        return self._ties.untied if self._ties else self._few
+
+    @property
+    def _columns(self) -> list[Column]:
+        return self._ties.columns if self._ties else []
+
+    @property
+    def _quiet_widths(self) -> np.ndarray:
+        return np.array([column.quiet_width for column in self._columns] or np.zeros(self.sample.d))
+
+
+def _widths_along_axes(H: np.ndarray) -> np.ndarray:
+    """The kernel's standard deviation along each axis, with the other coordinates held: (d,)."""
+    return 1 / np.linalg.norm(whitener(H), axis=0)
+
+
+def _floor(widths: np.ndarray, form: str) -> np.ndarray:
+    """The least matrix of the form that has these widths."""
+    return np.eye(len(widths)) * (widths.max() if form == "scalar" else widths) ** 2
+
+
+def _at_least(H: np.ndarray, floor: np.ndarray) -> np.ndarray:
+    if ratios(floor, H)[-1] <= 1:
+        return H
+    return stretched(H, floor, lambda ratio: np.maximum(ratio, 1))

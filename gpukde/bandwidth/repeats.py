@@ -1,0 +1,157 @@
+"""Near repeats: rows that come in many tight clumps, as when each site is measured many times.
+
+Beyond the frequencies of its density, a sample's power spectrum is a level floor, at 1 / n for
+independent rows. Clumps of m rows raise that floor to m / n, up to the frequency of their own
+width. So we read the power in ever finer bands, until it falls to 1 / n or stays level.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukde.bandwidth.spread import has_spread, in_form, rows_with_spread
+from gpukde.bandwidth.subsample import glanced, representative
+from gpukde.engine import density
+from gpukde.engine.pairs import PairSums
+from gpukde.engine.radial import Radial
+from gpukde.engine.sample import Sample, extremes
+from gpukde.kernels.gaussian import log_peak, whitener
+
+#: Fewer clumps than this are taken as real structure.
+_LEAST_SITES = 50
+#: Clumps that are not very tight must be this many times more than the rows in each. A hundred
+#: clumps of 200 rows are clusters, and 300 clumps of 20 rows are sites.
+_SITES_PER_TWIN = 2
+#: Fewer repeats of each row than this change no bandwidth or test by much.
+_LEAST_TWINS = 0.3
+#: A band's power is too noisy to read until the sample fills this many of its kernels.
+_LEAST_CELLS = 8
+#: Clumps stay clumps in a projection, and three dimensions leave room to tell them apart.
+_MOST_DIMENSIONS = 3
+#: Bands narrower than this share of the spread would show only the floats' own rounding.
+_FINEST_SCALE = 1e-9
+#: Over two octaves, a floor keeps at least this share of its height. A thin line keeps 1/4.
+_LEVEL = 0.5
+#: Repeats are all over the sample, and a few sharp peaks are not. So the median of this many
+#: slices of the rows must show at least this share of the mean power.
+_SLICES = 24
+_WIDESPREAD = 0.3
+_MOST_PROBES = 1 << 16
+#: So many of a large sample's rows are read first, as most samples have no floor. On a line,
+#: clumps overlap too much for that.
+_GLANCE = 1 << 17
+#: Once a floor is found, so many more bands measure it, while they keep this share of its height.
+_MORE_BANDS = 3
+_STILL_LEVEL = 0.75
+#: For the pair sums: far under the least power that matters.
+_TOLERANCE = 1e-2
+#: Two Laplacians make a Gaussian into a band of frequencies, which smooth densities hardly reach.
+_BAND = Radial(laplacians=2)
+
+
+class _Band(NamedTuple):
+    scale: float
+    twins: float  # the power over that of independent rows, less 1
+    error: float  # the standard error of that
+    cells: float  # how many kernels of this scale the sample fills
+
+
+def near_twins(sample: Sample, share: float, blurred: np.ndarray) -> float:
+    """How many other rows a row's clump holds, on average; 0 if there are no such clumps.
+
+    The sample is a random `share` of a larger one. Its columns tell nothing about lengths below
+    `blurred`, (d,), as they were rounded.
+    """
+    if sample.d > 1 and sample.n > 4 * _GLANCE:
+        few = glanced(sample, _GLANCE)
+        if has_spread(few, "diagonal") and not near_twins(few, share * few.n / sample.n, blurred):
+            return 0.0
+    bulk = rows_with_spread(sample, "diagonal") or sample
+    finest = max((blurred / np.sqrt(bulk.covariance.diagonal())).min(), _FINEST_SCALE)
+    sample = _standardised(sample, bulk)
+    d = sample.d
+    sums = PairSums(sample, _TOLERANCE, searching=d == 1)
+    negligible = max(_LEAST_TWINS * share, _LEAST_SITES / sample.size / 2)
+    bands: list[_Band] = []
+    scale = math.sqrt(2) * _LEAST_CELLS ** (-1 / d)  # A normal sample fills so many at this scale.
+    if d < _MOST_DIMENSIONS and sample.n > _GLANCE / 8:
+        # One spectrum serves the first few bands, which are all that most samples need.
+        sums.expect((scale / 16) ** 2 * np.eye(d), scale**2 * np.eye(d), 2 * _BAND.laplacians)
+    while scale > finest:
+        band = _read(sums, scale)
+        if band.twins + 2 * band.error < negligible:
+            break
+        bands = [*bands[-2:], band]
+        if len(bands) == 3 and _is_floor(sample, bands):
+            twins, are_tight = _height(sums, bands[1:])
+            are_many = sample.size / (1 + twins) > _SITES_PER_TWIN * twins
+            return twins if are_tight or are_many else 0.0
+        if band.cells < _LEAST_CELLS / 2**d:  # Go straight to where the next could be read.
+            bands = []
+            scale *= (band.cells / _LEAST_CELLS) ** (1 / d)
+        else:
+            scale /= 2
+    return 0.0
+
+
+def _standardised(sample: Sample, bulk: Sample) -> Sample:
+    """The rows in at most three coordinates, in which their bulk has the variance 1."""
+    if sample.d <= _MOST_DIMENSIONS:
+        form = "full" if has_spread(bulk, "full") else "diagonal"
+        return sample.transformed(whitener(in_form(bulk.covariance, form)))
+    directions = np.random.default_rng(0).normal(size=(sample.d, _MOST_DIMENSIONS))
+    matrix = np.linalg.qr(directions)[0].T / np.sqrt(bulk.covariance.diagonal())
+    sample = sample.thinned(sample.n)
+    rows = np.einsum("nk,jk->nj", sample.rows - np.clip(0, *bulk.limits), matrix, order="C")
+    return replace(sample, rows=rows, limits=extremes(rows), names=None)
+
+
+def _read(sums: PairSums, scale: float) -> _Band:
+    n = sums.sample.size
+    d = sums.sample.d
+    kernel = scale**2 * np.eye(d)
+    own_pairs = math.exp(log_peak(whitener(kernel))) / n
+    twins = sums.values(_BAND, kernel, [1.0])[0] / own_pairs / _BAND.at_zero(d)
+    neighbours = max(sums.values(Radial(), kernel, [1.0])[0] / own_pairs, 0)
+    return _Band(scale, twins, math.sqrt(neighbours / n), n / (1 + neighbours))
+
+
+def _is_floor(sample: Sample, bands: list[_Band]) -> bool:
+    """Whether three bands, an octave apart, show the level power of many clumps."""
+    coarse, middle, fine = bands
+    # Power that rises towards the fine band is that of a regular pattern.
+    is_level = _LEVEL * max(coarse.twins, middle.twins) < fine.twins < coarse.twins / _LEVEL
+    is_clear = fine.twins > 4 * fine.error
+    sites = sample.size / (1 + max(fine.twins, 0))
+    are_many = sites >= _LEAST_SITES and fine.cells >= _LEAST_SITES / 2
+    return is_level and is_clear and are_many and _is_widespread(sample, fine)
+
+
+def _height(sums: PairSums, level: list[_Band]) -> tuple[float, bool]:
+    """The height of a floor that these bands begin, and whether it lasts through finer ones."""
+
+    def mean() -> float:
+        weights = [1 / band.scale for band in level]
+        return float(np.average([band.twins for band in level], weights=weights))
+
+    for _ in range(_MORE_BANDS):
+        band = _read(sums, level[-1].scale / 2)
+        if band.twins < _STILL_LEVEL * mean():
+            # The clumps' own width has begun to show, so the last band read low as well.
+            return max(mean(), *(band.twins for band in level[-2:])), False
+        level = [*level, band]
+    return mean(), True
+
+
+def _is_widespread(sample: Sample, band: _Band) -> bool:
+    """Whether most of the sample shows the band's power, and not just a few places."""
+    points = representative(sample, _MOST_PROBES).thinned(_MOST_PROBES).rows
+    points = points[np.argsort(points[:, 0])]
+    kernel = band.scale**2 * np.eye(sample.d)
+    near, wide = (density.density(sample, H, points, log=False) for H in (kernel, 4 * kernel))
+    # A smooth density gives the same at both scales, and each row of a clump does not.
+    own_row = math.exp(log_peak(whitener(kernel))) * (1 - 0.5**sample.d) / sample.size
+    twins = [part.mean() - 1 for part in np.array_split((near - wide) / own_row, _SLICES)]
+    return bool(np.median(twins) > _WIDESPREAD * band.twins)
