@@ -9,8 +9,9 @@ dimensions a plug-in is too costly, and the normal reference moves in the same w
 import numpy as np
 
 from gpukde.bandwidth import plugin, rules
+from gpukde.bandwidth.combs import without_needle
 from gpukde.bandwidth.cross_validation import MAX_COLUMNS, Uncapped
-from gpukde.bandwidth.spread import in_form, rows_with_spread, stretched
+from gpukde.bandwidth.spread import at_least, in_form, rows_with_spread, stretched
 from gpukde.bandwidth.working import Working
 from gpukde.engine.sample import Sample
 
@@ -42,7 +43,12 @@ def auto(sample: Sample, form: str, r: int, floor: np.ndarray | None) -> np.ndar
     widest = 1 if d <= _MOST_FOR_PLUGIN else 2
     implied = sharp / rules.normal_factor(sample, 0)
     reference = stretched(spread, implied, lambda ratio: np.minimum(ratio, widest) ** trust)
-    return _plug_in(sample, form, r, reference)
+    H = _plug_in(sample, form, 0, reference)
+    thicker = in_form(without_needle(sample, H, start), form)
+    if not r:
+        return thicker
+    # Derivatives need a wider kernel in every direction than the density does.
+    return at_least(_plug_in(sample, form, r, reference), thicker)
 
 
 def steady(sample: Sample, form: str, r: int) -> np.ndarray:

@@ -47,7 +47,7 @@ class Column:
             counts = counts[order]
         is_new = np.append(True, ordered[1:] > ordered[:-1])
         if is_new.all():
-            return cls(ordered, np.ones(len(ordered)) if counts is None else counts)
+            return cls(ordered, np.broadcast_to(1.0, len(ordered)) if counts is None else counts)
         starts = np.flatnonzero(is_new)
         starts = starts[_differ_beyond_arithmetic(ordered[starts])]
         if counts is None:
@@ -83,13 +83,17 @@ class Column:
         return float((self.portions.rows[np.isinf(self.portions.width)] ** 2).sum()) / self.n
 
     def quantiles(self, shares: np.ndarray) -> np.ndarray:
-        return self.values[np.searchsorted(np.cumsum(self.counts), shares * self.n)]
+        if self.n == len(self.values) and self.counts.max() == 1:
+            return self.values[(shares * self.n).astype(int)]
+        return self.values[np.searchsorted(np.cumsum(self.counts), shares * self.n, "right")]
 
     @cached_property
     def scale(self) -> float:
         """The standard deviation of a normal column with the same quartiles, piles aside."""
         low, high = self.without_piles.quantiles(np.array([0.25, 0.75]))
-        return float(high - low or np.diff(self.values).min()) / NORMAL_IQR
+        if low == high:  # Most rows are on one value, which has too few neighbours to be a pile.
+            return float(np.median(np.diff(self.values)))
+        return float(high - low) / NORMAL_IQR
 
     @cached_property
     def unit(self) -> float:

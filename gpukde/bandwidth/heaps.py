@@ -71,8 +71,9 @@ def portions_of(values: np.ndarray, counts: np.ndarray) -> Portions:
         else:
             is_heap = spacing <= np.minimum(most, longest)
             farthest = _WIDER_THAN_PEER * np.minimum(spacing, widest.take(sides, mode="clip"))
-            # With a peer on one side only, as where the unit changes, rows may come from there.
-            reach = np.where(distances <= farthest, distances / 2, 0)
+            # Where heaps stop, as the unit changes, the last one's rows may come from one side.
+            lone = np.where(_has_heaps_beside(values, widest, own, spacing), spacing / 2, 0)
+            reach = np.where(distances <= farthest, distances / 2, lone)
         own = own[is_heap]
         down, up = reach[:, is_heap]
         level = np.minimum(counts[peer[is_heap]], counts[own])
@@ -102,6 +103,15 @@ def _widest_spacings(values: np.ndarray, steps: list[_Peers], longest: float) ->
         spacing = step.distances.min(axis=0)
         widest[step.own] = np.where(spacing <= longest, spacing, widest[step.own])
     return widest
+
+
+def _has_heaps_beside(
+    values: np.ndarray, widest: np.ndarray, own: np.ndarray, spacing: np.ndarray
+) -> np.ndarray:
+    """Whether any heap lies one spacing below each of these values, and beyond it: (2, k)."""
+    places = values[own] + np.array([[-1], [1]]) * spacing
+    nearest = np.round(np.interp(places, values, np.arange(len(values)))).astype(int)
+    return _WIDER_THAN_PEER * widest[nearest] >= spacing
 
 
 def _widths_without_peers(

@@ -13,11 +13,11 @@ from gpukde.bandwidth import rules
 from gpukde.bandwidth.column import LEAST_UNITS, Column
 from gpukde.bandwidth.combs import without_comb
 from gpukde.bandwidth.repeats import near_twins
-from gpukde.bandwidth.spread import has_spread, in_form, rows_with_spread, stretched
+from gpukde.bandwidth.spread import at_least, has_spread, in_form, rows_with_spread
 from gpukde.bandwidth.subsample import fetched, representative
 from gpukde.bandwidth.ties import Ties, columns_of, may_have_ties
 from gpukde.engine.sample import Sample
-from gpukde.kernels.gaussian import ratios, whitener
+from gpukde.kernels.gaussian import whitener
 
 #: The most rows that a choice of bandwidth looks at, by dimension. More would barely change it.
 _MOST_ROWS = {1: 1 << 22, 2: 1 << 20, 3: 1 << 17}
@@ -114,7 +114,7 @@ class Recording:
             column.least_width(alone * h, self._share)
             for column, h in zip(self._columns, _widths_along_axes(H), strict=True)
         ]
-        return _at_least(H, _floor(np.array(least), form))
+        return at_least(H, _floor(np.array(least), form))
 
     def without_combs(self, H: np.ndarray, form: str) -> np.ndarray:
         """H, or wider where a column's estimate would be a comb."""
@@ -130,7 +130,7 @@ class Recording:
                 continue
             wider = without_comb(column, widths[k], normal_widths[k])
             least[k] = wider if wider > widths[k] else 0
-        return _at_least(H, _floor(least, form))
+        return at_least(H, _floor(least, form))
 
     def rounding_note(self, H: np.ndarray | None = None) -> tuple[str, ...]:
         """Names the units of rounding, if any. With H, only if it is narrower than one."""
@@ -200,9 +200,3 @@ def _widths_along_axes(H: np.ndarray) -> np.ndarray:
 def _floor(widths: np.ndarray, form: str) -> np.ndarray:
     """The least matrix of the form that has these widths."""
     return np.eye(len(widths)) * (widths.max() if form == "scalar" else widths) ** 2
-
-
-def _at_least(H: np.ndarray, floor: np.ndarray) -> np.ndarray:
-    if ratios(floor, H)[-1] <= 1:
-        return H
-    return stretched(H, floor, lambda ratio: np.maximum(ratio, 1))

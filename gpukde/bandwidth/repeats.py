@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukde.bandwidth.rules import normal_factor
 from gpukde.bandwidth.spread import has_spread, in_form, rows_with_spread
-from gpukde.bandwidth.subsample import glanced, representative
+from gpukde.bandwidth.subsample import representative
 from gpukde.engine import density
 from gpukde.engine.pairs import PairSums
 from gpukde.engine.radial import Radial
@@ -39,9 +40,8 @@ _LEVEL = 0.5
 _SLICES = 24
 _WIDESPREAD = 0.3
 _MOST_PROBES = 1 << 16
-#: So many of a large sample's rows are read first, as most samples have no floor. On a line,
-#: clumps overlap too much for that.
-_GLANCE = 1 << 17
+#: A smooth density has next to no power in the band at this share of its normal reference.
+_BEYOND_DENSITY = 0.4
 #: Once a floor is found, so many more bands measure it, while they keep this share of its height.
 _MORE_BANDS = 3
 _STILL_LEVEL = 0.75
@@ -64,24 +64,27 @@ def near_twins(sample: Sample, share: float, blurred: np.ndarray) -> float:
     The sample is a random `share` of a larger one. Its columns tell nothing about lengths below
     `blurred`, (d,), as they were rounded.
     """
-    if sample.d > 1 and sample.n > 4 * _GLANCE:
-        few = glanced(sample, _GLANCE)
-        if has_spread(few, "diagonal") and not near_twins(few, share * few.n / sample.n, blurred):
-            return 0.0
     bulk = rows_with_spread(sample, "diagonal") or sample
     finest = max((blurred / np.sqrt(bulk.covariance.diagonal())).min(), _FINEST_SCALE)
     sample = _standardised(sample, bulk)
     d = sample.d
-    sums = PairSums(sample, _TOLERANCE, searching=d == 1)
+    sums = PairSums(sample, _TOLERANCE, searching=False)
     negligible = max(_LEAST_TWINS * share, _LEAST_SITES / sample.size / 2)
+
+    def is_empty(band: _Band) -> bool:
+        return band.twins + 2 * band.error < negligible
+
+    # Most samples are cleared by one band, just fine enough for so little power to be measured.
+    precise = _scale_for((3 / negligible) ** 2, d)
+    smooth = _BEYOND_DENSITY * math.sqrt(normal_factor(sample, 0))
+    if is_empty(_read(sums, max(min(precise, smooth), finest))):
+        return 0.0
+
     bands: list[_Band] = []
-    scale = math.sqrt(2) * _LEAST_CELLS ** (-1 / d)  # A normal sample fills so many at this scale.
-    if d < _MOST_DIMENSIONS and sample.n > _GLANCE / 8:
-        # One spectrum serves the first few bands, which are all that most samples need.
-        sums.expect((scale / 16) ** 2 * np.eye(d), scale**2 * np.eye(d), 2 * _BAND.laplacians)
+    scale = _scale_for(_LEAST_CELLS, d)
     while scale > finest:
         band = _read(sums, scale)
-        if band.twins + 2 * band.error < negligible:
+        if is_empty(band):
             break
         bands = [*bands[-2:], band]
         if len(bands) == 3 and _is_floor(sample, bands):
@@ -94,6 +97,11 @@ def near_twins(sample: Sample, share: float, blurred: np.ndarray) -> float:
         else:
             scale /= 2
     return 0.0
+
+
+def _scale_for(cells: float, d: int) -> float:
+    """The scale at which a standard normal sample fills so many kernels."""
+    return math.sqrt(2) * cells ** (-1 / d)
 
 
 def _standardised(sample: Sample, bulk: Sample) -> Sample:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukde.engine.inputs import column_label
 from gpukde.engine.sample import Sample
-from gpukde.kernels.gaussian import whitener
+from gpukde.kernels.gaussian import ratios, whitener
 
 FORMS = ("scalar", "diagonal", "full")
 #: So many rows show how closely the values of a column lie.
@@ -35,6 +35,13 @@ def stretched(
     values, vectors = np.linalg.eigh(whiten @ B @ whiten.T)
     back = np.linalg.solve(whiten, vectors)
     return back * function(values) @ back.T
+
+
+def at_least(H: np.ndarray, floor: np.ndarray) -> np.ndarray:
+    """H, widened in any direction in which `floor` is wider."""
+    if ratios(floor, H)[-1] <= 1:
+        return H
+    return stretched(H, floor, lambda ratio: np.maximum(ratio, 1))
 
 
 def check_size(sample: Sample) -> None:

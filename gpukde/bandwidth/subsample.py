@@ -10,7 +10,7 @@ from gpukde.engine.stores import OnCluster
 #: A sample on a GPU or a cluster sends at least this many numbers to be chosen from.
 _NUMBERS_FETCHED = 1 << 22
 #: Any so many rows give the same bandwidth to well under 1%, so they need not be put in order.
-_PLENTY = 1 << 20
+_PLENTY = 1 << 22
 
 
 def representative(sample: Sample, count: int) -> Sample:

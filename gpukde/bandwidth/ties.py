@@ -35,7 +35,7 @@ def may_have_ties(sample: Sample) -> bool:
 
 
 def _twins_of_float32(column: Column, n: int) -> float:
-    """Twice the twins that n such rows would have from float32 alone, if that is too fine to see."""
+    """Twice the twins that n such rows have from float32 alone, if that is too fine to see."""
     low, high = column.quantiles(np.array([0.25, 0.75]))
     unit = float(np.finfo(np.float32).eps) * max(abs(low), abs(high))
     return n * unit / (high - low) if unit < _UNSEEN * (high - low) else 0.0
@@ -99,13 +99,18 @@ class Ties:
         tied = {
             k: column
             for k, column in enumerate(self.columns)
-            if len(column.piles) or column.ripple(np.array([fine * column.scale]))[0] > FEW_TWINS
+            if len(column.piles) or _twins_at(column, fine * column.scale) > FEW_TWINS
         }
         if not tied:
             return sample, 0
         spread, on_pile = _spread(sample, tied)
         rest = _without(spread, on_pile)
         return rest, spread.observations - rest.observations
+
+
+def _twins_at(column: Column, h: float) -> float:
+    """The twins that still count as such under a kernel of this width, which may be 0."""
+    return float(column.ripple(np.array([h]))[0]) if h else column.twins
 
 
 def _spread(sample: Sample, columns: dict[int, Column]) -> tuple[Sample, np.ndarray]:

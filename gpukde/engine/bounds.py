@@ -77,15 +77,8 @@ class Axis(NamedTuple):
 Box = tuple[Axis, ...]
 
 
-def as_box(bounds: Any, boundary: Any, sample: Sample) -> Box:
-    """Check what a user passed, and that the rows obey it as they are."""
-    box = _parsed(bounds, boundary, sample)
-    check_rows(sample, limits(box), "bounds")
-    return box
-
-
 def within_box(bounds: Any, boundary: Any, sample: Sample) -> tuple[Sample, Box]:
-    """As `as_box`, once any value outside an axis's period has been moved into it."""
+    """The rows, with any outside a period moved into it, and the checked bounds that they obey."""
     box = _parsed(bounds, boundary, sample)
     if any(axis.has("periodic") for axis in box):
         sample = sample.local
