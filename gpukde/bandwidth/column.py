@@ -97,12 +97,16 @@ class Column:
 
     @cached_property
     def unit(self) -> float:
-        """The width that half of the rows outside piles stay within: 0 if most are untied."""
-        _, rows, width, _ = self.portions
-        untied = max(self.n - rows.sum(), 0)
-        half = (1 - rows[np.isinf(width)].sum() / self.n) / 2
-        weights = np.append(untied, rows)
-        return float(np.quantile(np.append(0, width), half, weights=weights, method="inverted_cdf"))
+        """The step of the rounding at a typical row outside piles: 0 if most are untied."""
+        value, rows, width, _ = self.portions
+        # Heaps are wider than the step, which is the width of a value's first portion.
+        steps = width[np.searchsorted(value, value)]
+        rounded = np.isfinite(width)
+        if not rounded.any():
+            return 0.0
+        weights = np.append(max(self.n - rows.sum(), 0), rows[rounded])
+        steps = np.append(0, steps[rounded])
+        return float(np.quantile(steps, 0.5, weights=weights, method="inverted_cdf"))
 
     @cached_property
     def is_rounded(self) -> bool:
