@@ -7,10 +7,10 @@ import gpukde
 from benchmarks import peers
 from gpukde.bandwidth import criteria, search
 from gpukde.bandwidth.charts import Above
+from gpukde.data.sample import Sample
 from gpukde.engine.pairs import PairSums
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import Settings
 from gpukde.kernels.gaussian import ratios
+from gpukde.runtime.settings import Settings
 from tests import oracle
 from tests.samples import mixture, normal_reference
 

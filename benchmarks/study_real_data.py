@@ -56,7 +56,7 @@ def is_comb(kde, x):
 
 
 def is_blurred(kde, x):
-    """At a value that many rows share, the sample's cdf has a step, and all of the step is right."""
+    """Where many rows share a value the sample's cdf has a step, and all of the step is right."""
     marks = np.unique(np.quantile(x, np.linspace(0, 1, 2000), method="lower"))
     cdf = kde.cdf(marks)
     foot, top = (np.searchsorted(np.sort(x), marks, side) / len(x) for side in ("left", "right"))

@@ -4,7 +4,6 @@ from gpukde import compat, cytometry, kernels, plot, theory
 from gpukde.bandwidth.curves import criterion
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import select_bandwidth
-from gpukde.engine.report import Step, explain
 from gpukde.estimators.adaptive import AdaptiveKDE
 from gpukde.estimators.ash import ASH
 from gpukde.estimators.grid import Grid
@@ -20,6 +19,7 @@ from gpukde.features.populations import Populations, find_populations
 from gpukde.features.regions import Region, density_regions
 from gpukde.features.ridges import Ridges, find_ridges
 from gpukde.features.significance import Significance, Sizer, significance, sizer
+from gpukde.runtime.report import Step, explain
 
 __version__ = "0.1.0"
 __all__ = [

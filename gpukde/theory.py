@@ -15,9 +15,9 @@ from gpukde.bandwidth.amise import Amise
 from gpukde.bandwidth.charts import Above
 from gpukde.bandwidth.result import Bandwidth, as_matrix
 from gpukde.bandwidth.spread import FORMS, in_form
-from gpukde.engine import density, inputs
+from gpukde.data import inputs
+from gpukde.engine import density
 from gpukde.engine.pairs import PairSums
-from gpukde.engine.settings import check_choice
 from gpukde.estimators.base import Estimator
 from gpukde.kernels.forms import Product
 from gpukde.kernels.gaussian import log_peak, whitener
@@ -27,6 +27,7 @@ from gpukde.kernels.tensors import (
     laplacian_with_gradient,
     normal_derivatives,
 )
+from gpukde.runtime.settings import check_choice
 
 #: The kernel of order 2 m is the sum over s < m of (-1/2)^s / s! times phi's 2s-th derivative.
 _TERMS = {"gaussian": 1, "gaussian4": 2, "gaussian6": 3, "gaussian8": 4}

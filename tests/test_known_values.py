@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import gpukde
+from gpukde.data.sample import Sample
 from gpukde.engine.pairs import PairSums
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import Settings
 from gpukde.kernels.tensors import entries
+from gpukde.runtime.settings import Settings
 from tests.known import assert_matrix_close, cases, columns, data, lehmer_sample, needs_reference
 
 

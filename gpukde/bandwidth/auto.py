@@ -13,7 +13,7 @@ from gpukde.bandwidth.combs import without_needle
 from gpukde.bandwidth.cross_validation import MAX_COLUMNS, Uncapped
 from gpukde.bandwidth.spread import at_least, in_form, rows_with_spread, stretched
 from gpukde.bandwidth.working import Working
-from gpukde.engine.sample import Sample
+from gpukde.data.sample import Sample
 
 #: Cross-validation's gain counts once it exceeds this, or d, for each free entry of H.
 _NOISE = {1: 2.0, 2: 1.5, 3: 2.0}

@@ -12,8 +12,8 @@ import numpy as np
 
 from gpukde.bandwidth import rules
 from gpukde.bandwidth.subsample import canonical_order
-from gpukde.engine.bounds import Box
-from gpukde.engine.sample import Sample, extremes
+from gpukde.data.bounds import Box
+from gpukde.data.sample import Sample, extremes
 from gpukde.kernels.gaussian import whitener
 
 #: Each bounded axis can double the rows. With more axes than this, a row is replaced by its image

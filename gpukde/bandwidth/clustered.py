@@ -11,11 +11,11 @@ from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import Selector
 from gpukde.bandwidth.spread import check_spread
 from gpukde.bandwidth.working import Working
+from gpukde.data.sample import Sample
+from gpukde.data.thinning import spread_indices
 from gpukde.engine.field import Field, Whitened
-from gpukde.engine.progress import Progress
-from gpukde.engine.sample import Sample
-from gpukde.engine.thinning import spread_indices
 from gpukde.kernels.gaussian import log_peak, whitener
+from gpukde.runtime.progress import Progress
 
 #: The most rows that the search looks at.
 _MOST_ROWS = 4000

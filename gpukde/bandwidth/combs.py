@@ -11,7 +11,7 @@ import numpy as np
 
 from gpukde.bandwidth.column import Column
 from gpukde.bandwidth.subsample import fetched
-from gpukde.engine.sample import Sample
+from gpukde.data.sample import Sample
 from gpukde.kernels.gaussian import whitener
 
 #: So many peaks are believed without a check. The roughest of Marron and Wand's densities has 8.

@@ -12,8 +12,8 @@ from gpukde.bandwidth.likelihood import Likelihood
 from gpukde.bandwidth.result import Choice
 from gpukde.bandwidth.spread import finest_gaps, in_form
 from gpukde.bandwidth.working import Working, search_sums
+from gpukde.data.sample import Sample
 from gpukde.engine.pairs import PairSums
-from gpukde.engine.sample import Sample
 from gpukde.kernels.gaussian import ratios
 
 _SCOUTS = 1024

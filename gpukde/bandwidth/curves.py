@@ -13,11 +13,11 @@ from gpukde.bandwidth.result import as_matrix
 from gpukde.bandwidth.select import Selector
 from gpukde.bandwidth.spread import check_size, check_spread
 from gpukde.bandwidth.working import Working
-from gpukde.engine import remote
-from gpukde.engine.inputs import per_column
+from gpukde.data import remote
+from gpukde.data.inputs import per_column
+from gpukde.data.sample import Sample
 from gpukde.engine.pairs import PairSums
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import DEFAULT_RTOL, Settings, check_choice
+from gpukde.runtime.settings import DEFAULT_RTOL, Settings, check_choice
 
 METHODS = ("ucv", *criteria.CAPPED, "scv", "likelihood", "plugin", "hsjm")
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from gpukde.bandwidth import rules
 from gpukde.bandwidth.result import Choice
-from gpukde.engine import cells
+from gpukde.data import cells
+from gpukde.data.sample import Sample
+from gpukde.data.thinning import spread_indices
 from gpukde.engine.field import Whitened
-from gpukde.engine.sample import Sample
 from gpukde.engine.shaped import FactorSums
-from gpukde.engine.thinning import spread_indices
 from gpukde.kernels.forms import Form
 from gpukde.kernels.gaussian import whitener
 

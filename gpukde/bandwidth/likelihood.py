@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from gpukde.data.sample import Sample
 from gpukde.engine.leave_out import leave_one_out
 from gpukde.engine.pairs import second_moments
-from gpukde.engine.sample import Sample
 from gpukde.kernels.gaussian import Monomial, log_peak, whitener
 
 

@@ -12,9 +12,9 @@ from gpukde.bandwidth import plugin, rules, search
 from gpukde.bandwidth.result import Choice
 from gpukde.bandwidth.spread import finest_gaps
 from gpukde.bandwidth.working import Working, search_sums
+from gpukde.data.sample import Sample
 from gpukde.engine.pairs import PairSums
 from gpukde.engine.running import polynomial_pair_sum
-from gpukde.engine.sample import Sample
 
 _ROUGHNESS = 1 / (2 * math.sqrt(math.pi))
 #: The fourth derivative of a kernel of order 6 on [-1, 1].

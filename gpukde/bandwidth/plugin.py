@@ -10,8 +10,8 @@ from gpukde.bandwidth.amise import Amise
 from gpukde.bandwidth.charts import Above
 from gpukde.bandwidth.result import Choice
 from gpukde.bandwidth.working import Working, search_sums
+from gpukde.data.sample import Sample
 from gpukde.engine.pairs import PairSums
-from gpukde.engine.sample import Sample
 
 PLUGIN_PILOTS = ("scalar", "amse", "samse", "unconstrained")
 SCV_PILOTS = ("unconstrained", "samse")

@@ -16,7 +16,7 @@ from gpukde.bandwidth.repeats import near_twins
 from gpukde.bandwidth.spread import at_least, has_spread, in_form, rows_with_spread
 from gpukde.bandwidth.subsample import fetched, representative
 from gpukde.bandwidth.ties import Ties, columns_of, may_have_ties
-from gpukde.engine.sample import Sample
+from gpukde.data.sample import Sample
 from gpukde.kernels.gaussian import whitener
 
 #: The most rows that a choice of bandwidth looks at, by dimension. More would barely change it.

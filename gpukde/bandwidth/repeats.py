@@ -14,11 +14,11 @@ import numpy as np
 from gpukde.bandwidth.rules import normal_factor
 from gpukde.bandwidth.spread import has_spread, in_form, rows_with_spread
 from gpukde.bandwidth.subsample import representative
+from gpukde.data.sample import Sample, extremes
 from gpukde.engine import density
 from gpukde.engine.pairs import PairSums
-from gpukde.engine.radial import Radial
-from gpukde.engine.sample import Sample, extremes
 from gpukde.kernels.gaussian import log_peak, whitener
+from gpukde.kernels.radial import Radial
 
 #: Fewer clumps than this are taken as real structure.
 _LEAST_SITES = 50

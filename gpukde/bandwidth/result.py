@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukde.engine.inputs import as_numbers
+from gpukde.data.inputs import as_numbers
 
 #: What a selector returns: H, and notes for the user.
 Choice = tuple[np.ndarray, tuple[str, ...]]

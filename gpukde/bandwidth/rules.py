@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpukde.bandwidth.spread import in_form
-from gpukde.engine.sample import Sample
+from gpukde.data.sample import Sample
 
 #: The interquartile range of a standard normal.
 NORMAL_IQR = 1.349

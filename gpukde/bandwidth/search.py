@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from gpukde.bandwidth.charts import Chart
-from gpukde.engine.progress import Progress
+from gpukde.runtime.progress import Progress
 
 #: The tolerance for a search's pair sums, which holds its slopes to about this share of V.
 TOLERANCE = 1e-4

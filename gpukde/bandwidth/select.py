@@ -25,13 +25,13 @@ from gpukde.bandwidth.spread import (
 )
 from gpukde.bandwidth.subsample import representative
 from gpukde.bandwidth.working import Working
-from gpukde.engine import remote
-from gpukde.engine.bounds import Box, within_box
-from gpukde.engine.inputs import per_column
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import DEFAULT_RTOL, Settings, check_choice
+from gpukde.data import remote
+from gpukde.data.bounds import Box, within_box
+from gpukde.data.inputs import per_column
+from gpukde.data.sample import Sample
 from gpukde.kernels import Kernel
 from gpukde.kernels.forms import form_of, needs_diagonal
+from gpukde.runtime.settings import DEFAULT_RTOL, Settings, check_choice
 
 ONE_COLUMN = ("sj", "hsjm", "isj")
 METHODS = (

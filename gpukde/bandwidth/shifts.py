@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpukde.engine.sample import Sample
+from gpukde.data.sample import Sample
 from gpukde.kernels import Kernel
 
 #: The most bins that cross-validation lays out, once long empty stretches are closed up.

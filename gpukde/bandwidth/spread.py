@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpukde.engine.inputs import column_label
-from gpukde.engine.sample import Sample
+from gpukde.data.inputs import column_label
+from gpukde.data.sample import Sample
 from gpukde.kernels.gaussian import ratios, whitener
 
 FORMS = ("scalar", "diagonal", "full")

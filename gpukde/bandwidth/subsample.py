@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from gpukde.engine.sample import Sample
-from gpukde.engine.stores import OnCluster
+from gpukde.data.sample import Sample
+from gpukde.data.stores import OnCluster
 
 #: A sample on a GPU or a cluster sends at least this many numbers to be chosen from.
 _NUMBERS_FETCHED = 1 << 22

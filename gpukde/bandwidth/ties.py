@@ -9,7 +9,7 @@ import numpy as np
 from gpukde.bandwidth.column import Column
 from gpukde.bandwidth.spread import has_spread
 from gpukde.bandwidth.subsample import canonical_order, glanced
-from gpukde.engine.sample import Sample, extremes
+from gpukde.data.sample import Sample, extremes
 
 #: Ties that give a row fewer twins than this, on average, change no choice or test.
 FEW_TWINS = 0.05

@@ -11,7 +11,7 @@ from gpukde.bandwidth.select import METHODS
 from gpukde.bandwidth.spread import FORMS
 from gpukde.cli import estimating, gating, information
 from gpukde.cli.summaries import Report
-from gpukde.engine.settings import DEFAULT_RTOL
+from gpukde.runtime.settings import DEFAULT_RTOL
 
 _FILE_HELP = "CSV, TSV, Parquet, .npy or FCS, with a row for each point"
 

@@ -8,7 +8,7 @@ from gpukde import backends
 from gpukde.cli import options
 from gpukde.cli.summaries import Report
 from gpukde.cytometry import Sample
-from gpukde.engine.settings import Settings
+from gpukde.runtime.settings import Settings
 
 
 def info(arguments: Namespace) -> Report:

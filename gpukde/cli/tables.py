@@ -15,7 +15,7 @@ from gpukde.cytometry import Sample, read_fcs
 from gpukde.cytometry.channels import Channel
 from gpukde.cytometry.fcs import UnreadDataSets
 from gpukde.cytometry.fcs_text import HEADER, HEADER_BYTES
-from gpukde.engine.inputs import as_rows
+from gpukde.data.inputs import as_rows
 
 if TYPE_CHECKING:
     import pyarrow as pa

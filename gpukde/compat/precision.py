@@ -1,6 +1,6 @@
 """How accurately the replacements sum."""
 
-from gpukde.engine.settings import DEFAULT_RTOL
+from gpukde.runtime.settings import DEFAULT_RTOL
 
 #: Up to this many pairs, every one is summed in float64, so that tests keep their tolerances.
 EXACT_PAIRS = 1 << 25

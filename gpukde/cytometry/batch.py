@@ -5,7 +5,7 @@ from os import PathLike
 from typing import Any, TypeVar
 
 from gpukde.cytometry.sample import Sample
-from gpukde.engine.progress import Progress
+from gpukde.runtime.progress import Progress
 
 File = str | PathLike | Sample
 Result = TypeVar("Result")

@@ -11,13 +11,13 @@ from gpukde.cytometry.comparison import FileComparison
 from gpukde.cytometry.gating import Gating
 from gpukde.cytometry.pool import NamedRows, Pool
 from gpukde.cytometry.ticks import set_ticks
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import Settings
-from gpukde.engine.window import bulk_limits
+from gpukde.data.sample import Sample
+from gpukde.data.window import bulk_limits
 from gpukde.estimators.kde import KDE
 from gpukde.features.compare_local import compare_local
 from gpukde.features.populations import Populations
 from gpukde.plot.canvas import COLOURS, RED, dots, key, labelled_axes, panels_for
+from gpukde.runtime.settings import Settings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,7 +9,7 @@ import numpy as np
 from gpukde.cytometry.batch import Batch
 from gpukde.cytometry.gatingml import Gates
 from gpukde.cytometry.sample import Dimension, Sample, on_scales
-from gpukde.engine.thinning import spread_indices
+from gpukde.data.thinning import spread_indices
 
 #: With fewer events than this for each channel, no bandwidth can be chosen well.
 _LEAST_EVENTS_PER_CHANNEL = 10

@@ -14,8 +14,8 @@ from gpukde.cytometry.channels import Channel, uncompensated_name
 from gpukde.cytometry.saturation import Limits
 from gpukde.cytometry.scales import Scale
 from gpukde.cytometry.spillover import Spillover
-from gpukde.engine.settings import check_choice
-from gpukde.engine.thinning import spread_indices
+from gpukde.data.thinning import spread_indices
+from gpukde.runtime.settings import check_choice
 
 STAGES = ("raw", "scaled", "compensated", "display")
 #: "file" stands for each file's own matrix, if it has one.

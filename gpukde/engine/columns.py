@@ -13,14 +13,14 @@ import numpy as np
 
 from gpukde.backends import Backend
 from gpukde.backends.base import Array, Frame, coordinates
+from gpukde.data.sample import Sample
+from gpukde.data.sources import Sources, zones
 from gpukde.engine import tiles
 from gpukde.engine.density import MAX_PATCHES
 from gpukde.engine.patch import Patch, along
 from gpukde.engine.planner import plan_pairs
-from gpukde.engine.progress import Progress
-from gpukde.engine.sample import Sample
-from gpukde.engine.sources import Sources, zones
 from gpukde.kernels import gaussian
+from gpukde.runtime.progress import Progress
 
 TOLERANCE = 1e-2
 _REACH = gaussian.reach(0.01 * TOLERANCE)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gpukde.data.sample import Sample
 from gpukde.engine import gridded
-from gpukde.engine.report import Step, record
-from gpukde.engine.sample import Sample
 from gpukde.kernels.factors import Argument, Factor, squared_reach
 from gpukde.kernels.profile import Profile
+from gpukde.runtime.report import Step, record
 
 #: The most nodes that a kernel may span.
 _MOST_NODES = 2048

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from gpukde.backends.base import Array, Frame
+from gpukde.data.sample import Sample
+from gpukde.data.sources import Sources, box_depths, central_point
 from gpukde.engine.patch import Patch, along
 from gpukde.engine.planner import MAX_NODES
-from gpukde.engine.report import Step, record
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import FINEST
-from gpukde.engine.sources import Sources, box_depths, central_point
 from gpukde.engine.survey import grown
 from gpukde.kernels import gaussian, splines
+from gpukde.runtime.report import Step, record
+from gpukde.runtime.settings import FINEST
 
 #: The shares of each tail that may be left off the lattice.
 _TAILS = np.array([1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 1e-2, 1e-1])

@@ -8,17 +8,19 @@ import numpy as np
 
 from gpukde.backends import SMALL
 from gpukde.backends.base import Array
-from gpukde.engine import foreign, gridded, stores, tiled
-from gpukde.engine.cluster import Scattered
+from gpukde.data import foreign, stores
+from gpukde.data.sample import Sample
+from gpukde.data.scattered import Scattered
+from gpukde.data.sources import Sources, box_depths, probe
+from gpukde.engine import gridded, tiled
+from gpukde.engine.cluster import solved_by_block
 from gpukde.engine.planner import plan_points
 from gpukde.engine.question import CUT_SHARE, Question
 from gpukde.engine.restate import restated
 from gpukde.engine.rounding import check_attainable
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import FINEST
-from gpukde.engine.sources import Sources, box_depths, probe
 from gpukde.kernels import gaussian
 from gpukde.kernels.gaussian import Monomial
+from gpukde.runtime.settings import FINEST
 
 #: After this many patches, whatever is left is summed by tiles.
 MAX_PATCHES = 64
@@ -134,7 +136,7 @@ def solve(
     if len(points) == 0:
         return foreign.namespace(points).empty((0, len(question.orders)))
     if isinstance(sources, Scattered):
-        return sources.solved(solve, question, points, route, axes)
+        return solved_by_block(sources, solve, question, points, route, axes)
     is_on_host = foreign.namespace(points) is np
     # Distances may overflow and sums underflow; the routes expect both.
     with np.errstate(all="ignore"):

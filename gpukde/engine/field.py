@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukde.backends.base import Frame, coordinates
+from gpukde.data.sample import Sample
+from gpukde.data.scattered import on_worker
+from gpukde.data.sources import central_point
 from gpukde.engine import density, gridded
-from gpukde.engine.cluster import on_worker
 from gpukde.engine.patch import Patch
 from gpukde.engine.planner import MAX_NODES, plan_points
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import FINEST
-from gpukde.engine.sources import central_point
 from gpukde.engine.survey import grown
 from gpukde.kernels import gaussian
 from gpukde.kernels.tensors import entries
+from gpukde.runtime.settings import FINEST
 
 #: A kept lattice reaches this many bandwidths beyond the rows.
 _BEYOND = 7.0

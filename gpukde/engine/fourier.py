@@ -4,7 +4,7 @@ import numpy as np
 
 from gpukde.backends import Backend
 from gpukde.backends.base import Lattice
-from gpukde.engine.sample import Sample
+from gpukde.data.sample import Sample
 from gpukde.kernels import splines
 
 #: With this spline and so many nodes for each harmonic, aliases are under 1e-13.

@@ -7,14 +7,14 @@ import numpy as np
 
 from gpukde.backends import Backend
 from gpukde.backends.base import Array, Lattice
+from gpukde.data.sources import Sources
 from gpukde.engine.patch import Patch, along
-from gpukde.engine.progress import row_blocks
 from gpukde.engine.question import Question
-from gpukde.engine.sources import Sources
 from gpukde.kernels import splines
 from gpukde.kernels.factors import Factor
 from gpukde.kernels.gaussian import BASE2
 from gpukde.kernels.splines import ENVELOPE
+from gpukde.runtime.progress import row_blocks
 
 #: The spline coefficients of one answer, and the guard to add to it.
 Surface = tuple[Array, Array]

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.polynomial.hermite_e import poly2herme
 
+from gpukde.data.sample import Sample
 from gpukde.engine import density
 from gpukde.engine.rounding import check_attainable
-from gpukde.engine.sample import Sample
 from gpukde.kernels.factors import Argument, Factor
 from gpukde.kernels.gaussian import Monomial, log_peak
 

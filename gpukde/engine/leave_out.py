@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from gpukde.backends.base import Frame
+from gpukde.data.sample import Sample
 from gpukde.engine import density, tiled, tiles
-from gpukde.engine.sample import Sample
 from gpukde.kernels import gaussian
 from gpukde.kernels.gaussian import BASE2, Monomial
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from gpukde.data.sample import Sample
 from gpukde.engine.field import Whitened
-from gpukde.engine.progress import Progress, paced
-from gpukde.engine.sample import Sample
+from gpukde.runtime.progress import Progress, paced
 
 #: Distances held at once.
 _WORKSPACE = 1 << 23

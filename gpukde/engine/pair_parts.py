@@ -7,16 +7,17 @@ from typing import Protocol
 import numpy as np
 
 from gpukde.backends.base import Summand, TileJob
+from gpukde.data.sources import Sources
 from gpukde.engine import tiles as tiling
+from gpukde.engine.ordering import in_order, tree_over
 from gpukde.engine.patch import Patch, along
-from gpukde.engine.progress import Progress
-from gpukde.engine.radial import Profile, Radial
 from gpukde.engine.rounding import Rounding
-from gpukde.engine.sources import Sources
 from gpukde.engine.walker import WORKSPACE, Walker
 from gpukde.kernels import gaussian
 from gpukde.kernels.gaussian import BASE2, Monomial
+from gpukde.kernels.radial import Profile, Radial
 from gpukde.kernels.tensors import Tensor, entries
+from gpukde.runtime.progress import Progress
 
 #: The radial table for exp2(-t) alone.
 _PLAIN = np.array([[0.0, 1.0], [0.0, 1.0]])
@@ -54,8 +55,8 @@ class TiledPairs:
         tolerance: float,
     ) -> None:
         self.is_ordered = cut < math.inf or dtype == np.float32
-        self.sources = sources.ordered(whiten).sources if self.is_ordered else sources
-        self.others = others and others.ordered(whiten).sources
+        self.sources = in_order(sources, whiten).sources if self.is_ordered else sources
+        self.others = others and in_order(others, whiten).sources
         self.cut, self.dtype, self.share, self.tolerance = cut, dtype, share, tolerance
 
     def sum(
@@ -87,7 +88,7 @@ class TiledPairs:
         """The summand's columns over unordered pairs of different rows."""
         sources, targets = self.sources, self.others or self.sources
         backend, xp = sources.backend, sources.backend.xp
-        tree = sources.tree(whiten, sources.weights, self.cut < math.inf)
+        tree = tree_over(sources, whiten, sources.weights, self.cut < math.inf)
         totals = np.zeros(summand.columns)
         step = max(1, WORKSPACE // summand.columns // backend.tile) * backend.tile
         with Progress("pair sums", targets.n) as progress:
@@ -225,7 +226,7 @@ class Spectrum:
 
     def _totals(self, whiten: np.ndarray, summand: Summand) -> np.ndarray:
         backend, d = self.frequencies.backend, len(whiten)
-        tree = self.frequencies.tree(whiten, self.frequencies.weights, is_ordered=False)
+        tree = tree_over(self.frequencies, whiten, self.frequencies.weights, is_ordered=False)
         cut = (self.highest * BASE2) ** 2 / min(summand.rates)
         origin = tiling.make_tiles(backend, backend.xp.zeros((1, d)), 1, tree.frame, cut)
         with Progress("spectrum", 1) as progress:

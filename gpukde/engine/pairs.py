@@ -12,17 +12,18 @@ from functools import partial
 
 import numpy as np
 
-from gpukde.engine.cluster import BlockPairs, Scattered
+from gpukde.data.sample import Sample
+from gpukde.data.scattered import Scattered
+from gpukde.data.sources import Sources
+from gpukde.engine.cluster import BlockPairs
 from gpukde.engine.density import MAX_PATCHES
 from gpukde.engine.pair_parts import Part, Spectrum, TiledPairs
 from gpukde.engine.planner import Plan, plan_pairs
-from gpukde.engine.radial import Radial
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import FINEST
-from gpukde.engine.sources import Sources
 from gpukde.kernels import gaussian
 from gpukde.kernels.gaussian import Monomial
+from gpukde.kernels.radial import Radial
 from gpukde.kernels.tensors import Tensor, entries
+from gpukde.runtime.settings import FINEST
 
 #: During a search, parts serve bandwidths this many times narrower, by dimension, or wider.
 _NARROWER = {1: 2.0, 2: 1.4, 3: 1.3}

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from gpukde.backends.base import Array, Frame, Lattice
-from gpukde.engine.progress import row_blocks
-from gpukde.engine.sources import Sources
+from gpukde.data.sources import Sources
 from gpukde.kernels import splines
+from gpukde.runtime.progress import row_blocks
 
 
 @dataclass(frozen=True)

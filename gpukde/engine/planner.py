@@ -12,13 +12,13 @@ import numpy as np
 
 from gpukde.backends import SMALL
 from gpukde.backends.base import Array
+from gpukde.data.sources import Sources
 from gpukde.engine.gridded import node_steps
 from gpukde.engine.patch import Patch
 from gpukde.engine.question import Question
-from gpukde.engine.report import Step, record
-from gpukde.engine.sources import Sources
 from gpukde.engine.survey import Survey, clipped, grown, opened, share_outside
 from gpukde.kernels import splines
+from gpukde.runtime.report import Step, record
 
 #: The largest lattice, which bounds the workspace at about 1 GB.
 MAX_NODES = 1 << 25

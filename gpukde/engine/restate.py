@@ -11,9 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from gpukde.backends.base import Array, Lattice, coordinates
+from gpukde.data.sources import Sources
 from gpukde.engine.question import Question
 from gpukde.engine.rounding import whitening_error
-from gpukde.engine.sources import Sources
 from gpukde.engine.survey import Survey
 
 #: Fewer pairs than this do not repay a copy of the rows.

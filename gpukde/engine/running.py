@@ -10,7 +10,7 @@ from numpy.polynomial import Polynomial
 from numpy.polynomial.polynomial import polyval
 
 from gpukde.backends.threads import run_all, slices
-from gpukde.engine.sample import Sample
+from gpukde.data.sample import Sample
 from gpukde.kernels.profile import Piece, Profile
 
 

@@ -13,16 +13,16 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from gpukde.backends.base import Array
+from gpukde.data.sample import Sample
+from gpukde.data.sources import Sources, box_depths
 from gpukde.engine import density, gridded
 from gpukde.engine.planner import Plan, plan_points
 from gpukde.engine.question import Question
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import FINEST
 from gpukde.engine.shaped import SPARE_BITS, FactorSums
-from gpukde.engine.sources import Sources, box_depths
 from gpukde.kernels import gaussian, splines
 from gpukde.kernels.factors import PASSENGER, Argument, Factor
 from gpukde.kernels.profile import Profile
+from gpukde.runtime.settings import FINEST
 
 _BAND = math.sqrt(2)
 _ENVELOPE = splines.ENVELOPE * _BAND

@@ -8,15 +8,16 @@ import numpy as np
 
 from gpukde.backends import SMALL
 from gpukde.backends.base import Array, Summand, Tree
+from gpukde.data.sample import Sample
+from gpukde.data.sources import Sources
 from gpukde.engine import running
 from gpukde.engine import tiles as tiling
-from gpukde.engine.progress import Progress
-from gpukde.engine.report import Step, record
+from gpukde.engine.ordering import in_order, tree_over
 from gpukde.engine.rounding import check_attainable
-from gpukde.engine.sample import Sample
-from gpukde.engine.sources import Sources
 from gpukde.engine.walker import WORKSPACE, Walker
 from gpukde.kernels.factors import Argument, Factor, squared_reach
+from gpukde.runtime.progress import Progress
+from gpukde.runtime.report import Step, record
 
 #: Centring on a wider tile than this would cost a compact kernel's edge too many digits.
 _WIDEST = 300.0
@@ -61,12 +62,12 @@ class FactorSums:
     @cached_property
     def sources(self) -> Sources:
         with np.errstate(all="ignore"):
-            return self.given.ordered(self.whiten).sources if self.prune else self.given
+            return in_order(self.given, self.whiten).sources if self.prune else self.given
 
     @cached_property
     def tree(self) -> Tree:
         with np.errstate(all="ignore"):
-            return self.sources.tree(self.whiten, self.sources.weights, self.prune)
+            return tree_over(self.sources, self.whiten, self.sources.weights, self.prune)
 
     def at(self, points: np.ndarray) -> np.ndarray:
         """The sums, (m,). A kernel with tails is cut where they cannot matter to `least`."""

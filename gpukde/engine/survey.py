@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from gpukde.backends.base import Array, Frame, coordinates
+from gpukde.data.sources import Sources, probe
 from gpukde.engine.rounding import whitening_error
-from gpukde.engine.sources import Sources, probe
 
 
 class Survey:

@@ -19,15 +19,16 @@ import numpy as np
 
 from gpukde.backends import SMALL, Backend
 from gpukde.backends.base import Array, Frame, Summand, TileJob, Tiles, Tree
+from gpukde.data.sources import Sources, probe
 from gpukde.engine import tiles as tiling
+from gpukde.engine.ordering import in_order, tree_over
 from gpukde.engine.planner import Plan
-from gpukde.engine.progress import Progress, paced
 from gpukde.engine.question import CUT_SHARE, Question
 from gpukde.engine.rounding import Rounding, monomial_size
-from gpukde.engine.sources import Sources, probe
 from gpukde.engine.walker import ITEM, WORKSPACE, Walker
 from gpukde.kernels import gaussian
 from gpukde.kernels.gaussian import BASE2, Monomial
+from gpukde.runtime.progress import Progress, paced
 
 #: The share of the tolerance for cuts and rounding. The rest covers what their bounds leave out.
 _BOUNDED_SHARE = 0.95
@@ -51,11 +52,11 @@ def sums_at(question: Question, plan: Plan, given: Sources, targets: Array) -> A
     """The answers at the targets, (m, len(question.orders))."""
     backend, xp, m = given.backend, given.backend.xp, len(targets)
     whiten, prune = question.whiten * BASE2, plan.route == "pruned"
-    ordered = given.ordered(whiten) if prune else None
+    ordered = in_order(given, whiten) if prune else None
     sources = ordered.sources if ordered else given
     # Tree weights are at most 1, which merged rows may exceed.
     heaviest = float(sources.weights.max())
-    tree = sources.tree(whiten, xp.log2(sources.weights / heaviest), prune)
+    tree = tree_over(sources, whiten, xp.log2(sources.weights / heaviest), prune)
     index = None
     guess = _Guess(question.least or question.typical, depth=1 + question.d / 2)
     is_own = _same_rows(backend, given.rows, targets)
@@ -93,7 +94,7 @@ def sums_at(question: Question, plan: Plan, given: Sources, targets: Array) -> A
 def sums_of_others(question: Question, ordered: Sources, index: Array) -> Array:
     """The answers at the sources with these indices, each leaving itself out."""
     xp, columns = ordered.backend.xp, _Columns(question, 1.0)
-    tree = ordered.tree(question.whiten * BASE2, xp.log2(ordered.weights), is_ordered=True)
+    tree = tree_over(ordered, question.whiten * BASE2, xp.log2(ordered.weights), is_ordered=True)
     with Progress("kernel sums", len(index)) as progress:
         walker = Walker(ordered.backend, tree, columns.summand, 1.0, progress)
         sums, exponent = _factored(

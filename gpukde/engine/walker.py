@@ -6,8 +6,8 @@ import numpy as np
 
 from gpukde.backends import Backend
 from gpukde.backends.base import Array, Summand, TileJob, Tiles, Tree
-from gpukde.engine.progress import Progress, paced
 from gpukde.engine.rounding import Rounding
+from gpukde.runtime.progress import Progress, paced
 
 #: Results for this many numbers are held at once.
 WORKSPACE = 1 << 22

@@ -13,15 +13,15 @@ from gpukde.bandwidth import clustered, rules
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import settle_bandwidth
 from gpukde.bandwidth.spread import default_form
+from gpukde.data.sample import Sample
 from gpukde.engine import scaled
 from gpukde.engine.field import Field
 from gpukde.engine.neighbours import Neighbours
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import DEFAULT_RTOL, check_choice
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.grid import spread_bulk
 from gpukde.kernels.catalogue import sphere_area
 from gpukde.kernels.gaussian import log_peak, whitener
+from gpukde.runtime.settings import DEFAULT_RTOL, check_choice
 
 KINDS = ("abramson", "clustered", "balloon", "knn", "zero-bias")
 #: Abramson's scales are held below this, or rows far in the tails would spoil the bias.

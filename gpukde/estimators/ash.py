@@ -14,16 +14,16 @@ from gpukde.bandwidth import rules, shifts
 from gpukde.bandwidth.kernels import converted
 from gpukde.bandwidth.recording import Recording
 from gpukde.bandwidth.select import Selector
-from gpukde.engine import cells, inputs
+from gpukde.data import cells, inputs
+from gpukde.data.sample import Sample
+from gpukde.data.window import peak_scales
 from gpukde.engine.density import grid_nodes
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import DEFAULT_RTOL, check_choice
 from gpukde.engine.shaped import FactorSums
-from gpukde.engine.window import peak_scales
 from gpukde.estimators.base import Estimator, logarithm
 from gpukde.estimators.grid import Grid, as_counts, check_memory, spread_bulk, window_for
 from gpukde.kernels.factors import Factor
 from gpukde.kernels.forms import Product
+from gpukde.runtime.settings import DEFAULT_RTOL, check_choice
 
 #: The default number of bins on an axis is at most this, by dimension.
 _MOST_BINS = {1: 4096, 2: 512, 3: 128}

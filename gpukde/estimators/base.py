@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from gpukde import backends
 from gpukde.bandwidth.result import Bandwidth
-from gpukde.engine import foreign, inputs, per_row
+from gpukde.data import foreign, inputs, per_row
+from gpukde.data.sample import Sample
 from gpukde.engine.density import beside_rows, grid_nodes
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import Settings
 from gpukde.estimators.grid import Grid, around, in_order, make_axes, shown_limits
+from gpukde.runtime.settings import Settings
 
 #: The layout of a pickled estimator. Every later release must read each earlier one.
 FORMAT = 1
@@ -29,6 +29,7 @@ _SAMPLE_FIELDS = (
     "kept",
     "weight_unit",
     "units",
+    "faint",
 )
 
 

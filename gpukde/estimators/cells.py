@@ -17,9 +17,9 @@ import numpy as np
 from numpy.polynomial import Legendre
 from numpy.polynomial.legendre import leggauss, legvander
 
-from gpukde.engine import bounds
+from gpukde.data import bounds
+from gpukde.data.sources import central_point
 from gpukde.engine.density import density, grid_nodes
-from gpukde.engine.sources import central_point
 from gpukde.estimators.row_masses import box_mass
 from gpukde.estimators.sections import Section
 

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpukde.engine import bounds
+from gpukde.data import bounds
 from gpukde.estimators import draws
 from gpukde.estimators.cells import Table
 from gpukde.estimators.gaps import ClosedGaps

@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from gpukde import kernels
-from gpukde.engine import bounds
+from gpukde.data import bounds
+from gpukde.data.sample import Sample
+from gpukde.data.sources import central_point
 from gpukde.engine.density import density
-from gpukde.engine.progress import Progress
-from gpukde.engine.sample import Sample
-from gpukde.engine.sources import central_point
 from gpukde.estimators.sections import Section
 from gpukde.estimators.smoother import Smoother
 from gpukde.kernels.forms import Spherical
+from gpukde.runtime.progress import Progress
 
 #: Draws made at once.
 _BATCH = 1 << 16

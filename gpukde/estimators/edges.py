@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukde.engine import bounds
-from gpukde.engine.bounds import BY_POINT, BY_ROW, Axis
+from gpukde.data import bounds
+from gpukde.data.bounds import BY_POINT, BY_ROW, Axis
 from gpukde.kernels import boundary
 from gpukde.kernels.profile import Profile, quadrature
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukde.engine.sample import extremes
+from gpukde.data.sample import extremes
 from gpukde.estimators.sections import Section
 
 #: Within this many bandwidths of 0, rounding moves a point by under 1e-8 of one.

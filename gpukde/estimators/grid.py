@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukde.bandwidth.spread import check_spread, has_spread
-from gpukde.engine.inputs import as_numbers, per_column
-from gpukde.engine.sample import Sample
-from gpukde.engine.window import bulk_limits, bulk_rows
+from gpukde.data.inputs import as_numbers, per_column
+from gpukde.data.sample import Sample
+from gpukde.data.window import bulk_limits, bulk_rows
 
 #: The nodes of a default grid for one column.
 LINE_NODES = 1024

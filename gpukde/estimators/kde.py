@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 from gpukde import kernels
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import settle_bandwidth
-from gpukde.engine import bounds as boxes
-from gpukde.engine import foreign, inputs, per_row, remote
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import DEFAULT_RTOL
-from gpukde.engine.stores import OnCluster
+from gpukde.data import bounds as boxes
+from gpukde.data import foreign, inputs, remote
+from gpukde.data.sample import Sample
+from gpukde.data.stores import OnCluster
+from gpukde.engine import cluster_points
 from gpukde.estimators import distribution, sections
 from gpukde.estimators.base import Estimator, logarithm
 from gpukde.estimators.distribution import Distribution
@@ -25,6 +25,7 @@ from gpukde.estimators.grid import Grid
 from gpukde.estimators.sections import Section
 from gpukde.estimators.smoother import Smoother, suited
 from gpukde.kernels.gaussian import Monomial
+from gpukde.runtime.settings import DEFAULT_RTOL
 
 #: Derivatives of a higher total order cancel too much to be promised.
 MAX_ORDER = 8
@@ -298,7 +299,7 @@ class KDE(Estimator):
 
     def _pdf(self, P: ArrayLike, log: bool) -> np.ndarray:
         if foreign.is_dask(P) and isinstance(self._sample.rows, OnCluster):
-            return per_row.densities(self._sample, self._scale, P, log)
+            return cluster_points.densities(self._sample, self._scale, P, log)
         return super()._pdf(P, log)
 
     def _density(self, points: np.ndarray, log: bool) -> np.ndarray:

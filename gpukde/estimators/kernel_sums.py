@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukde.engine import bounds
+from gpukde.data import bounds
+from gpukde.data.sample import Sample, extremes
 from gpukde.engine.cumulative import Cumulative
 from gpukde.engine.density import grid_nodes
-from gpukde.engine.sample import Sample, extremes
-from gpukde.engine.settings import FINEST
 from gpukde.engine.shaped import FactorSums
 from gpukde.estimators.row_masses import MOST_JOINED, RowMasses, box_mass
 from gpukde.estimators.smoother import Smoother
@@ -19,6 +18,7 @@ from gpukde.kernels import gaussian
 from gpukde.kernels.factors import Factor
 from gpukde.kernels.forms import Product
 from gpukde.kernels.profile import Profile
+from gpukde.runtime.settings import FINEST
 
 #: The most shifts that a cdf is averaged over. Above three dimensions, corners count too.
 _MOST_SHIFTS = 1 << 15

@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from gpukde.engine.progress import Progress
 from gpukde.estimators import edges
 from gpukde.estimators.sections import Given, unweighted
 from gpukde.estimators.smoother import Smoother
 from gpukde.kernels.forms import Spherical
 from gpukde.kernels.orthants import Orthants
+from gpukde.runtime.progress import Progress
 
 #: The most axes that a kernel may tie together.
 MOST_JOINED = 3

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukde.engine import bounds, foreign
-from gpukde.engine.bounds import BY_POINT, Box
+from gpukde.data import bounds, foreign
+from gpukde.data.bounds import BY_POINT, Box
+from gpukde.data.sample import Sample
 from gpukde.engine.density import grid_nodes
-from gpukde.engine.sample import Sample
 from gpukde.estimators import edges
 from gpukde.estimators.base import logarithm, reweighted
 from gpukde.estimators.smoother import Smoother

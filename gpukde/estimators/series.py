@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 
 from gpukde.bandwidth.recording import Recording
 from gpukde.bandwidth.spread import check_spread
+from gpukde.data.bounds import check_rows
+from gpukde.data.sample import Sample, extremes
 from gpukde.engine import fourier
-from gpukde.engine.bounds import check_rows
 from gpukde.engine.density import density
-from gpukde.engine.sample import Sample, extremes
-from gpukde.engine.settings import DEFAULT_RTOL, check_choice
 from gpukde.estimators.base import Estimator, evaluated_where, logarithm
 from gpukde.estimators.grid import LINE_NODES, around, spread_bulk, window_for
+from gpukde.runtime.settings import DEFAULT_RTOL, check_choice
 
 KINDS = ("kronmal-tarter", "wahba")
 #: A Gaussian kernel halves a wave with this many cycles to its standard deviation.

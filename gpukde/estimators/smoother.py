@@ -10,9 +10,10 @@ import numpy as np
 
 from gpukde import kernels
 from gpukde.bandwidth.result import Bandwidth
-from gpukde.engine import bounds, compact_grids, density, hermite
-from gpukde.engine.bounds import BY_POINT, BY_ROW, Box
-from gpukde.engine.sample import Sample
+from gpukde.data import bounds
+from gpukde.data.bounds import BY_POINT, BY_ROW, Box
+from gpukde.data.sample import Sample
+from gpukde.engine import compact_grids, density, hermite
 from gpukde.engine.shaped import SPARE_BITS, FactorSums
 from gpukde.estimators import edges
 from gpukde.estimators.base import evaluated_where, logarithm

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.bandwidth.recording import Recording
-from gpukde.engine import cells, columns
+from gpukde.data import cells
+from gpukde.data.sample import Sample
+from gpukde.engine import columns
 from gpukde.engine.density import grid_nodes
 from gpukde.engine.field import Field, Whitened, log_variance
-from gpukde.engine.sample import Sample
 from gpukde.estimators.base import Estimator
 from gpukde.features.testing import check_alpha
 from gpukde.kernels.gaussian import log_peak, whitener

@@ -13,14 +13,14 @@ from gpukde.bandwidth import pilots, rules
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.spread import check_spread, default_form
 from gpukde.bandwidth.working import Working
+from gpukde.data.sample import Sample
 from gpukde.engine import columns
 from gpukde.engine.field import Field
 from gpukde.engine.pairs import PairSums
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import check_choice
 from gpukde.estimators.grid import LINE_NODES, spread_bulk
 from gpukde.features.two_samples import TwoSamples
 from gpukde.kernels.gaussian import log_peak, whitener
+from gpukde.runtime.settings import check_choice
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpukde.engine import cells
+from gpukde.data import cells
 from gpukde.estimators.default import fitted
 from gpukde.estimators.kde import KDE
 from gpukde.features.landscape import Landscape, groups

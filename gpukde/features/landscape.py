@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from gpukde.engine.cluster import MOST_GATHERED
+from gpukde.data.sample import Sample
+from gpukde.data.scattered import MOST_GATHERED
+from gpukde.data.stores import OnCluster
 from gpukde.engine.field import Field, Shape, Whitened
-from gpukde.engine.progress import Progress
-from gpukde.engine.sample import Sample
-from gpukde.engine.stores import OnCluster
 from gpukde.kernels.gaussian import log_peak
+from gpukde.runtime.progress import Progress
 
 #: Points this many bandwidths apart, or fewer, are the same critical point.
 SAME = 0.03

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpukde.data.inputs import as_numbers
+from gpukde.data.sample import Sample
 from gpukde.engine.density import density
-from gpukde.engine.inputs import as_numbers
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import check_choice
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.default import fitted
+from gpukde.runtime.settings import check_choice
 
 #: With this many even draws, a region's mass is right to about 0.002.
 _DRAWS = 1 << 16

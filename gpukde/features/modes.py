@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpukde.engine import cells
-from gpukde.engine.thinning import spread_indices
+from gpukde.data import cells
+from gpukde.data.thinning import spread_indices
 from gpukde.estimators.default import fitted
 from gpukde.estimators.kde import KDE
 from gpukde.features.landscape import NEAR_ROWS, SAME, Landscape, groups

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpukde.engine import cells
-from gpukde.engine.thinning import spread_indices
+from gpukde.data import cells
+from gpukde.data.thinning import spread_indices
 from gpukde.features.modes import Basins
 
 #: The most rows, and how many neighbours of each, that show where basins meet.

@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.bandwidth.result import Bandwidth
-from gpukde.engine import cells, foreign, inputs, per_row, remote
+from gpukde.data import cells, foreign, inputs, per_row, remote
+from gpukde.data.sample import Sample
 from gpukde.engine.field import Whitened, log_variance
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import Settings
 from gpukde.estimators.kde import KDE
 from gpukde.features.landscape import NEAR_ROWS, Landscape
 from gpukde.features.modes import Basins
 from gpukde.features.passes import passes
 from gpukde.features.testing import check_alpha, rows_and_bandwidth
+from gpukde.runtime.settings import Settings
 
 #: A climb starts at most this many bandwidths beyond the modes. From a code such as -1e30, its
 #: steps would be lost in rounding.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpukde.engine import cells
+from gpukde.data import cells
 from gpukde.engine.field import Whitened
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.default import fitted

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.bandwidth.result import as_matrix
-from gpukde.engine import cells
-from gpukde.engine.inputs import per_column
-from gpukde.engine.thinning import spread_indices
+from gpukde.data import cells
+from gpukde.data.inputs import per_column
+from gpukde.data.thinning import spread_indices
 from gpukde.estimators.default import fitted
 from gpukde.estimators.kde import KDE
 from gpukde.features.landscape import Landscape

@@ -13,14 +13,14 @@ from gpukde.bandwidth import rules
 from gpukde.bandwidth.recording import Recording
 from gpukde.bandwidth.result import Bandwidth, as_matrix
 from gpukde.bandwidth.spread import check_spread
-from gpukde.engine import inputs, remote
+from gpukde.data import inputs, remote
+from gpukde.data.sample import Sample
 from gpukde.engine.density import grid_nodes
 from gpukde.engine.field import Field, variance_factor
-from gpukde.engine.progress import Progress
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import Settings
 from gpukde.estimators.grid import grid_axes
 from gpukde.features.testing import ENOUGH, check_alpha, hochberg, rows_and_bandwidth, rows_nearby
+from gpukde.runtime.progress import Progress
+from gpukde.runtime.settings import Settings
 
 #: Points at a time, which bounds the memory for their Hessians.
 _BATCH = 1 << 19

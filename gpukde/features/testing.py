@@ -8,7 +8,7 @@ import numpy as np
 from gpukde.bandwidth.recording import Recording
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import Selector, settle_bandwidth
-from gpukde.engine.sample import Sample
+from gpukde.data.sample import Sample
 from gpukde.kernels import gaussian
 
 #: With fewer rows nearby than this, a statistic is too far from normal to test.

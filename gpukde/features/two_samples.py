@@ -9,9 +9,9 @@ import numpy as np
 
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import settle_bandwidth
-from gpukde.engine import inputs
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import Settings
+from gpukde.data import inputs
+from gpukde.data.sample import Sample
+from gpukde.runtime.settings import Settings
 
 
 class TwoSamples:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpukde.engine.sample import Sample
+from gpukde.data.sample import Sample
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.default import fitted
 from gpukde.estimators.grid import Grid

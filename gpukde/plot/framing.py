@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpukde.engine.inputs import as_numbers
-from gpukde.engine.sample import Sample
-from gpukde.engine.window import bulk_limits
+from gpukde.data.inputs import as_numbers
+from gpukde.data.sample import Sample
+from gpukde.data.window import bulk_limits
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.grid import Grid, around, window_for
 from gpukde.features.levels import Draws

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpukde import kernels
-from gpukde.engine.settings import check_choice
 from gpukde.estimators.series import KINDS, harmonic_weights
 from gpukde.kernels import boundary as edges
 from gpukde.plot.canvas import STYLES, labelled_axes
+from gpukde.runtime.settings import check_choice
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

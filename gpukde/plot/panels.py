@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpukde.engine.window import rows_within
+from gpukde.data.window import rows_within
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.default import fitted
 from gpukde.estimators.grid import Grid

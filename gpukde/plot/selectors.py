@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from gpukde.bandwidth import curves, rules
 from gpukde.bandwidth.select import Selector
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import Settings, check_choice
+from gpukde.data.sample import Sample
 from gpukde.estimators.kde import KDE
 from gpukde.kernels.tensors import variance_term
 from gpukde.plot.canvas import STYLES, labelled_axes, names_of
 from gpukde.plot.framing import view
+from gpukde.runtime.settings import Settings, check_choice
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,12 +10,12 @@ import numpy as np
 from gpukde.backends import Backend
 from gpukde.backends.base import Array, Frame, coordinates
 from gpukde.backends.threads import slices
-from gpukde.engine import foreign, inputs, labels, stores
-from gpukde.engine.cluster import Scattered
-from gpukde.engine.sample import Sample, extremes
-from gpukde.engine.settings import Settings
-from gpukde.engine.sources import Sources, central_point
-from gpukde.engine.stores import Block, OnCluster, OnDevice, Rewrite, Store, Task
+from gpukde.data import foreign, inputs, labels, stores
+from gpukde.data.sample import Sample, extremes
+from gpukde.data.scattered import Scattered
+from gpukde.data.sources import Sources, central_point
+from gpukde.data.stores import Block, OnCluster, OnDevice, Rewrite, Store, Task
+from gpukde.runtime.settings import Settings
 
 #: How the names of pandas' types for numbers begin.
 _NUMBERS = ("bool", "int", "uint", "float", "double")

@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gpukde.engine import density, inputs, stores
-from gpukde.engine.cluster import MOST_GATHERED, Scattered
-from gpukde.engine.field import Field
-from gpukde.engine.remote import Remote, are_kept, as_dask_rows
-from gpukde.engine.sample import Sample
+from gpukde.data import inputs, stores
+from gpukde.data.remote import Remote, are_kept, as_dask_rows
+from gpukde.data.sample import Sample
 
 
 class Rows:
@@ -59,47 +57,6 @@ def _checked(
     points = inputs.as_points(block, d)
     keep = inputs.finite_rows(points, "P", policy, names, start)
     return points if keep is None else points[keep], keep
-
-
-def densities(sample: Sample, H: np.ndarray, P: Any, log: bool) -> Any:
-    """The density, or its log, of a sample on a cluster at points that are on it too.
-
-    One lattice serves nearly all the points. A first pass finds the others, which every block
-    of the sample must see.
-    """
-    rows, field = Rows(P, sample), Field(sample, H, 0, sample.settings.rtol, 0.0, repeated=True)
-    (question, sources), rough = (
-        density.ask(sample, H, sample.n, ((),), True, True),
-        field.portable(),
-    )
-    assert isinstance(sources, Scattered)
-    most = MOST_GATHERED // len(rows.blocks) + 1024
-
-    def missed(points: np.ndarray, keep: Any) -> np.ndarray:
-        return points[np.isnan(rough(points))]
-
-    def few_missed(points: np.ndarray, keep: Any) -> np.ndarray | None:
-        return found if len(found := missed(points, keep)) <= most else None
-
-    firsts, route = stores.compute(rows.delayed(few_missed)), "auto"
-    few = [np.zeros((0, sample.d)) if each is None else each for each in firsts]
-    answers = density.solve(question, sources, np.concatenate(few), route)
-    others = [
-        sources.solved(density.solve, question, later, route) if first is None else answer
-        for first, later, answer in zip(
-            firsts,
-            rows.delayed(missed),
-            np.split(answers, np.cumsum([len(each) for each in few])[:-1]),
-            strict=True,
-        )
-    ]
-
-    def evaluate(points: np.ndarray, others: np.ndarray) -> np.ndarray:
-        logs = rough(points)
-        logs[np.isnan(logs)] = others[:, 0]
-        return logs if log else np.exp(logs)
-
-    return rows.lazily(evaluate, np.full(1, np.nan), others)
 
 
 def labels(sample: Remote, label: Callable[[np.ndarray], np.ndarray]) -> Any:

@@ -17,7 +17,7 @@ import gpukde
 from gpukde.backends import cuda_backend
 from tests.samples import mixture
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals, forks and terminals")
 
 #: Days of work, which announces when it is about to start.

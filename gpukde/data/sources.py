@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from gpukde.backends import Backend
-from gpukde.backends.base import Array, Frame, Tree, coordinates
-from gpukde.engine import tiles
-from gpukde.engine.stores import Store
-from gpukde.engine.thinning import spread_indices
+from gpukde.backends.base import Array, Frame, coordinates
+from gpukde.data.stores import Store
+from gpukde.data.thinning import spread_indices
 
 
 def probe(backend: Backend, rows: Array, count: int, start: float = 0.0) -> np.ndarray:
@@ -33,7 +33,8 @@ class Sources:
     def __init__(self, backend: Backend, rows: Array, weights: Array) -> None:
         self.backend, self.rows, self.weights = backend, rows, weights
         self.n, self.d = rows.shape
-        self._ordered: tuple[bytes, Ordered] | None = None
+        #: The engine keeps its last spatial order of these rows here, under the whitener's bytes.
+        self.orders: dict[bytes, Any] = {}
 
     @property
     def spare_nodes(self) -> int:
@@ -97,34 +98,6 @@ class Sources:
         weights = ordered.weights + xp.zeros(self.n)
         totals = xp.bincount(xp.cumsum(differs) - 1, weights=weights)
         return Sources(self.backend, ordered.rows.take(xp.flatnonzero(differs), axis=0), totals)
-
-    def ordered(self, whiten: np.ndarray) -> "Ordered":
-        """The rows in a spatial order that suits this whitener. The last one is kept."""
-        kept = self._ordered
-        if kept is None or kept[0] != whiten.tobytes():
-            kept = self._ordered = whiten.tobytes(), Ordered(self, whiten)
-        return kept[1]
-
-    def tree(self, whiten: np.ndarray, weights: Array, is_ordered: bool) -> Tree:
-        """A tree over the rows as they lie. Unordered rows get one leaf that holds all space."""
-        frame = Frame(self.centre, whiten)
-        if is_ordered:
-            boxes = tiles.tree_boxes(self.backend, self.rows, frame)
-            return Tree(self.rows, weights, boxes, self.backend.leaf, frame)
-        boxes = np.zeros((2, 2, self.d))
-        boxes[:, 1] = np.inf
-        return Tree(self.rows, weights, self.backend.to_device(boxes), self.n, frame)
-
-
-class Ordered:
-    """`sources` are the given ones in spatial order, with heavy ties merged."""
-
-    def __init__(self, given: Sources, whiten: np.ndarray) -> None:
-        distinct = given.merged() if given.distinct_share < 0.5 else given
-        index = tiles.spatial_order(given.backend, distinct.rows, Frame(given.centre, whiten))
-        self.sources = distinct.take(index)
-        #: Where each row came from, unless rows were merged.
-        self.index = index if distinct is given else None
 
 
 def _fingerprints(xp: Array, rows: Array) -> Array:

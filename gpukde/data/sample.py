@@ -11,12 +11,12 @@ import numpy as np
 from gpukde.backends import Backend, NumpyBackend
 from gpukde.backends.base import Array, Frame, coordinates
 from gpukde.backends.threads import run_all, slices
-from gpukde.engine import inputs
-from gpukde.engine.foreign import namespace, to_host
-from gpukde.engine.settings import Settings
-from gpukde.engine.sources import Sources, central_point
-from gpukde.engine.stores import Block, Rewrite, Task, taken
-from gpukde.engine.thinning import spread_indices
+from gpukde.data import inputs
+from gpukde.data.foreign import namespace, to_host
+from gpukde.data.sources import Sources, central_point
+from gpukde.data.stores import Block, Rewrite, Task, taken
+from gpukde.data.thinning import spread_indices
+from gpukde.runtime.settings import Settings
 
 #: Passes over the sample take this many numbers at a time, which fit the cache.
 _CHUNK = 1 << 18

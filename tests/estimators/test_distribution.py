@@ -225,3 +225,8 @@ def test_the_corners_of_a_box_are_checked():
     np.testing.assert_array_equal(kde.probability(-np.inf, frame[["b", "a"]]), kde.cdf(frame))
     with pytest.raises(ValueError, match=r"shapes \(3, 2\) and \(4, 2\)"):
         kde.probability(X[:3, :2], X[:4, :2])
+
+
+def test_a_pickle_keeps_the_lightest_weights():
+    kde = gpukde.KDE(1.0).fit([0, 100], sample_weight=[1e300, 1e-300])
+    assert pickle.loads(pickle.dumps(kde)).logpdf([100]) == pytest.approx([-1382.47], abs=0.01)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukde.engine.foreign import is_from, without_labels
+from gpukde.data.foreign import is_from, without_labels
 
 #: One for each column; "" for a column of plain numbers.
 Units = tuple[str, ...]

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpukde.backends.base import Array
-from gpukde.engine import foreign
-from gpukde.engine.thinning import spread_indices
+from gpukde.data import foreign
+from gpukde.data.thinning import spread_indices
 
 #: Rows, (n, d), and their weights, (n,) or None.
 Block = tuple[Array, Array]

@@ -6,9 +6,9 @@ from scipy.linalg import expm, sqrtm
 
 import gpukde
 from gpukde.bandwidth import criteria
+from gpukde.data.sample import Sample
 from gpukde.engine.pairs import PairSums
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import Settings
+from gpukde.runtime.settings import Settings
 from tests import oracle
 from tests.known import assert_matrix_close
 from tests.samples import KINDS, case, mixture, normal_reference

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukde.engine import foreign, labels, units
-from gpukde.engine.labels import column_label as column_label
-from gpukde.engine.labels import column_names as column_names
-from gpukde.engine.units import Units
-from gpukde.engine.units import column_units as column_units
+from gpukde.data import foreign, labels, units
+from gpukde.data.labels import column_label as column_label
+from gpukde.data.labels import column_names as column_names
+from gpukde.data.units import Units
+from gpukde.data.units import column_units as column_units
 
 NOT_FOR_DASK = (
     "this would gather a Dask collection in one place. Dask works with a Gaussian KDE without "

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import gpukde
-from gpukde.engine import foreign
+from gpukde.data import foreign
 from tests.conftest import HAS_GPU
 from tests.cuda_host import arrays
 from tests.samples import mixture

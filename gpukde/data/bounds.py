@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukde.engine.inputs import column_label, per_column
-from gpukde.engine.sample import Sample, extremes
-from gpukde.engine.settings import check_choice
+from gpukde.data.inputs import column_label, per_column
+from gpukde.data.sample import Sample, extremes
+from gpukde.runtime.settings import check_choice
 
 #: Scott's kernels, which vary with the point of estimation or with the row.
 BY_POINT, BY_ROW = ("floating", "zero-by-point"), ("zero", "floating-by-row")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukde.engine.foreign import is_from
+from gpukde.data.foreign import is_from
 
 Names = tuple[str, ...]
 #: How the types for times begin, in pandas, Polars and Arrow. Polars would turn them into numbers.

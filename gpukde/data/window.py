@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 
 from gpukde.backends.base import Array
-from gpukde.engine.foreign import namespace, to_host
-from gpukde.engine.sample import Sample, extremes
-from gpukde.engine.stores import Block, taken
+from gpukde.data.foreign import namespace, to_host
+from gpukde.data.sample import Sample, extremes
+from gpukde.data.stores import Block, taken
 
 #: Nodes this many bandwidths apart still sum a lone Gaussian kernel to 0.03%.
 _SPACING = 1.5

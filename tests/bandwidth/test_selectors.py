@@ -11,13 +11,13 @@ import gpukde
 from gpukde import select_bandwidth
 from gpukde.bandwidth import curves
 from gpukde.bandwidth.select import METHODS, ONE_COLUMN
+from gpukde.data.sample import Sample
 from gpukde.engine.running import polynomial_pair_sum
-from gpukde.engine.sample import Sample
-from gpukde.engine.settings import Settings
+from gpukde.runtime.settings import Settings
 from tests import oracle
+from tests.bandwidth.test_criteria import directions, turned
 from tests.known import assert_matrix_close
 from tests.samples import KINDS, case, mixture
-from tests.test_bandwidth import directions, turned
 
 EVERY = [(method, d) for method in METHODS for d in (1, 2) if d == 1 or method not in ONE_COLUMN]
 

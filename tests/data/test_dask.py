@@ -14,7 +14,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import gpukde
-from gpukde.engine import per_row
+from gpukde.data import per_row
 from tests import oracle
 from tests.known import assert_matrix_close
 from tests.samples import case, mixture

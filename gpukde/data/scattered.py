@@ -1,0 +1,120 @@
+"""Sources in the blocks of a Dask array. Each worker uses its own best backend."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpukde.backends import Backend, NumpyBackend
+from gpukde.backends.base import Array, Frame
+from gpukde.data import stores
+from gpukde.data.sample import Sample
+from gpukde.data.sources import Sources, zones
+from gpukde.data.stores import Block, OnCluster
+from gpukde.runtime.settings import Settings
+
+#: The most rows that are brought to the client: the sparse ones that no lattice holds.
+MOST_GATHERED = 1 << 21
+
+
+def on_worker(
+    settings: Settings, rows: np.ndarray, weights: np.ndarray | None, m: int = 0
+) -> Sources:
+    """A block on the worker's backend. Dask supplies the threads, unless `n_jobs` was given."""
+    backend = replace(settings, n_jobs=settings.n_jobs or 1).backend_for(max(m, 64) * len(rows))
+    return placed(backend, rows, weights)
+
+
+def placed(backend: Backend, rows: np.ndarray, weights: np.ndarray | None) -> Sources:
+    return Sources(
+        backend,
+        backend.to_device(rows),
+        backend.to_device(np.ones(1) if weights is None else weights),
+    )
+
+
+class Scattered(Sources):
+    """Sources in blocks on a cluster. `backend` is the client's, for FFTs and gathered rows."""
+
+    rows: OnCluster
+
+    def __init__(
+        self, backend: Backend, rows: OnCluster, settings: Settings, most: int, is_weighted: bool
+    ) -> None:
+        super().__init__(backend, rows, None)
+        self.settings, self.most, self.is_weighted = settings, most, is_weighted
+
+    @classmethod
+    def of(cls, sample: Sample, backend: Backend) -> "Scattered":
+        assert isinstance(sample.rows, OnCluster)
+        return cls(
+            backend,
+            sample.rows,
+            sample.settings,
+            min(MOST_GATHERED, sample.n // 8),
+            sample.weights is not None,
+        )
+
+    def delayed(self, task: Callable[..., Any], *arguments: Any, m: int = 0) -> list[Any]:
+        """For each block, task(its sources, *arguments). It sums at about m targets."""
+        settings = self.settings
+        return self.rows.delayed(
+            lambda rows, w, *more: task(on_worker(settings, rows, w, m), *more), *arguments
+        )
+
+    @property
+    def spare_nodes(self) -> int:
+        return min(self.n // 2, 1 << 23)  # Each block sends one, and a worker holds several.
+
+    def weight_sum(self, power: int) -> float:
+        if not self.is_weighted:
+            return float(self.n)
+        return math.fsum(self.rows.each(lambda rows, weights: float((weights**power).sum())))
+
+    def extent(self, frame: Frame) -> np.ndarray:
+        ends = np.array(stores.compute(self.delayed(lambda own: own.extent(frame))))
+        return np.array([ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)])
+
+    def added_up(self, task: Callable[[Sources], Array]) -> Array:
+        parts = self.delayed(lambda own: own.backend.to_host(task(own)))
+        return self.backend.to_device(stores.reduced(parts, operator.add))
+
+    def split(self, frame: Frame, box: np.ndarray, reach: float) -> list[Sources]:
+        def zone(k: int, rows: np.ndarray, weights: np.ndarray | None) -> Block:
+            return stores.taken(
+                zones(placed(NumpyBackend(), rows, None), frame, box, reach)[k], rows, weights
+            )
+
+        counts = stores.compute(
+            self.delayed(lambda own: [len(z) for z in zones(own, frame, box, reach)])
+        )
+        parts = [
+            self.rows.changed(partial(zone, k), each)
+            for k, each in enumerate(zip(*counts, strict=True))
+        ]
+        return [
+            Scattered(self.backend, part, self.settings, self.most, self.is_weighted)
+            if len(part) > self.most
+            else placed(
+                self.backend,
+                *(part.evenly(len(part)) if len(part) else (np.zeros((0, self.d)), None)),
+            )
+            for part in parts
+        ]
+
+    def distinct(self) -> Block | None:
+        """The different rows and their total weights, or None if there are too many to gather."""
+
+        def merged(*parts: Any) -> Block | None:
+            if any(part is None for part in parts):
+                return None
+            rows = np.concatenate([part[0] for part in parts])
+            weights = np.concatenate([np.ones(len(r)) if w is None else w for r, w in parts])
+            found = placed(NumpyBackend(), rows, weights).merged()
+            return (found.rows, found.weights) if found.n <= MOST_GATHERED else None
+
+        return stores.reduced(self.rows.delayed(lambda *block: merged(block)), merged)
