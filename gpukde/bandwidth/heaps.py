@@ -146,7 +146,7 @@ def _ever_commoner_peers(values: np.ndarray, counts: np.ndarray, tied: np.ndarra
     common = np.flatnonzero(counts >= _above(np.ones(1)))
     steps = [_peers(values, tied, tied - 1, tied + 1)]
     while True:
-        least = _above(counts[steps[-1].nearest])
+        least = _above(np.maximum(counts[steps[-1].nearest], 1))  # Bins' counts need not be whole.
         stands_out = counts[steps[-1].own] >= least
         own = steps[-1].own[stands_out]
         if not len(own):
