@@ -14,6 +14,7 @@ from gpukde.bandwidth.result import Bandwidth
 from gpukde.data import foreign, inputs, per_row
 from gpukde.data.sample import Sample
 from gpukde.engine.density import beside_rows, grid_nodes
+from gpukde.estimators.estimate import Estimate
 from gpukde.estimators.grid import Grid, around, in_order, make_axes, shown_limits
 from gpukde.runtime.settings import Settings
 
@@ -51,7 +52,7 @@ class Estimator:
 
     def fit(
         self,
-        X: ArrayLike,
+        X: ArrayLike | Sample,
         y: Any = None,
         *,
         sample_weight: ArrayLike | None = None,
@@ -67,9 +68,17 @@ class Estimator:
             Sampling weights, or how often each row occurred. They give the same density
             for one bandwidth, but different bandwidths.
         """
+        if isinstance(X, Sample):
+            return self._fit(X)
         self._fit(self._prepare(X, sample_weight, counts, self._settings()))
         self._like_sample = foreign.converter(X)
         return self
+
+    @property
+    def estimate_(self) -> Estimate:
+        """The fitted state, for gpukde's own features and plots."""
+        assert self._sample  # It raises if there has been no fit.
+        return Estimate(lambda name: getattr(self, "_" + name))
 
     def pdf(self, P: ArrayLike) -> np.ndarray:
         """The density, shape (m,), at points P of shape (m, d), (d,) or, if d = 1, (m,)."""
