@@ -19,8 +19,7 @@ import pytest
 
 import gpukde
 from gpukde.backends import cuda_backend
-from gpukde.engine import hermite, restate, scaled, shaped, tiled
-from gpukde.engine.field import Field
+from gpukde.engine import KernelSums, hermite, restate, scaled, shaped, tiled
 from tests import oracle, precise
 
 BACKENDS = ("numba", "cuda", "numpy")
@@ -212,7 +211,7 @@ def field_of_derivatives(r, g):
     within_float64(g)
     P = g.X[:700] if r.random() < 0.5 else draw_points(r, g, farthest=10)
     is_repeated = bool(r.random() < 0.5)
-    found = Field(g.fit()._sample, g.H, 2, g.rtol, 0.0, is_repeated).at(P)
+    found = KernelSums(g.fit()._sample, g.H, reused=is_repeated).expansion_at(P, 2)
     some = r.integers(len(P), size=CHECKED)
     logs, slope, bend = precise.shape(g.X, g.H, P[some], g.weights)
     errors = np.c_[found.log[some] - logs, found.slope[some] - slope, found.bend[some, 0] - bend]
@@ -269,7 +268,7 @@ def adaptive(r, g):
     else:
         g.traits.append("a scale for each point")
         scales = 2 ** r.uniform(-2, 1, len(P))
-        found = scaled.logs_by_target(g.fit()._sample, g.H, P, scales)
+        found = KernelSums(g.fit()._sample, g.H).logs_with_point_scales(P, scales)
         exact = precise.logpdf(g.X, g.H, P[some], g.weights, scales[some, None])
     return np.abs(found[some] - exact) / (g.rtol + g.rounding(exact))
 
@@ -278,6 +277,14 @@ CHECKS = (
     *[own_rows, other_points] * 3,
     *[grid, derivatives, field_of_derivatives, criterion, other_kernel, adaptive, adaptive],
 )
+
+
+def take_shortcuts(patch):
+    """Make small jobs take the ways that wait for large ones."""
+    for module in restate, scaled, hermite:
+        patch.setattr(module, "LEAST_PAIRS", 0)
+    patch.setattr(tiled, "SHARED_WORK", 0)
+    patch.setattr(shaped, "_PAIRS_EACH", 0)
 
 
 def check(seed, backend, dimensions):
@@ -292,12 +299,9 @@ def check(seed, backend, dimensions):
     routes = ["auto", "direct", "pruned", "pruned"] + ["grid", "grid"] * (d <= 3 and rtol > 1e-9)
     g.settings = {"backend": backend, "algorithm": str(r.choice(routes)), "rtol": rtol}
     with pytest.MonkeyPatch.context() as patch:
-        if r.random() < 0.5:  # These shortcuts wait for large jobs.
+        if r.random() < 0.5:
             g.traits.append("shortcuts")
-            for module in restate, scaled, hermite:
-                patch.setattr(module, "LEAST_PAIRS", 0)
-            patch.setattr(tiled, "SHARED_WORK", 0)
-            patch.setattr(shaped, "_PAIRS_EACH", 0)
+            take_shortcuts(patch)
         try:
             share = float(np.max(task(r, g)))
             assert share <= 1, f"the error is {share:.3g} times what is allowed"

@@ -1,23 +1,30 @@
-"""Kernel sums to a tolerance.
+"""Kernel sums to a tolerance. The floors above use only the names in `__all__`.
 
-The data
-    `sample` holds the checked rows (`inputs`, `foreign`, `labels`, `units`) and their summaries.
-    `sources` are rows on a backend. `remote`, `stores`, `cluster` and `per_row` do the same for
-    rows that stay on a GPU or in a Dask array. `window` finds the rows that a default window shows.
+A caller says what it wants: a sample, a kernel and a kind of accuracy. The engine picks the
+route and the backend, and finds the rows on the host, on a GPU or in Dask blocks.
 
-Gaussian sums
-    `density` gives them at points or on a grid, and `pairs` over all pairs of rows. Both ask
-    `planner`, which looks at a `survey`, for a route. "direct" and "pruned" (`tiled`, `tiles`,
-    `walker`, `rounding`) add up kernels one by one. "grid" (`patch`, `gridded`, `pair_parts`)
-    serves one box with FFTs, and the rest of the problem is planned again. "scatter" adds each
-    kernel to the nodes of a grid.
+    KernelSums(sample, H).at(points, log=True)          the log density
+    KernelSums(sample, H, OF_PEAK).on_grid(axes)        the density on a grid
+    PairSums(sample, 1e-7, searching=False).total(H)    a sum over all pairs of rows
 
-Built on those
-    `field` (errors relative to the local density), `scaled` (adaptive bandwidths), `hermite`
-    (higher orders), `columns` (resampling), `cumulative` (the cdf), `leave_out` and
-    `bounds` (images of rows).
-
-Other kernels
-    `shaped` sums any of them by tiles. `compact_grids`, `running`, `fourier` and
-    `neighbours` are quicker ways for particular ones.
+docs/architecture.md maps the inside.
 """
+
+from gpukde.engine.fourier import fourier_coefficients, fourier_series
+from gpukde.engine.neighbours import Neighbours
+from gpukde.engine.pairs import PairSums
+from gpukde.engine.point_sums import Expansion, KernelSums
+from gpukde.engine.request import OF_PEAK, RELATIVE, Accuracy, FactorKernel
+
+__all__ = [
+    "OF_PEAK",
+    "RELATIVE",
+    "Accuracy",
+    "Expansion",
+    "FactorKernel",
+    "KernelSums",
+    "Neighbours",
+    "PairSums",
+    "fourier_coefficients",
+    "fourier_series",
+]

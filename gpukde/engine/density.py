@@ -8,7 +8,9 @@ import numpy as np
 
 from gpukde.backends import SMALL
 from gpukde.backends.base import Array
-from gpukde.data import foreign, stores
+from gpukde.data import foreign
+from gpukde.data.nodes import beside_rows as beside_rows
+from gpukde.data.nodes import grid_nodes as grid_nodes
 from gpukde.data.sample import Sample
 from gpukde.data.scattered import Scattered
 from gpukde.data.sources import Sources, box_depths, probe
@@ -91,19 +93,6 @@ def on_grid(sample: Sample, H: np.ndarray, axes: Sequence[np.ndarray]) -> np.nda
     question, sources = ask(sample, H, len(nodes), ((),), local=False, log=False)
     values = solve(question, sources, nodes, sample.settings.route, axes)
     return foreign.namespace(values).maximum(values, 0, out=values).reshape(shape)
-
-
-def beside_rows(sample: Sample, points: np.ndarray) -> Array:
-    """Points on the GPU if the sample is there, so that the answers stay there too."""
-    return foreign.cupy().asarray(points) if isinstance(sample.rows, stores.OnDevice) else points
-
-
-def grid_nodes(axes: Sequence[np.ndarray]) -> np.ndarray:
-    """All the nodes of a grid, (nodes, d), with the last axis running fastest."""
-    nodes = np.empty((*map(len, axes), len(axes)))
-    for k, axis in enumerate(np.meshgrid(*axes, indexing="ij", sparse=True)):
-        nodes[..., k] = axis
-    return nodes.reshape(-1, len(axes))
 
 
 def _for(sample: Sample, points: Array) -> Sample:

@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukde.backends.base import Frame, coordinates
 from gpukde.data.sample import Sample
 from gpukde.data.scattered import on_worker
-from gpukde.data.sources import central_point
+from gpukde.data.whitened import Whitened as Whitened
 from gpukde.engine import density, gridded
 from gpukde.engine.patch import Patch
 from gpukde.engine.planner import MAX_NODES, plan_points
 from gpukde.engine.survey import grown
-from gpukde.kernels import gaussian
 from gpukde.kernels.tensors import entries
+from gpukde.kernels.variance import log_variance_factor
 from gpukde.runtime.settings import FINEST
 
 #: A kept lattice reaches this many bandwidths beyond the rows.
 _BEYOND = 7.0
+variance_factor = log_variance_factor
 
 
 class Shape(NamedTuple):
@@ -30,21 +30,6 @@ class Shape(NamedTuple):
     log: np.ndarray  # (m,): of the density
     slope: np.ndarray  # (m, d); it is also the mean shift
     bend: np.ndarray  # (m, d, d)
-
-
-class Whitened:
-    """The coordinates, centred among the rows, in which the kernel is a standard normal."""
-
-    def __init__(self, sample: Sample, H: np.ndarray) -> None:
-        self.frame = Frame(central_point(sample.thinned(63).rows), gaussian.whitener(H))
-        self.root = np.linalg.inv(self.frame.matrix)
-
-    def into(self, points: np.ndarray) -> np.ndarray:
-        return coordinates(np, points, self.frame).T
-
-    def back(self, y: np.ndarray) -> np.ndarray:
-        moved = coordinates(np, y, Frame(np.zeros(y.shape[1]), self.root))
-        return np.add(moved.T, self.frame.origin, order="C")
 
 
 class Field:
@@ -140,11 +125,6 @@ class Field:
             patch = replace(plan.patch, box=grown(plan.patch.box, _BEYOND))
             surfaces = list(gridded.surfaces(question, patch, plan.error, sources))
         return patch, surfaces, "pruned" if plan.holds_all else "auto"
-
-
-def variance_factor(H: np.ndarray, n: float) -> float:
-    """log V(H). Where the density f is flat, an estimate from n rows has the variance f V."""
-    return gaussian.log_peak(gaussian.whitener(2 * H)) - math.log(n)
 
 
 def log_variance(sample: Sample, H: np.ndarray, points: np.ndarray, least: float) -> np.ndarray:

@@ -6,12 +6,13 @@ from gpukde.backends import Backend
 from gpukde.backends.base import Lattice
 from gpukde.data.sample import Sample
 from gpukde.kernels import splines
+from gpukde.runtime.settings import Settings
 
 #: With this spline and so many nodes for each harmonic, aliases are under 1e-13.
 _ORDER, _NODES = 12, 16
 
 
-def coefficients(sample: Sample, window: np.ndarray, count: int) -> np.ndarray:
+def fourier_coefficients(sample: Sample, window: np.ndarray, count: int) -> np.ndarray:
     """The means of exp(-2 pi i v x) for v from 0 to `count`, with x scaled to [0, 1]."""
     sources = sample.sources(sample.settings.backend_for(8 * len(sample.rows)))
     backend, (size, lattice, correction) = sources.backend, _lattice(window, count)
@@ -33,6 +34,16 @@ def series(
     if len(points):
         backend.gather(backend.to_device(points), values, xp.zeros(1), lattice, _ORDER, out)
     return backend.to_host(out)
+
+
+coefficients = fourier_coefficients
+
+
+def fourier_series(
+    settings: Settings, window: np.ndarray, terms: np.ndarray, points: np.ndarray
+) -> np.ndarray:
+    """The real series with these terms, for v from 0 up, at points (m, 1) within the window."""
+    return series(settings.backend_for(8 * len(points)), window, terms, points)
 
 
 def _lattice(window: np.ndarray, count: int) -> tuple[int, Lattice, np.ndarray]:

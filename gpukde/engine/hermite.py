@@ -13,8 +13,8 @@ from gpukde.engine import density
 from gpukde.engine.rounding import check_attainable
 from gpukde.kernels.factors import Argument, Factor
 from gpukde.kernels.gaussian import Monomial, log_peak
-
-Polynomial = dict[Monomial, float]
+from gpukde.kernels.polynomials import Polynomial as Polynomial
+from gpukde.kernels.polynomials import times as times
 
 #: Higher derivatives would need a tolerance that no lattice meets.
 _MOST_DEGREE = 6
@@ -87,11 +87,3 @@ def _composed(coefficients: np.ndarray, inner: Polynomial) -> Polynomial:
     for coefficient in coefficients[::-1]:
         result = times(result, inner) | ({(): coefficient} if coefficient else {})
     return result
-
-
-def times(a: Polynomial, b: Polynomial) -> Polynomial:
-    result: Polynomial = defaultdict(float)
-    for first, x in a.items():
-        for second, y in b.items():
-            result[tuple(sorted(first + second))] += x * y
-    return dict(result)

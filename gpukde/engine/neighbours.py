@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpukde.data.sample import Sample
-from gpukde.engine.field import Whitened
+from gpukde.data.whitened import Whitened
 from gpukde.runtime.progress import Progress, paced
 
 #: Distances held at once.

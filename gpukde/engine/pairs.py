@@ -8,19 +8,22 @@ only when a search leaves it.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
+from numpy.polynomial import Polynomial
 
 from gpukde.data.sample import Sample
 from gpukde.data.scattered import Scattered
 from gpukde.data.sources import Sources
+from gpukde.engine import running
 from gpukde.engine.cluster import BlockPairs
 from gpukde.engine.density import MAX_PATCHES
 from gpukde.engine.pair_parts import Part, Spectrum, TiledPairs
 from gpukde.engine.planner import Plan, plan_pairs
 from gpukde.kernels import gaussian
 from gpukde.kernels.gaussian import Monomial
+from gpukde.kernels.polynomials import second_moments as second_moments
 from gpukde.kernels.radial import Radial
 from gpukde.kernels.tensors import Tensor, entries
 from gpukde.runtime.settings import FINEST
@@ -30,10 +33,6 @@ _NARROWER = {1: 2.0, 2: 1.4, 3: 1.3}
 _WIDER, _WIDER_ON_A_LINE = 1.3, 3.0
 #: About how many sums a search takes from one set of parts.
 _USES = 12
-
-
-def second_moments(d: int, diagonal: bool) -> tuple[Monomial, ...]:
-    return tuple(axes for axes in entries(d, 2) if axes[0] == axes[1] or not diagonal)
 
 
 class PairSums:
@@ -50,10 +49,17 @@ class PairSums:
         self.sample, self.searching, self.diagonal = sample, searching, diagonal
         self.tolerance = max(tolerance, FINEST)
         self.wider = _WIDER_ON_A_LINE if searching and sample.d == 1 else _WIDER
-        pairs = sample.n**2 / 2
-        self.sources = sample.sources(sample.settings.backend_for(pairs * (4 if searching else 1)))
         self._parts: list[Part] = []
         self._range: tuple[np.ndarray, np.ndarray, int] | None = None
+
+    @cached_property
+    def sources(self) -> Sources:
+        pairs = self.sample.n**2 / 2 * (4 if self.searching else 1)
+        return self.sample.sources(self.sample.settings.backend_for(pairs))
+
+    def of_polynomial(self, kernel: Polynomial, half_width: float) -> float:
+        """On a line, the sum of an even kernel(u / half_width) that ends at 1, with i = j."""
+        return running.polynomial_pair_sum(self.sample, kernel, half_width)
 
     def expect(self, narrowest: np.ndarray, widest: np.ndarray, order: int) -> None:
         """Prepare once for several sums, with these kernels and derivatives of this order."""
