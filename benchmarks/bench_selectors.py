@@ -4,7 +4,7 @@ import pytest
 
 import gpukde
 from benchmarks.r import r_call
-from gpukde.bandwidth.select import METHODS, ONE_COLUMN
+from gpukde.bandwidth.selector import METHODS, ONE_COLUMN
 from tests.samples import mixture
 
 CASES = [

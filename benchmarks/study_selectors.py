@@ -14,7 +14,7 @@ import numpy as np
 
 import gpukde
 from benchmarks.densities import PLANE, random_mixture
-from gpukde.bandwidth.select import METHODS, ONE_COLUMN
+from gpukde.bandwidth.selector import METHODS, ONE_COLUMN
 from gpukde.kernels.gaussian import ratios
 from gpukde.theory import marron_wand
 

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from gpukde import KDE, select_bandwidth
-from gpukde.bandwidth.select import METHODS, ONE_COLUMN
+from gpukde.bandwidth.selector import METHODS, ONE_COLUMN
 from tests import oracle
 
 

@@ -35,7 +35,8 @@ class Amise(NamedTuple):
     def minimiser(self, form: str) -> np.ndarray | None:
         """None if the bias is not positive in every direction, so that there is no minimum."""
         identity = np.eye(d := self.curvature.d)
-        variance, bias = self.variance(identity), self.curvature.traced(2).values[0] / 4
+        variance = self.variance(identity)
+        bias = self.curvature.traced(2).values[0] / 4
         if not bias > 0:
             return None
         power = d + 2 * self.r

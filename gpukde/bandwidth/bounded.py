@@ -10,10 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpukde.backends.base import Array
 from gpukde.bandwidth import rules
 from gpukde.bandwidth.subsample import canonical_order
-from gpukde.data.bounds import Box
+from gpukde.data.bounds import Box, limits
+from gpukde.data.foreign import beside, namespace, to_host
 from gpukde.data.sample import Sample, extremes
+from gpukde.data.stores import Block
 from gpukde.kernels.gaussian import whitener
 
 #: Each bounded axis can double the rows. With more axes than this, a row is replaced by its image
@@ -31,13 +34,25 @@ def turned(sample: Sample, box: Box) -> Sample:
     periodic = [k for k, axis in enumerate(box) if axis.has("periodic")]
     if not periodic:
         return sample
-    rows = sample.rows.copy()
-    for k in periodic:
-        low, high, _ = box[k]
-        turns = (rows[:, k] - low) / (high - low)
-        mean = np.angle(np.sum(sample.shares * np.exp(2j * np.pi * turns))) / (2 * np.pi)
-        rows[:, k] = low + (high - low) * ((turns - mean + 0.5) % 1)
-    return replace(sample, rows=rows, limits=extremes(rows))
+    low, high = limits(box)[:, periodic]
+
+    def turns(rows: Array) -> Array:
+        return (rows[:, periodic] - beside(rows, low)) / beside(rows, high - low)
+
+    def resultant(rows: Array, weights: Array) -> np.ndarray:
+        arrows = namespace(rows).exp(2j * np.pi * turns(rows))
+        return to_host((arrows if weights is None else arrows * weights[:, None]).sum(axis=0))
+
+    means = np.angle(np.sum(sample.each(resultant), axis=0)) / (2 * np.pi)
+
+    def turn(rows: Array, weights: Array) -> Block:
+        shifted = turns(rows) + beside(rows, 0.5 - means)
+        rows = rows.copy()
+        within = shifted - namespace(rows).floor(shifted)
+        rows[:, periodic] = beside(rows, low) + beside(rows, high - low) * within
+        return rows, weights
+
+    return sample.rewritten(turn) or sample
 
 
 def tapered(sample: Sample, box: Box) -> Sample:

@@ -7,12 +7,13 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from gpukde.bandwidth import rules
 from gpukde.bandwidth.result import Bandwidth
-from gpukde.bandwidth.select import Selector
+from gpukde.bandwidth.selector import Selector
 from gpukde.bandwidth.spread import check_spread
+from gpukde.bandwidth.subsample import representative_indices
 from gpukde.bandwidth.working import Working
 from gpukde.data.sample import Sample
-from gpukde.data.thinning import spread_indices
 from gpukde.engine.field import Field, Whitened
 from gpukde.kernels.gaussian import log_peak, whitener
 from gpukde.runtime.progress import Progress
@@ -21,6 +22,12 @@ from gpukde.runtime.progress import Progress
 _MOST_ROWS = 4000
 #: A cluster's scale is kept within these, as UCV on its few rows is noisy.
 LIMITS = (0.5, 10.0)
+#: The search stops at this slope, in units of the estimate's variance, or after so many steps.
+_SEARCH = {"gtol": 1e-4, "ftol": 0, "maxfun": 150}
+#: UCV is a small difference of large sums, which must be this accurate.
+_TOLERANCE = 1e-7
+#: Clusters are found among so many rows.
+_ROWS_CLUSTERED = 2048
 
 
 def start(sample: Sample, form: str | None) -> Bandwidth:
@@ -38,10 +45,10 @@ def scales(sample: Sample, H: np.ndarray, count: int) -> np.ndarray:
     from scipy.optimize import minimize
 
     labels = _clusters(sample, H, count)
-    index = spread_indices(len(sample.rows), _MOST_ROWS)
+    index = representative_indices(sample, _MOST_ROWS)
     few = sample.subset(index)
     # Fewer rows need a wider H, and about the same scales.
-    wider = H * (sample.size / few.size) ** (2 / (sample.d + 4))
+    wider = rules.rescaled(H, sample.size, few.size)
     present = np.unique(labels[index])
     groups = [np.flatnonzero(labels[index] == label) for label in present]
     with Progress("choosing bandwidths") as progress:
@@ -53,8 +60,7 @@ def scales(sample: Sample, H: np.ndarray, count: int) -> np.ndarray:
             return unit * value, unit * slopes
 
         limits = [tuple(np.log(LIMITS))] * len(groups)
-        options = {"gtol": 1e-4, "ftol": 0, "maxfun": 150}
-        found = minimize(objective, np.zeros(len(groups)), jac=True, bounds=limits, options=options)
+        found = minimize(objective, np.zeros(len(groups)), jac=True, bounds=limits, options=_SEARCH)
     result = np.ones(count)
     result[present] = np.exp(found.x)
     return result[labels]
@@ -64,17 +70,21 @@ def ucv(
     sample: Sample, H: np.ndarray, groups: list[np.ndarray], variances: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """UCV when group c has the bandwidth variances[c] H, and its slopes in the log scales."""
-    shares, n, d = sample.shares, sample.size, sample.d
-    parts, masses = [sample.subset(g) for g in groups], [shares[g].sum() for g in groups]
+    shares = sample.shares
+    n = sample.size
+    d = sample.d
+    parts = [sample.subset(g) for g in groups]
+    masses = [shares[g].sum() for g in groups]
 
     def cross(c: int, targets: np.ndarray | slice, variance: float) -> np.ndarray:
         """The sum over pairs with group c, and its derivative in the variance."""
-        field = Field(parts[c], variance * H, 2, 1e-7, 1 / len(shares), repeated=False)
+        field = Field(parts[c], variance * H, 2, _TOLERANCE, 1 / len(shares), repeated=False)
         log, _, bend = field.at(sample.rows[targets])
         terms = masses[c] * shares[targets] * np.exp(log)
         return np.array([terms.sum(), terms @ np.einsum("mkk->m", bend) / (2 * variance)])
 
-    value, slopes = 0.0, np.zeros(len(groups))
+    value = 0.0
+    slopes = np.zeros(len(groups))
     for a, b in combinations_with_replacement(range(len(groups)), 2):
         part, slope = cross(a, groups[b], variances[a] + variances[b]) * (1 if a == b else 2)
         value += part
@@ -89,12 +99,15 @@ def ucv(
 
 
 def _clusters(sample: Sample, H: np.ndarray, count: int) -> np.ndarray:
+    """Each row's cluster, by k-means in the metric of H."""
     from scipy.cluster.vq import kmeans, vq
 
     y = np.ascontiguousarray(Whitened(sample, H).into(sample.rows))
     # Evenly spaced by weight along the first column, so that the rows' order does not matter.
     order = np.lexsort(y.T[::-1]) if len(y) <= _MOST_ROWS else np.argsort(y[:, 0])
-    chosen = np.searchsorted(np.cumsum(sample.shares[order]), (np.arange(2048) + 0.382) / 2048)
+    # The offset keeps the steps off the borders between rows of equal weight.
+    steps = (np.arange(_ROWS_CLUSTERED) + 0.382) / _ROWS_CLUSTERED
+    chosen = np.searchsorted(np.cumsum(sample.shares[order]), steps)
     with warnings.catch_warnings(action="ignore"):
         centres = kmeans(y[order[chosen]], count, iter=10, seed=0)[0]
     return vq(y, centres)[0]

@@ -16,7 +16,16 @@ from gpukde.data.sample import Sample
 from gpukde.engine.pairs import PairSums
 from gpukde.kernels.gaussian import ratios
 
+#: A large sample's search starts where that of so many rows, its scouts, has ended.
 _SCOUTS = 1024
+#: A scan for one bandwidth starts this far above the normal reference, in variance.
+_SCAN_FROM = 10
+#: A matrix is nearly singular if its variances, against the sample's, differ by this ratio. It is
+#: singular to float64 at the second.
+_NEARLY_SINGULAR = 1e-4
+_SINGULAR = 1e-13
+#: The likelihood's slopes need its log densities to this accuracy.
+_LIKELIHOOD_TOLERANCE = 1e-6
 #: Above this, the terms of a criterion span more orders of magnitude than floats do.
 MAX_COLUMNS = 64
 
@@ -52,7 +61,8 @@ def capped(sample: Sample, form: str, method: str) -> Choice:
             f"{method} has no minimum below the oversmoothed bandwidth, so that is used.",
         )
     note = f"{method} reached the oversmoothed bound in at least one direction."
-    return working.back(H), (note,) * bool(ratios(H, ceiling)[-1] > 0.999)
+    is_at_bound = ratios(H, ceiling)[-1] > 0.999
+    return working.back(H), (note,) if is_at_bound else ()
 
 
 @dataclass(frozen=True)
@@ -86,7 +96,9 @@ class Uncapped:
         """
         ucv = criteria.ucv(self.sums)
         better, worse = (ucv.values(self.working.into(each), np.ones(1))[0] for each in (H, over))
-        n, d = self.sample.size, self.sample.d
+        n = self.sample.size
+        d = self.sample.d
+        # UCV is about minus the mean density, which so many pairs of coinciding rows would give.
         pairs = -n * better / ucv.variance(self.working.into(H)) / 2 ** (d / 2)
         if pairs < 4 + d:
             return 0.0
@@ -96,26 +108,29 @@ class Uncapped:
         """The largest H with a local minimum, or None if the criterion falls without end."""
         working = self.working
         too_narrow = narrower_than(finest_gaps(self.sample), self.form)
-        start = working.into(self.reference) * (10 if self.form == "scalar" else 1)
+        start = working.into(self.reference) * (_SCAN_FROM if self.form == "scalar" else 1)
         floor = np.zeros_like(start) if self.floor is None else working.into(self.floor)
         H = self._search(start, floor, lambda H: too_narrow(working.back(H)))
         return None if H is None else working.back(H)
 
     def choose(self) -> Choice | None:
+        """The minimum, with a note if it is nearly singular."""
         H = self.minimum()
         if H is None:
             return None
         relative = ratios(H, self.reference)
         note = "The bandwidth matrix is nearly singular, measured against the sample's spread."
-        return H, (note,) * bool(relative[0] < 1e-4 * relative[-1])
+        return H, (note,) if relative[0] < _NEARLY_SINGULAR * relative[-1] else ()
 
     def _search(
         self, start: np.ndarray, floor: np.ndarray, collapsed: search.Collapsed
     ) -> np.ndarray | None:
-        sample, form = self.working.sample, self.form
+        sample = self.working.sample
+        form = self.form
         criterion: search.Objective
         if self.method == "likelihood":
-            criterion = Likelihood(sample.local, 1e-6 * bool(sample.settings.rtol), form != "full")
+            tolerance = _LIKELIHOOD_TOLERANCE if sample.settings.rtol else 0
+            criterion = Likelihood(sample.local, tolerance, diagonal=form != "full")
         else:
             criterion = criteria.ucv(self.sums, self.r)
         if self.method == "ucv" and sample.n > 64 * _SCOUTS:
@@ -123,11 +138,15 @@ class Uncapped:
         if form != "scalar":
             return search.descend(criterion, Above.at(start, form, floor), collapsed)
         if not floor.any():
-            return search.scan(criterion, start, collapsed, False, self._safe_step)
+            return search.scan(criterion, start, collapsed, capped=False, safe_step=self._safe_step)
+
+        def is_below_floor(H: np.ndarray) -> bool:
+            return bool(H[0, 0] < floor[0, 0])
+
         H = search.scan(
-            criterion, start + floor, lambda H: H[0, 0] < floor[0, 0], False, self._safe_step
+            criterion, start + floor, is_below_floor, capped=False, safe_step=self._safe_step
         )
-        return floor if H is None or H[0, 0] < floor[0, 0] else H
+        return floor if H is None or is_below_floor(H) else H
 
     def _scouted(self, start: np.ndarray, collapsed: search.Collapsed) -> np.ndarray:
         """A start nearer to the minimum, as outliers or clusters may put the first far too high.
@@ -135,27 +154,30 @@ class Uncapped:
         While the slope is well above the noise of a few rows, they show the way down as well
         as all rows would.
         """
-        sample, form = self.working.sample, self.form
+        sample = self.working.sample
+        form = self.form
         n, d = sample.rows.shape
 
         def descended(H: np.ndarray, rows: int, flat: float) -> np.ndarray | None:
+            """Down from H, on so many rows, until the slope is under `flat` times the variance."""
             few = search_sums(sample.thinned(rows), form)
             return search.descend(criteria.ucv(few, self.r), Above.at(H, form), collapsed, flat)
 
         def scaled(H: np.ndarray, rows: int, to: int) -> np.ndarray:
-            """More rows need a smaller H. Most of the way there stays above their minimum."""
-            return H * (rows / to) ** (1.8 / (d + 2 * self.r + 4))
+            """More rows need a smaller H. Nine tenths of the way stays above their minimum."""
+            return rules.rescaled(H, rows**0.9, to**0.9, self.r)
 
-        H = descended(start, _SCOUTS, 4 * d)
+        H = descended(start, _SCOUTS, flat=4 * d)
         if H is None or form == "scalar":
             return start if H is None else H
-        # Above two dimensions a lattice costs as much for fewer rows, so scouts must be few.
+        # A second, larger party goes further down. Above two dimensions it must still be small,
+        # as a lattice there costs as much for few rows as for all.
         more = int(np.clip(n // 32, 16 * _SCOUTS, 256 * _SCOUTS)) if d <= 2 else 8 * _SCOUTS
-        if ratios(H, start)[-1] < 0.5:
+        if ratios(H, start)[-1] < 0.5:  # The scouts moved, so H is now one for their number.
             H = scaled(H, _SCOUTS, more)
-        if n < 16 * more:
+        if n < 16 * more:  # The second party would save too little.
             return H
-        nearer = descended(H, more, d / 4)
+        nearer = descended(H, more, flat=d / 4)
         return H if nearer is None else scaled(nearer, more, n)
 
     def _safe_step(self, slope: float) -> float:
@@ -176,7 +198,7 @@ def narrower_than(lengths: np.ndarray, form: str) -> search.Collapsed:
     limit = np.diag((np.full_like(lengths, lengths.min()) if form == "scalar" else lengths) ** 2)
 
     def test(H: np.ndarray) -> bool:
-        flat = ratios(H, in_form(H, "diagonal"))[0] < 1e-13
+        flat = ratios(H, in_form(H, "diagonal"))[0] < _SINGULAR
         return bool(flat or ratios(limit, H)[-1] > 1)
 
     return test

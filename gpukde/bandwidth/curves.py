@@ -10,7 +10,7 @@ from gpukde.bandwidth import criteria, plugin
 from gpukde.bandwidth.likelihood import Likelihood
 from gpukde.bandwidth.one_dimension import SecondOrderAmise
 from gpukde.bandwidth.result import as_matrix
-from gpukde.bandwidth.select import Selector
+from gpukde.bandwidth.selector import Selector
 from gpukde.bandwidth.spread import check_size, check_spread
 from gpukde.bandwidth.working import Working
 from gpukde.data import remote
@@ -20,6 +20,11 @@ from gpukde.engine.pairs import PairSums
 from gpukde.runtime.settings import DEFAULT_RTOL, Settings, check_choice
 
 METHODS = ("ucv", *criteria.CAPPED, "scv", "likelihood", "plugin", "hsjm")
+#: More candidates than this share sums that serve a range of bandwidths.
+_FEW = 8
+#: One pass over the pairs takes so many multiples of a matrix, up to this many times it.
+_MOST_IN_A_PASS = 32
+_WIDEST_IN_A_PASS = 64
 
 
 def criterion(
@@ -73,10 +78,11 @@ nan_policy
 
 
 def evaluate(sample: Sample, selector: Selector, matrices: list[np.ndarray]) -> np.ndarray:
+    """The selector's criterion at each of the matrices."""
     check_choice("method", selector.method, METHODS)
     check_size(sample)
     groups = _multiples(matrices)
-    values = _curve(sample, selector.checked(sample.d), many=len(matrices) > 8)
+    values = _curve(sample, selector.checked(sample.d), many=len(matrices) > _FEW)
     result = np.empty(len(matrices))
     for members, scales in groups:
         result[members] = values(matrices[members[0]], scales)
@@ -87,7 +93,9 @@ def _curve(
     sample: Sample, selector: Selector, many: bool
 ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     """A function of a matrix and of scales that gives the criterion at each product."""
-    method, r, rtol = selector.method, selector.r, sample.settings.rtol
+    method = selector.method
+    r = selector.r
+    rtol = sample.settings.rtol
     if method == "likelihood":
         return Likelihood(sample.local, rtol).values
     if method in criteria.CAPPED or (method == "ucv" and not r):
@@ -123,8 +131,8 @@ def _multiples(matrices: list[np.ndarray]) -> list[tuple[list[int], np.ndarray]]
             first = matrices[group[0]]
             scale = H[0, 0] / first[0, 0]
             if (
-                len(group) < 32
-                and scale <= 64
+                len(group) < _MOST_IN_A_PASS
+                and scale <= _WIDEST_IN_A_PASS
                 and (np.abs(H - scale * first) <= 1e-14 * np.abs(H)).all()
             ):
                 group.append(k)

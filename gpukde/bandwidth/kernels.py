@@ -7,9 +7,9 @@ import numpy as np
 
 from gpukde.bandwidth import rules
 from gpukde.bandwidth.result import Choice
+from gpukde.bandwidth.subsample import representative
 from gpukde.data import cells
 from gpukde.data.sample import Sample
-from gpukde.data.thinning import spread_indices
 from gpukde.engine.field import Whitened
 from gpukde.engine.shaped import FactorSums
 from gpukde.kernels.forms import Form
@@ -17,6 +17,11 @@ from gpukde.kernels.gaussian import whitener
 
 #: The most points that a kernel's own cross-validation sums over.
 _MOST_POINTS = 6000
+#: In one or two columns, more rows are merged in cells: the first of these widths, in bandwidths,
+#: that leaves few enough.
+_CELL_WIDTHS = (1 / 32, 1 / 8, 1 / 4)
+#: The logs of the multiples of the converted bandwidth that are tried, from 2.5 down to 0.3.
+_LOG_SCALES = np.arange(0.9, -1.3, -0.15)
 
 
 def converted(H: np.ndarray, form: Form, sample: Sample, r: int) -> np.ndarray:
@@ -24,7 +29,8 @@ def converted(H: np.ndarray, form: Form, sample: Sample, r: int) -> np.ndarray:
 
     For a kernel of order 2 that is exact. For others it takes the density to be a normal one.
     """
-    d, p = form.d, form.kernel.order
+    d = form.d
+    p = form.kernel.order
     if p == 2:
         return H * (form.roughness * (2 * math.sqrt(math.pi) * form.deviation) ** d) ** (
             2 / (d + 4)
@@ -38,9 +44,11 @@ def cross_validated(H: np.ndarray, form: Form, sample: Sample) -> Choice:
     from scipy.optimize import minimize_scalar
 
     few, size, notes = _reduced(sample, H)
-    d, whiten = form.d, whitener(H) * form.deviation
-    once, twice = form.factors(tuple(range(d)))[0], form.twice()
-    # The backward difference counts a row at its own place, as it does any that ties with it.
+    d = form.d
+    whiten = whitener(H) * form.deviation
+    once = form.factors(tuple(range(d)))[0]
+    twice = form.twice()
+    # A row's own kernel adds this at its own place, and is to be left out.
     peak = math.prod(float(factor.profile(0.0)) for factor in once)
 
     def ucv(log_scale: float) -> float:
@@ -53,7 +61,8 @@ def cross_validated(H: np.ndarray, form: Form, sample: Sample) -> Choice:
 
     # Fewer rows have a larger minimiser, by this in log h.
     offset = math.log(sample.size / size) / (2 * form.kernel.order + d)
-    steps, values = offset + np.arange(0.9, -1.3, -0.15), list[float]()
+    steps = offset + _LOG_SCALES
+    values = list[float]()
     for k, step in enumerate(steps):
         values.append(ucv(step))
         if k > 1 and values[-3] >= values[-2] < values[-1]:
@@ -69,7 +78,7 @@ def _reduced(sample: Sample, H: np.ndarray) -> tuple[Sample, float, tuple[str, .
     n = len(sample.rows)
     if n > _MOST_POINTS and sample.d <= 2:
         y = Whitened(sample, H).into(sample.rows)
-        for size in 1 / 32, 1 / 8, 1 / 4:
+        for size in _CELL_WIDTHS:
             first, place = cells.distinct(np.floor(y / size))
             if len(first) <= _MOST_POINTS:
                 shares = np.bincount(place, sample.shares)
@@ -77,8 +86,6 @@ def _reduced(sample: Sample, H: np.ndarray) -> tuple[Sample, float, tuple[str, .
                 means = np.column_stack([np.bincount(place, x) / shares for x in offsets])
                 merged = replace(sample, rows=sample.rows[first] + means, weights=shares)
                 return merged, sample.size, (f"UCV merged the rows in cells {size:g} of h wide.",)
-    few = sample.subset(spread_indices(n, _MOST_POINTS))
-    note = (
-        f"UCV used {_MOST_POINTS:,} evenly spaced rows, and its choice was scaled to all of them."
-    )
+    few = representative(sample, _MOST_POINTS)
+    note = f"UCV used {_MOST_POINTS:,} of the rows, and its choice was scaled to all of them."
     return replace(few, weights=few.shares), few.size, (note,) * (n > _MOST_POINTS)

@@ -14,7 +14,8 @@ class Likelihood:
     """Minus the mean log density of each row under the estimate from the others."""
 
     def __init__(self, sample: Sample, tolerance: float, diagonal: bool = False) -> None:
-        self.sample, self.tolerance = sample, tolerance
+        self.sample = sample
+        self.tolerance = tolerance
         self.second = second_moments(sample.d, diagonal)
         self._variances: dict[bytes, float] = {}
 

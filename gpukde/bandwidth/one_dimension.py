@@ -16,6 +16,7 @@ from gpukde.data.sample import Sample
 from gpukde.engine.pairs import PairSums
 from gpukde.engine.running import polynomial_pair_sum
 
+#: The integral of the Gaussian kernel's square.
 _ROUGHNESS = 1 / (2 * math.sqrt(math.pi))
 #: The fourth derivative of a kernel of order 6 on [-1, 1].
 _L4 = (
@@ -32,23 +33,28 @@ def _roughness(sums: PairSums, order: int, g: float) -> float:
 
 
 def sheather_jones(working: Working, direct: bool) -> Choice:
-    """As R's bw.SJ. Of several roots, the largest is taken."""
-    sample, n = working.sample, working.sample.size
+    """As R's bw.SJ. Of several roots, the largest is taken.
+
+    The pilots' constants are Sheather and Jones's, for a normal reference of scale 1.
+    """
+    sample = working.sample
+    n = working.sample.size
     fourth = partial(_roughness, search_sums(sample, searching=not direct), 4)
-    T = _roughness(search_sums(sample, searching=False), 6, 1.23 * n ** (-1 / 9)) * n / (n - 1)
+    sixth = _roughness(search_sums(sample, searching=False), 6, 1.23 * n ** (-1 / 9)) * n / (n - 1)
 
     def bandwidth(g: float) -> float:
         return (_ROUGHNESS * (n - 1) / (n * n * fourth(g))) ** 0.2
 
     if direct:
-        return working.back(np.array([[bandwidth((2.394 / (n * T)) ** (1 / 7)) ** 2]])), ()
-    factor = 1.357 * (fourth(1.24 * n ** (-1 / 7)) * n / (n - 1) / T) ** (1 / 7)
+        return working.back(np.array([[bandwidth((2.394 / (n * sixth)) ** (1 / 7)) ** 2]])), ()
+    factor = 1.357 * (fourth(1.24 * n ** (-1 / 7)) * n / (n - 1) / sixth) ** (1 / 7)
     return _fixed_point(working, lambda h: bandwidth(factor * h ** (5 / 7)), "sj", capped=False)
 
 
 def improved_sheather_jones(working: Working) -> Choice:
     """Botev, Grotowski and Kroese's chain of functionals, which needs no normal reference."""
-    n, sums = working.sample.size, search_sums(working.sample)
+    n = working.sample.size
+    sums = search_sums(working.sample)
 
     def bandwidth(h: float) -> float:
         t = h * h
@@ -89,7 +95,9 @@ class SecondOrderAmise(NamedTuple):
 
     @classmethod
     def of(cls, sample: Sample) -> "SecondOrderAmise":
-        n, iqr = sample.size, float(rules.interquartile_ranges(sample)[0])
+        """With the pilots of Hall, Sheather, Jones and Marron."""
+        n = sample.size
+        iqr = float(rules.interquartile_ranges(sample)[0])
         if not iqr:
             raise ValueError("hsjm needs an interquartile range above 0; use the method 'auto'")
         width = 4.29 * iqr * n ** (-1 / 11)

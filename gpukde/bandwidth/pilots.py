@@ -29,8 +29,10 @@ def functionals(working: Working, order: int, stages: int, pilot: str) -> Tensor
     higher = functionals(working, order + 2, stages - 1, pilot)
     if pilot == "amse":
         return _entry_by_entry(working, higher)
-    d, n = higher.d, working.sample.size
-    k, b = normal_derivatives(np.eye(d), order).values, higher.traced(1).values
+    d = higher.d
+    n = working.sample.size
+    k = normal_derivatives(np.eye(d), order).values
+    b = higher.traced(1).values
     weights = np.sqrt(multiplicities(d, order)) if pilot == "scalar" else 1
     return estimate(
         working, np.eye(d) * common_pilot(weights * k, weights * b, order + d, n) ** 2, order
@@ -38,6 +40,7 @@ def functionals(working: Working, order: int, stages: int, pilot: str) -> Tensor
 
 
 def estimate(working: Working, G: np.ndarray, order: int) -> Tensor:
+    """Psi of this order, with the pilot G."""
     return search_sums(working.sample, searching=False).tensors(G, [order], own=True)[0]
 
 
@@ -51,7 +54,9 @@ def check_size(d: int, order: int, method: str) -> None:
 
 def common_pilot(k: np.ndarray, b: np.ndarray, power: int, n: float) -> float:
     """The g at which |k / (n g^power) + g^2 b / 2| is least."""
-    A, B, C = k @ k, (power - 2) * (k @ b), b @ b
+    A = k @ k
+    B = (power - 2) * (k @ b)
+    C = b @ b
     return float(4 * power * A / (n * (math.sqrt(B * B + 8 * power * A * C) - B))) ** (
         1 / (power + 2)
     )
@@ -61,7 +66,8 @@ def unconstrained_pilot(
     working: Working, order: int, stages: int, first_scale: float = 1
 ) -> np.ndarray:
     """The full matrix that minimises the bias. `first_scale` multiplies the first stage's pilot."""
-    n, S = working.sample.size, working.covariance
+    n = working.sample.size
+    S = working.covariance
     d = len(S)
 
     def reference(j: int) -> np.ndarray:
@@ -75,6 +81,8 @@ def unconstrained_pilot(
 
 
 class _SquaredBias(NamedTuple):
+    """As a function of the pilot G, for the functionals two orders below `higher`."""
+
     higher: Tensor
     n: float
 
@@ -96,8 +104,11 @@ class _SquaredBias(NamedTuple):
 
 def _entry_by_entry(working: Working, higher: Tensor) -> Tensor:
     """Wand and Jones's estimates, each entry with the scalar pilot that is best for it."""
-    d, j, n = higher.d, higher.order - 2, working.sample.size
-    peak, b = (2 * math.pi) ** (-d / 2), higher.traced(1).values
+    d = higher.d
+    j = higher.order - 2
+    n = working.sample.size
+    peak = (2 * math.pi) ** (-d / 2)
+    b = higher.traced(1).values
     psi0 = normal_derivatives(2 * working.covariance, 0).values[0]
     values = np.zeros(len(b))
     for i, axes in enumerate(entries(d, j)):

@@ -25,6 +25,7 @@ def plugin_working(sample: Sample, form: str) -> Working:
 
 
 def estimated_amise(working: Working, r: int, stages: int, pilot: str) -> Amise:
+    """The AMISE for derivatives of order r, with the density's roughness estimated."""
     d = working.given.d
     pilots.check_size(d, 2 * r + 4 + 2 * stages, "plugin")
     functionals = pilots.functionals(working, 2 * r + 4, stages, pilot if d > 1 else "scalar")
@@ -32,6 +33,7 @@ def estimated_amise(working: Working, r: int, stages: int, pilot: str) -> Amise:
 
 
 def plugin(working: Working, r: int = 0, stages: int = 2, pilot: str = "scalar") -> Choice:
+    """The H with the least estimated AMISE."""
     H = estimated_amise(working, r, stages, pilot).minimiser(working.form)
     if H is not None:
         return working.back(H), ()
@@ -43,7 +45,9 @@ def plugin(working: Working, r: int = 0, stages: int = 2, pilot: str = "scalar")
 
 
 def smoothed(working: Working, r: int, pilot: str) -> Choice:
-    sample, form = working.sample, working.form
+    """The H with the least smoothed cross-validation (SCV)."""
+    sample = working.sample
+    form = working.form
     objective = scv_criterion(working, search_sums(sample, form), r, pilot, whole=False)
     H = search.descend(objective, Above.at(rules.normal(sample, form, r), form), lambda H: False)
     assert H is not None  # Nothing counts as a collapse: V grows without bound as H shrinks.
@@ -53,7 +57,9 @@ def smoothed(working: Working, r: int, pilot: str) -> Choice:
 def scv_criterion(
     working: Working, sums: PairSums, r: int, pilot: str, whole: bool
 ) -> search.Curve:
-    d, n = working.given.d, working.given.size
+    """SCV with this pilot. Unless `whole`, it may leave out a term that does not depend on H."""
+    d = working.given.d
+    n = working.given.size
     pilots.check_size(d, 2 * r + 6, "scv")
     if d == 1 and r == 0:
         psi4, psi8 = (pilots.functionals(working, j, 2, "scalar").values[0] for j in (4, 8))
@@ -66,11 +72,13 @@ def scv_criterion(
 
 
 def _duong_hazelton(working: Working) -> np.ndarray:
+    """Duong and Hazelton's scalar pilot for SCV."""
     d = working.given.d
     H0 = working.into(plugin(working, 0, 1, "samse")[0])
     theta = pilots.functionals(working, 6, 1, "samse").traced(2).as_matrices()[0]
 
     def listed(M: np.ndarray) -> np.ndarray:
+        """The distinct entries, with each pair across the diagonal added up."""
         return np.concatenate([M.diagonal(), (M + M.T)[np.triu_indices(d, 1)]])
 
     k = (4 * math.pi) ** (-d / 2) * listed(2 * H0 + H0.trace() * np.eye(d)) / 8

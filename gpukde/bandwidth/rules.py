@@ -17,6 +17,11 @@ def normal_factor(sample: Sample, r: int) -> float:
     return float((4 / ((p + 2) * sample.size)) ** (2 / (p + 4)))
 
 
+def rescaled(H: np.ndarray, size: float, new_size: float, r: int = 0) -> np.ndarray:
+    """H, which suits `size` observations, for `new_size` from the same density."""
+    return H * (size / new_size) ** (2 / (len(H) + 2 * r + 4))
+
+
 def normal(sample: Sample, form: str, r: int = 0) -> np.ndarray:
     """The multiple of S that is best for normal data."""
     return normal_factor(sample, r) * in_form(sample.covariance, form)
@@ -48,14 +53,14 @@ def oversmoothed(sample: Sample, form: str) -> np.ndarray:
 def interquartile_ranges(sample: Sample) -> np.ndarray:
     """(d,). Quartiles that differ only by rounding give 0."""
     low, high = sample.quantiles([0.25, 0.75])
-    return (high - low) * (
-        high - low > 4 * sample.precision * np.maximum(np.abs(low), np.abs(high))
-    )
+    rounding = 4 * sample.precision * np.maximum(np.abs(low), np.abs(high))
+    return np.where(high - low > rounding, high - low, 0)
 
 
 def robust_scales(sample: Sample, divisor: float) -> np.ndarray:
     """min(s, IQR / divisor) for each column, or s where the IQR is 0."""
-    s, ranges = np.sqrt(sample.covariance.diagonal()), interquartile_ranges(sample)
+    s = np.sqrt(sample.covariance.diagonal())
+    ranges = interquartile_ranges(sample)
     return np.where(ranges > 0, np.minimum(s, ranges / divisor), s)
 
 

@@ -20,16 +20,25 @@ TOLERANCE = 1e-4
 _STEP = 0.12
 #: The longest step in log H of a descent that is near its end.
 _STRIDE = 0.7
+#: A descent ends after so many steps, or when no step in log H longer than this goes down.
+_MOST_STEPS = 500
+_SHORTEST_STEP = 1e-6
+#: A criterion's value is good to this share of itself, beside the tolerance of its sums.
+_VALUE_ERROR = 1e-7
 
 Collapsed = Callable[[np.ndarray], bool]
 
 
 class Objective(Protocol):
+    """A criterion, with its gradient in H and the variance term that slopes are set against."""
+
     def variance(self, H: np.ndarray) -> float: ...
     def with_gradient(self, H: np.ndarray) -> tuple[float, np.ndarray]: ...
 
 
 class Curve(Objective, Protocol):
+    """A criterion that can also be evaluated at many multiples of one H."""
+
     def values(self, H: np.ndarray, scales: np.ndarray) -> np.ndarray: ...
 
 
@@ -78,7 +87,7 @@ def largest_root(
         while not too_low(upper):
             lower = upper - max(_STEP, safe_step(value(upper)))
             if value(lower) <= 0 < value(upper):
-                return float(brentq(value, lower, upper, xtol=1e-6))
+                return float(brentq(value, lower, upper, xtol=_SHORTEST_STEP))
             upper = lower
     return None
 
@@ -96,27 +105,28 @@ def descend(
         value, gradient = criterion.with_gradient(chart.H)
         return value, chart.slopes(gradient)
 
-    value, g = evaluate(chart)
-    identity, d = np.eye(len(g)), len(chart.H)
-    inverse_hessian = identity / max(criterion.variance(chart.H), np.linalg.norm(g) / _STRIDE)
+    value, slopes = evaluate(chart)
+    identity = np.eye(len(slopes))
+    d = len(chart.H)
+    inverse_hessian = identity / max(criterion.variance(chart.H), np.linalg.norm(slopes) / _STRIDE)
     with Progress("choosing a bandwidth") as progress:
-        for _ in range(500):
+        for _ in range(_MOST_STEPS):
             V = criterion.variance(chart.H)
-            steepness = float(np.linalg.norm(g)) / V
+            steepness = float(np.linalg.norm(slopes)) / V
             if steepness < flat:
                 break
             # A slope far above V cannot vanish soon, as bias falls no faster than H^2.
             stride = max(_STRIDE, 2 * math.log(steepness / 4) / (d + 4)) / chart.speed
-            step = -inverse_hessian @ g
+            step = -inverse_hessian @ slopes
             step *= min(1, stride / np.linalg.norm(step))
-            while np.linalg.norm(step) > 1e-6:
+            while np.linalg.norm(step) > _SHORTEST_STEP:
                 progress.advance()
                 trial = chart.moved(step)
-                new_value, new_g = evaluate(trial)
+                new_value, new_slopes = evaluate(trial)
                 change = new_value - value
                 # Near the minimum the values differ by less than their error; slopes do not.
-                if abs(change) < TOLERANCE * V + 1e-7 * abs(value):
-                    change = (g + new_g) @ step / 2
+                if abs(change) < TOLERANCE * V + _VALUE_ERROR * abs(value):
+                    change = (slopes + new_slopes) @ step / 2
                 if change < 0:
                     break
                 step /= 3
@@ -124,15 +134,24 @@ def descend(
                 break
             if collapsed(trial.H):
                 return None
-            y = new_g - g
-            if step @ y > 1e-8 * np.linalg.norm(step) * np.linalg.norm(y):
-                # The criterion flattens by orders of magnitude on the way down.
-                inverse_hessian *= max(1, step @ y / (y @ inverse_hessian @ y))
-                turn = identity - np.outer(step, y) / (step @ y)
-                inverse_hessian = turn @ inverse_hessian @ turn.T + np.outer(step, step) / (
-                    step @ y
-                )
-            else:
-                inverse_hessian = identity * 3 * np.linalg.norm(step) / np.linalg.norm(new_g)
-            chart, value, g = trial, new_value, new_g
+            inverse_hessian = _updated(inverse_hessian, step, slopes, new_slopes)
+            chart = trial
+            value = new_value
+            slopes = new_slopes
     return chart.H
+
+
+def _updated(
+    inverse_hessian: np.ndarray, step: np.ndarray, slopes: np.ndarray, new_slopes: np.ndarray
+) -> np.ndarray:
+    """BFGS's estimate of the inverse Hessian, after a step that changed the slopes."""
+    identity = np.eye(len(step))
+    change = new_slopes - slopes
+    curvature = step @ change
+    if curvature <= 1e-8 * np.linalg.norm(step) * np.linalg.norm(change):
+        # The criterion does not curve up here, so go on downhill with a longer step.
+        return identity * 3 * np.linalg.norm(step) / np.linalg.norm(new_slopes)
+    # The criterion flattens by orders of magnitude on the way down.
+    inverse_hessian = inverse_hessian * max(1, curvature / (change @ inverse_hessian @ change))
+    turn = identity - np.outer(step, change) / curvature
+    return turn @ inverse_hessian @ turn.T + np.outer(step, step) / curvature

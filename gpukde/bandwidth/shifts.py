@@ -9,11 +9,16 @@ from gpukde.kernels import Kernel
 
 #: The most bins that cross-validation lays out, once long empty stretches are closed up.
 _MOST_BINS = 1 << 24
+#: A kernel ends where it has fallen by all the bits of a float.
+_FLOAT_BITS = 52
+#: How many numbers of shifts are tried, for one column and for more.
+_TRIED_ON_A_LINE = 200
+_TRIED = 24
 
 
 def weights(kernel: Kernel, m: int) -> np.ndarray:
     """The shares p of a bin's count that go to the bins around it, centred in an odd length."""
-    last = math.ceil(m * kernel.base.reach(52)) - 1
+    last = math.ceil(m * kernel.base.reach(_FLOAT_BITS)) - 1
     values = kernel(np.arange(-last, last + 1) / m)
     if not values.sum() > 0:
         raise ValueError(f"the {kernel.name} kernel has no weight at {m} shift(s); use more")
@@ -24,24 +29,32 @@ def criterion(bins: Sample, kernel: Kernel, method: str, candidates: np.ndarray)
     """UCV or BCV, in units of a bin, for each row of shifts. `bins` holds the bins' indices."""
     from scipy.signal import fftconvolve
 
-    n, values = bins.size, []
     shares = _laid_out(bins, [len(weights(kernel, int(m))) + 2 for m in candidates.max(axis=0)])
+    values = []
     for shifts in candidates:
-        each, estimate = [weights(kernel, int(m)) for m in shifts], shares
-        for k, p in enumerate(each):
+        by_axis = [weights(kernel, int(m)) for m in shifts]
+        estimate = shares
+        for k, p in enumerate(by_axis):
             shape = [-1 if j == k else 1 for j in range(bins.d)]
             estimate = fftconvolve(estimate, p.reshape(shape), "same", axes=k)
         if method == "ucv":
-            own = math.prod(p[len(p) // 2] for p in each)
-            values.append(
-                (estimate**2).sum() - 2 * ((shares * estimate).sum() - own / n) / (1 - 1 / n)
-            )
-            continue
-        (p,), variance = each, (each[0] ** 2).sum() / n
-        spread = p @ (np.arange(len(p)) - len(p) // 2) ** 2
-        roughness = (np.diff(estimate, 2) ** 2).sum() - (np.diff(np.pad(p, 2), 2) ** 2).sum() / n
-        values.append(variance + spread**2 * roughness / 4)
+            values.append(_ucv(shares, estimate, by_axis, bins.size))
+        else:
+            values.append(_bcv(estimate, by_axis[0], bins.size))
     return np.array(values)
+
+
+def _ucv(shares: np.ndarray, estimate: np.ndarray, by_axis: list[np.ndarray], n: float) -> float:
+    own = math.prod(p[len(p) // 2] for p in by_axis)
+    left_out = ((shares * estimate).sum() - own / n) / (1 - 1 / n)
+    return float((estimate**2).sum() - 2 * left_out)
+
+
+def _bcv(estimate: np.ndarray, p: np.ndarray, n: float) -> float:
+    variance = (p**2).sum() / n
+    second_moment = p @ (np.arange(len(p)) - len(p) // 2) ** 2
+    roughness = (np.diff(estimate, 2) ** 2).sum() - (np.diff(np.pad(p, 2), 2) ** 2).sum() / n
+    return float(variance + second_moment**2 * roughness / 4)
 
 
 def cross_validated(bins: Sample, kernel: Kernel, method: str, most: np.ndarray) -> np.ndarray:
@@ -49,7 +62,7 @@ def cross_validated(bins: Sample, kernel: Kernel, method: str, most: np.ndarray)
     if method == "bcv" and bins.d > 1:
         raise ValueError(f"shifts='bcv' is defined for one column, and X has {bins.d}; use 'ucv'")
     top = max(int(most.max()), 1)
-    steps = np.unique(np.geomspace(1, top, 200 if bins.d == 1 else 24).round())
+    steps = np.unique(np.geomspace(1, top, _TRIED_ON_A_LINE if bins.d == 1 else _TRIED).round())
     candidates = np.maximum(np.round(steps[:, None] * most / top), 1).astype(int)
     values = criterion(bins, kernel, method, candidates)
     dips = np.flatnonzero((values[1:-1] < values[:-2]) & (values[1:-1] <= values[2:]))

@@ -11,20 +11,25 @@ from gpukde.kernels.gaussian import ratios, whitener
 FORMS = ("scalar", "diagonal", "full")
 #: So many rows show how closely the values of a column lie.
 _ROWS_FOR_GAPS = 1 << 16
+#: With more columns, a full matrix has too many entries to choose well.
+_MOST_FOR_FULL = 5
+#: A correlation matrix's eigenvalues are good to about this much for each column.
+_EIGENVALUE_ERROR = 1e-14
+#: A column with less than this share of a flat direction is not named as part of it.
+_LEAST_PART = 1e-4
 _INSTEAD = "give the bandwidth as a number"
 
 
 def default_form(d: int) -> str:
-    return "full" if d <= 5 else "diagonal"
+    return "full" if d <= _MOST_FOR_FULL else "diagonal"
 
 
 def in_form(matrix: np.ndarray, form: str) -> np.ndarray:
     """The nearest matrix of the form: the same, its diagonal, or its mean diagonal entry."""
     if form == "full":
         return matrix
-    return np.eye(len(matrix)) * (
-        matrix.diagonal().mean() if form == "scalar" else matrix.diagonal()
-    )
+    variances = matrix.diagonal().mean() if form == "scalar" else matrix.diagonal()
+    return np.eye(len(matrix)) * variances
 
 
 def stretched(
@@ -68,6 +73,7 @@ def check_spread(sample: Sample, form: str) -> None:
             f"so try X.T, or {_INSTEAD}"
         )
     noise = sample.precision * np.abs(sample.limits).max(axis=0)
+    # Dividing first keeps the range of huge values from overflowing.
     constant = np.flatnonzero(sample.limits[1] / 4 - sample.limits[0] / 4 <= noise).tolist()
     if constant:
         verb = "is" if len(constant) == 1 else "are"
@@ -86,8 +92,8 @@ def check_spread(sample: Sample, form: str) -> None:
         return
     variances, directions = np.linalg.eigh(sample.covariance / scale / scale[:, None])
     flattest = directions[:, 0]
-    if variances[0] <= 1e-14 * d + ((flattest * noise / scale) ** 2).sum():
-        columns = np.flatnonzero(np.abs(flattest) > 1e-4).tolist()
+    if variances[0] <= _EIGENVALUE_ERROR * d + ((flattest * noise / scale) ** 2).sum():
+        columns = np.flatnonzero(np.abs(flattest) > _LEAST_PART).tolist()
         raise ValueError(
             f"{column_label(columns, sample.names)} of X are linearly dependent, so a full "
             "bandwidth matrix would be singular; drop one of them, or use form='diagonal'"

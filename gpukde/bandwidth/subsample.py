@@ -19,10 +19,15 @@ def representative(sample: Sample, count: int) -> Sample:
         sample = fetched(sample, count)
     if sample.n <= count:
         return sample
+    return sample.subset(representative_indices(sample, count))
+
+
+def representative_indices(sample: Sample, count: int) -> np.ndarray:
+    """Which rows of a sample in memory `representative` takes."""
+    if sample.n <= count:
+        return np.arange(sample.n)
     chosen = random_indices(sample.n, count)
-    if count >= _PLENTY:
-        return sample.subset(chosen)
-    return sample.subset(canonical_order(sample)[chosen])
+    return chosen if count >= _PLENTY else canonical_order(sample)[chosen]
 
 
 def fetched(sample: Sample, least: int = 0) -> Sample:

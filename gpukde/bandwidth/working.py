@@ -29,7 +29,10 @@ class Working:
 
     @cached_property
     def matrix(self) -> np.ndarray:
-        """The symmetric inverse root, reached by turning the whitener, which is more accurate."""
+        """Takes rows to these coordinates: the reference's symmetric inverse root.
+
+        It is found by rotating the whitener, which is more accurate than eigenvalues are.
+        """
         whiten = whitener(in_form(self.reference, self.form))
         if self.form != "full":
             return whiten
@@ -51,6 +54,7 @@ class Working:
         return S if ratios(S, diagonal)[0] > 1e-6 else diagonal
 
     def into(self, H: np.ndarray) -> np.ndarray:
+        """A matrix in the data's units, in these coordinates. `back` undoes it."""
         return self.matrix @ H @ self.matrix.T
 
     def back(self, H: np.ndarray) -> np.ndarray:

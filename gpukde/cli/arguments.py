@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import gpukde
 from gpukde.bandwidth.plugin import PLUGIN_PILOTS
-from gpukde.bandwidth.select import METHODS
+from gpukde.bandwidth.selector import METHODS
 from gpukde.bandwidth.spread import FORMS
 from gpukde.cli import estimating, gating, information
 from gpukde.cli.summaries import Report

@@ -7,7 +7,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 import gpukde
-from gpukde.bandwidth.select import METHODS
+from gpukde.bandwidth.selector import METHODS
 from gpukde.cli import figures, options, result_files, summaries
 from gpukde.cli.outputs import Outputs
 from gpukde.cli.summaries import Report

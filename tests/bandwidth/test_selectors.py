@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 import gpukde
 from gpukde import select_bandwidth
 from gpukde.bandwidth import curves
-from gpukde.bandwidth.select import METHODS, ONE_COLUMN
+from gpukde.bandwidth.selector import METHODS, ONE_COLUMN
 from gpukde.data.sample import Sample
 from gpukde.engine.running import polynomial_pair_sum
 from gpukde.runtime.settings import Settings

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpukde
-from gpukde.bandwidth.select import METHODS
+from gpukde.bandwidth.selector import METHODS
 from gpukde.cli import main
 from tests import oracle
 from tests.cli.inputs import X
