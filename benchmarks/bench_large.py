@@ -8,7 +8,7 @@ from benchmarks import peers
 from gpukde.bandwidth import criteria, search
 from gpukde.bandwidth.charts import Above
 from gpukde.data.sample import Sample
-from gpukde.engine.pairs import PairSums
+from gpukde.engine import PairSums
 from gpukde.kernels.gaussian import ratios
 from gpukde.runtime.settings import Settings
 from tests import oracle

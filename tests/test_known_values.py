@@ -5,7 +5,7 @@ import pytest
 
 import gpukde
 from gpukde.data.sample import Sample
-from gpukde.engine.pairs import PairSums
+from gpukde.engine import PairSums
 from gpukde.kernels.tensors import entries
 from gpukde.runtime.settings import Settings
 from tests.known import assert_matrix_close, cases, columns, data, lehmer_sample, needs_reference

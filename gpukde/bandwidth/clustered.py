@@ -14,7 +14,8 @@ from gpukde.bandwidth.spread import check_spread
 from gpukde.bandwidth.subsample import representative_indices
 from gpukde.bandwidth.working import Working
 from gpukde.data.sample import Sample
-from gpukde.engine.field import Field, Whitened
+from gpukde.data.whitened import Whitened
+from gpukde.engine import Accuracy, KernelSums
 from gpukde.kernels.gaussian import log_peak, whitener
 from gpukde.runtime.progress import Progress
 
@@ -78,8 +79,8 @@ def ucv(
 
     def cross(c: int, targets: np.ndarray | slice, variance: float) -> np.ndarray:
         """The sum over pairs with group c, and its derivative in the variance."""
-        field = Field(parts[c], variance * H, 2, _TOLERANCE, 1 / len(shares), repeated=False)
-        log, _, bend = field.at(sample.rows[targets])
+        sums = KernelSums(parts[c], variance * H, Accuracy(rtol=_TOLERANCE, least=1 / len(shares)))
+        log, _, bend = sums.expansion_at(sample.rows[targets], order=2)
         terms = masses[c] * shares[targets] * np.exp(log)
         return np.array([terms.sum(), terms @ np.einsum("mkk->m", bend) / (2 * variance)])
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukde.engine.pairs import PairSums
+from gpukde.engine import PairSums
 from gpukde.kernels.radial import Radial
 from gpukde.kernels.tensors import laplacian_with_gradient, variance_term
 

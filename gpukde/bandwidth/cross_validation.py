@@ -13,7 +13,7 @@ from gpukde.bandwidth.result import Choice
 from gpukde.bandwidth.spread import finest_gaps, in_form
 from gpukde.bandwidth.working import Working, search_sums
 from gpukde.data.sample import Sample
-from gpukde.engine.pairs import PairSums
+from gpukde.engine import PairSums
 from gpukde.kernels.gaussian import ratios
 
 #: A large sample's search starts where that of so many rows, its scouts, has ended.

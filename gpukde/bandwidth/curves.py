@@ -16,7 +16,7 @@ from gpukde.bandwidth.working import Working
 from gpukde.data import remote
 from gpukde.data.inputs import per_column
 from gpukde.data.sample import Sample
-from gpukde.engine.pairs import PairSums
+from gpukde.engine import PairSums
 from gpukde.runtime.settings import DEFAULT_RTOL, Settings, check_choice
 
 METHODS = ("ucv", *criteria.CAPPED, "scv", "likelihood", "plugin", "hsjm")

@@ -10,8 +10,8 @@ from gpukde.bandwidth.result import Choice
 from gpukde.bandwidth.subsample import representative
 from gpukde.data import cells
 from gpukde.data.sample import Sample
-from gpukde.engine.field import Whitened
-from gpukde.engine.shaped import FactorSums
+from gpukde.data.whitened import Whitened
+from gpukde.engine import OF_PEAK, FactorKernel, KernelSums
 from gpukde.kernels.forms import Form
 from gpukde.kernels.gaussian import whitener
 
@@ -52,11 +52,8 @@ def cross_validated(H: np.ndarray, form: Form, sample: Sample) -> Choice:
     peak = math.prod(float(factor.profile(0.0)) for factor in once)
 
     def ucv(log_scale: float) -> float:
-        square, cross = (
-            few.shares
-            @ FactorSums(few, whiten / math.exp(log_scale), each, len(few.rows)).at(few.rows)
-            for each in (twice, once)
-        )
+        kernels = (FactorKernel(whiten / math.exp(log_scale), each) for each in (twice, once))
+        square, cross = (few.shares @ KernelSums(few, k, OF_PEAK).at(few.rows) for k in kernels)
         return float(square - 2 * (cross - peak / size) / (1 - 1 / size)) * math.exp(-d * log_scale)
 
     # Fewer rows have a larger minimiser, by this in log h.

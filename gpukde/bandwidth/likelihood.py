@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from gpukde.data.sample import Sample
-from gpukde.engine.leave_out import leave_one_out
-from gpukde.engine.pairs import second_moments
+from gpukde.engine import Accuracy, KernelSums
 from gpukde.kernels.gaussian import Monomial, log_peak, whitener
+from gpukde.kernels.polynomials import second_moments
 
 
 class Likelihood:
@@ -31,7 +31,8 @@ class Likelihood:
 
     def _evaluate(self, H: np.ndarray, second: tuple[Monomial, ...]) -> tuple[float, np.ndarray]:
         sample = self.sample
-        logs, ratios = leave_one_out(sample, H, self.tolerance, second)
+        sums = KernelSums(sample, H, Accuracy(rtol=self.tolerance))
+        logs, ratios = sums.left_out_derivatives(second)
         relative = np.minimum(log_peak(whitener(2 * H)) - math.log(sample.size) - logs, 0)
         self._variances[H.tobytes()] = float(np.average(np.exp(relative), weights=sample.weights))
         gradient = np.zeros_like(H)

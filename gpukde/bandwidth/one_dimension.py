@@ -13,8 +13,7 @@ from gpukde.bandwidth.result import Choice
 from gpukde.bandwidth.spread import finest_gaps
 from gpukde.bandwidth.working import Working, search_sums
 from gpukde.data.sample import Sample
-from gpukde.engine.pairs import PairSums
-from gpukde.engine.running import polynomial_pair_sum
+from gpukde.engine import PairSums
 
 #: The integral of the Gaussian kernel's square.
 _ROUGHNESS = 1 / (2 * math.sqrt(math.pi))
@@ -101,8 +100,9 @@ class SecondOrderAmise(NamedTuple):
         if not iqr:
             raise ValueError("hsjm needs an interquartile range above 0; use the method 'auto'")
         width = 4.29 * iqr * n ** (-1 / 11)
-        I2 = polynomial_pair_sum(sample, _L4, width) / width**5
-        I3 = _roughness(search_sums(sample, searching=False), 6, 0.91 * iqr * n ** (-1 / 9))
+        sums = search_sums(sample, searching=False)
+        I2 = sums.of_polynomial(_L4, width) / width**5
+        I3 = _roughness(sums, 6, 0.91 * iqr * n ** (-1 / 9))
         return cls(n, I2 * n / (n - 1), I3 * n / (n - 1))
 
     def values(self, H: np.ndarray, scales: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from gpukde.bandwidth.charts import Above
 from gpukde.bandwidth.result import Choice
 from gpukde.bandwidth.working import Working, search_sums
 from gpukde.data.sample import Sample
-from gpukde.engine.pairs import PairSums
+from gpukde.engine import PairSums
 
 PLUGIN_PILOTS = ("scalar", "amse", "samse", "unconstrained")
 SCV_PILOTS = ("unconstrained", "samse")

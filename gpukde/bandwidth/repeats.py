@@ -15,8 +15,7 @@ from gpukde.bandwidth.rules import normal_factor
 from gpukde.bandwidth.spread import has_spread, in_form, rows_with_spread
 from gpukde.bandwidth.subsample import representative
 from gpukde.data.sample import Sample, extremes
-from gpukde.engine import density
-from gpukde.engine.pairs import PairSums
+from gpukde.engine import KernelSums, PairSums
 from gpukde.kernels.gaussian import log_peak, whitener
 from gpukde.kernels.radial import Radial
 
@@ -158,7 +157,7 @@ def _is_widespread(sample: Sample, band: _Band) -> bool:
     points = representative(sample, _MOST_PROBES).thinned(_MOST_PROBES).rows
     points = points[np.argsort(points[:, 0])]
     kernel = band.scale**2 * np.eye(sample.d)
-    near, wide = (density.density(sample, H, points, log=False) for H in (kernel, 4 * kernel))
+    near, wide = (KernelSums(sample, H).at(points) for H in (kernel, 4 * kernel))
     # A smooth density gives the same at both scales, and each row of a clump does not.
     own_row = math.exp(log_peak(whitener(kernel))) * (1 - 0.5**sample.d) / sample.size
     twins = [part.mean() - 1 for part in np.array_split((near - wide) / own_row, _SLICES)]

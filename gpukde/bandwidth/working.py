@@ -8,7 +8,7 @@ import numpy as np
 from gpukde.bandwidth import search
 from gpukde.bandwidth.spread import in_form
 from gpukde.data.sample import Sample
-from gpukde.engine.pairs import PairSums
+from gpukde.engine import PairSums
 from gpukde.kernels.gaussian import ratios, whitener
 
 

@@ -14,7 +14,7 @@ from gpukde.cytometry.gates import Gate
 from gpukde.cytometry.gatingml import Gates
 from gpukde.cytometry.pool import Pool, pool_events
 from gpukde.cytometry.sample import Dimension, Sample, on_scales
-from gpukde.engine.field import Whitened
+from gpukde.data.whitened import Whitened
 from gpukde.features.populations import NearestLabel, Populations, find_populations
 
 #: The most events that populations are found from, in 1, 2, 3, 4, and 5 or more channels. Each
@@ -323,7 +323,7 @@ def _labeller_by_gates(gates: list[Gate]) -> _Labeller:
 
 def _labeller_by_nearest_event(found: Populations, pool: Pool) -> _Labeller:
     """Each point joins the population of the nearest pooled event, measured in bandwidths."""
-    space = Whitened(found.kde._sample, found.kde.bandwidth_.H)
+    space = Whitened(found.kde.estimate_.centres, found.kde.bandwidth_.H)
     nearest_label = NearestLabel(space, space.into(pool.within_limits().values), found.labels)
 
     def label_points(points: np.ndarray) -> np.ndarray:

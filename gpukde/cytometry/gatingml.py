@@ -44,7 +44,7 @@ class Gates:
         self._document = document or Document()
         self._root = self._document.root
         self._source = source  # What errors call it.
-        self._workspace: Workspace | None = None  # It has other gates for other files.
+        self.workspace: Workspace | None = None  # It has other gates for other files.
         self._added: list[Gate] = []  # to a workspace's own
         # By name, each gate's element, and that again or the quadrant gate that holds it.
         self._elements: dict[str, tuple[ET.Element, ET.Element]] = {}
@@ -69,7 +69,7 @@ class Gates:
         workspace = Workspace(path)
         gates = cls.of(workspace.gates(sample or workspace.samples[0]), str(path))
         if sample is None:
-            gates._workspace = workspace
+            gates.workspace = workspace
         return gates
 
     @classmethod
@@ -82,9 +82,9 @@ class Gates:
 
     def for_sample(self, sample: Sample) -> "Gates":
         """The gates that apply to this file. Only a workspace's differ from file to file."""
-        if not self._workspace:
+        if not self.workspace:
             return self
-        theirs = self._workspace.gates(self._workspace.find(sample))
+        theirs = self.workspace.gates(self.workspace.find(sample))
         result = Gates.of(theirs, self._source)
         for gate in self._added:
             result.add(gate)
@@ -105,7 +105,7 @@ class Gates:
 
     def to_bytes(self) -> bytes:
         """The Gating-ML 2.0 document."""
-        if self._workspace and not self._workspace.is_uniform():
+        if self.workspace and not self.workspace.is_uniform():
             raise ValueError(
                 f"the files of {self._source} have different gates, and Gating-ML holds one set; "
                 "choose one with Gates.read(path, sample=...)"
@@ -184,7 +184,7 @@ class Gates:
             document.root.remove(element)
             removed.add(gate.name)
         result = Gates(document, self._source)
-        result._workspace = self._workspace
+        result.workspace = self.workspace
         result._added = [gate for gate in self._added if gate.name not in removed]
         return result
 
@@ -235,7 +235,7 @@ class Gates:
             element.set(_PARENT_ID, ids[gate.parent])
         self._root.append(element)
         self._register(element)
-        if self._workspace:
+        if self.workspace:
             self._added.append(gate)
 
     def _register(self, element: ET.Element) -> None:

@@ -7,7 +7,7 @@ from scipy.linalg import expm, sqrtm
 import gpukde
 from gpukde.bandwidth import criteria
 from gpukde.data.sample import Sample
-from gpukde.engine.pairs import PairSums
+from gpukde.engine import PairSums
 from gpukde.runtime.settings import Settings
 from tests import oracle
 from tests.known import assert_matrix_close

@@ -12,7 +12,7 @@ from gpukde import select_bandwidth
 from gpukde.bandwidth import curves
 from gpukde.bandwidth.selector import METHODS, ONE_COLUMN
 from gpukde.data.sample import Sample
-from gpukde.engine.running import polynomial_pair_sum
+from gpukde.engine import PairSums
 from gpukde.runtime.settings import Settings
 from tests import oracle
 from tests.bandwidth.test_criteria import directions, turned
@@ -63,7 +63,8 @@ def test_compact_pair_sums_are_exact():
     )
     t, v = (x[:, None] - x) / 0.7, weights / weights.sum()
     exact = v @ np.where(np.abs(t) < 1, kernel(t), 0) @ v
-    actual = polynomial_pair_sum(Sample.prepare(x, weights, None, Settings()), kernel, 0.7)
+    sums = PairSums(Sample.prepare(x, weights, None, Settings()), 1e-5, searching=False)
+    actual = sums.of_polynomial(kernel, 0.7)
     assert actual == pytest.approx(exact, rel=1e-10)
 
 
