@@ -1,11 +1,15 @@
 import os
 import shutil
+import sys
+import types
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 from gpukde.backends import cuda_backend
+from gpukde.data import foreign
 from tests.cuda_host import arrays, kernels
 
 settings.register_profile(
@@ -49,3 +53,48 @@ def backend(request):
         elif cause := cuda_backend.why_unavailable():
             pytest.fail(f"this machine has a GPU, but {cause}")
     return request.param
+
+
+@pytest.fixture
+def gpu(request, monkeypatch):
+    """Functions to the GPU and back. Without one, a library's array is a bare DLPack capsule."""
+    if HAS_GPU:
+        import cupy
+
+        return cupy.asarray, cupy.asnumpy
+    request.getfixturevalue("harness")
+
+    class Tensor:
+        def __init__(self, data):
+            self.data = np.array(data)
+
+        def __dlpack__(self):
+            return self.data
+
+        def __dlpack_device__(self):
+            return 2, 0
+
+    library = types.SimpleNamespace(from_dlpack=lambda array: Tensor(array.__dlpack__()))
+    monkeypatch.setitem(sys.modules, "gpu_library", library)
+    monkeypatch.setattr(
+        foreign, "_library", lambda values: "gpu_library" if isinstance(values, Tensor) else None
+    )
+    return Tensor, lambda tensor: tensor.__dlpack_device__() and tensor.data
+
+
+@pytest.fixture
+def downloads(monkeypatch):
+    """The size of each array that is copied from the GPU, real or not, from here on."""
+    if not HAS_GPU:
+        arrays.downloads.clear()
+        return arrays.downloads
+    import cupy
+
+    sizes, asnumpy = [], cupy.asnumpy
+
+    def recorded(array, *args, **keywords):
+        sizes.append(array.size)
+        return asnumpy(array, *args, **keywords)
+
+    monkeypatch.setattr(cupy, "asnumpy", recorded)
+    return sizes

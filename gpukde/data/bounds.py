@@ -3,13 +3,18 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukde.backends.base import Array
+from gpukde.data.extremes import extremes
+from gpukde.data.foreign import namespace
 from gpukde.data.inputs import column_label, per_column
-from gpukde.data.sample import Sample, extremes
+from gpukde.data.sample import Sample
+from gpukde.data.stores import Block
 from gpukde.runtime.settings import check_choice
 
 #: Scott's kernels, which vary with the point of estimation or with the row.
@@ -17,6 +22,10 @@ BY_POINT, BY_ROW = ("floating", "zero-by-point"), ("zero", "floating-by-row")
 BOUNDARIES = ("reflect", "periodic", "linear", *BY_POINT, *BY_ROW)
 #: The most numbers that rows and their images may hold, unless that is under 4 times the sample.
 _MOST_NUMBERS = 1 << 27
+#: The most different combinations of moves, each of which costs a pass in Python.
+_MOST_GROUPS = 1 << 16
+#: With more points than this, it pays to test their extremes before testing each.
+_MANY_POINTS = 1 << 16
 
 
 class Move(NamedTuple):
@@ -64,13 +73,13 @@ class Axis(NamedTuple):
 
     def folded(self, x: np.ndarray) -> np.ndarray:
         """Points that fell outside, brought back as the images are."""
-        length = self.high - self.low
+        xp, length = namespace(x), self.high - self.low
         if self.has("periodic"):
-            return np.minimum(self.low + (x - self.low) % length, self.high)
+            return xp.minimum(self.low + (x - self.low) % length, self.high)
         if length < math.inf:
-            return self.high - np.abs((x - self.low) % (2 * length) - length)
-        return np.where(
-            x < self.low, 2 * self.low - x, np.where(x > self.high, 2 * self.high - x, x)
+            return self.high - xp.abs((x - self.low) % (2 * length) - length)
+        return xp.where(
+            x < self.low, 2 * self.low - x, xp.where(x > self.high, 2 * self.high - x, x)
         )
 
 
@@ -80,11 +89,9 @@ Box = tuple[Axis, ...]
 def within_box(bounds: Any, boundary: Any, sample: Sample) -> tuple[Sample, Box]:
     """The rows, with any outside a period moved into it, and the checked bounds that they obey."""
     box = _parsed(bounds, boundary, sample)
-    if any(axis.has("periodic") for axis in box):
-        sample = sample.local
-        rows = wrapped(box, sample.rows)
-        faint = sample.faint and (wrapped(box, sample.faint[0]), sample.faint[1])
-        sample = replace(sample, rows=rows, limits=extremes(rows), faint=faint)
+    is_periodic = any(axis.has("periodic") for axis in box)
+    if is_periodic and (sample.faint or not inside(box, sample.limits).all()):
+        sample = sample.moved(partial(wrapped, box))
     check_rows(sample, limits(box), "bounds")
     return sample, box
 
@@ -173,22 +180,28 @@ def wrapped(box: Box, points: np.ndarray) -> np.ndarray:
         if axis.has("periodic"):
             x = points[:, k]
             outside = (x < axis.low) | (x > axis.high)
-            if outside.any():
+            if bool(outside.any()):
                 result = result.copy()
-                result[outside, k] = axis.folded(x[outside])
+                result[:, k] = namespace(x).where(outside, axis.folded(x), x)
     return result
 
 
 def check_rows(sample: Sample, ends: np.ndarray, argument: str) -> None:
     """Raise for the first row outside the ends, (2, d)."""
     for k in np.flatnonzero((sample.limits[0] < ends[0]) | (sample.limits[1] > ends[1])).tolist():
-        x, (low, high) = sample.local.rows[:, k], ends[:, k].tolist()
-        row = int(((x < low) | (x > high)).argmax())
-        given = row if sample.local.kept is None else np.flatnonzero(sample.local.kept)[row]
+        low, high = ends[:, k].tolist()
+        row = sample.store.first(partial(_are_outside, k, low, high))
+        assert row is not None
+        value = sample.subset(np.array([row])).rows[0, k]
         raise ValueError(
-            f"row {given} of X has the value {x[row]} in {column_label([k], sample.names)}, "
-            f"outside ({low}, {high}); fix it, or widen the {argument}"
+            f"row {sample.given_index(row)} of X has the value {value} in "
+            f"{column_label([k], sample.names)}, outside ({low}, {high}); "
+            f"fix it, or widen the {argument}"
         )
+
+
+def _are_outside(k: int, low: float, high: float, rows: Array, weights: Array) -> Array:
+    return (rows[:, k] < low) | (rows[:, k] > high)
 
 
 def _has_length(value: Any, length: int) -> bool:
@@ -221,12 +234,14 @@ def limits(box: Box) -> np.ndarray:
 
 
 def inside(box: Box, points: np.ndarray) -> np.ndarray:
-    if len(points) > 1 << 16 and inside(box, extremes(points)).all():
-        return np.ones(len(points), bool)
-    result = np.ones(len(points), bool)
-    for x, axis in zip(points.T, box, strict=True):
+    """Which points, (m, d), are within the bounds or on them."""
+    xp = namespace(points)
+    if len(points) > _MANY_POINTS and inside(box, extremes(points)).all():
+        return xp.ones(len(points), bool)
+    result = xp.ones(len(points), bool)
+    for k, axis in enumerate(box):
         if axis.is_bounded:
-            result &= (x >= axis.low) & (x <= axis.high)
+            result &= (points[:, k] >= axis.low) & (points[:, k] <= axis.high)
     return result
 
 
@@ -238,45 +253,56 @@ def images(
     An image is near if it is within `reach` on each axis, once that is times its scale. With
     `every`, all the images beside the box are there, however far from it they lie.
     """
+    xp = namespace(rows)
     n, d = rows.shape
-    # Each block is the indices of some rows, or None for all, and their moves on each axis.
-    blocks: list[tuple[Any, list[tuple[int, Move]]]] = [(None, [])]
+    # Each group is the indices of some rows, or None for all, and their moves on each axis.
+    groups: list[tuple[Any, list[tuple[int, Move]]]] = [(None, [])]
     total = n
     for k, (axis, scale) in enumerate(zip(box, scales, strict=True)):
-        before = list(blocks)
-        for move in axis.moves(reach / scale):
-            # The image is near for the rows on one side of a threshold.
-            beyond = axis.low - reach / scale if move.inward > 0 else axis.high + reach / scale
-            threshold = move.pivot + move.sign * (beyond - move.landing)
-            compare = np.greater_equal if move.sign == move.inward else np.less_equal
-            near = np.ones(n, bool) if every else compare(rows[:, k], threshold)
+        before = list(groups)
+        distance = float(reach / scale)
+        for move in axis.moves(distance):
+            near = xp.ones(n, bool) if every else _land_near(rows[:, k], axis, move, distance)
             for index, moves in before:
-                kept = np.flatnonzero(near) if index is None else index[near[index]]
-                blocks += [(kept, [*moves, (k, move)])] * bool(len(kept))
+                kept = xp.flatnonzero(near) if index is None else index[near[index]]
+                if len(kept):
+                    groups.append((kept, [*moves, (k, move)]))
                 total += len(kept)
-                if total * d > max(_MOST_NUMBERS, 4 * rows.size) or len(blocks) > 1 << 16:
+                if total * d > max(_MOST_NUMBERS, 4 * rows.size) or len(groups) > _MOST_GROUPS:
                     raise ValueError(
                         "the rows have too many images beyond the bounds to hold in memory; "
                         "bound fewer axes, or use a smaller bandwidth"
                     )
-    origins = np.concatenate([np.zeros(0, int), *(index for index, _ in blocks[1:])])
-    result, at = np.empty((total, d)), n
+    origins = xp.concatenate([xp.zeros(0, int), *(index for index, _ in groups[1:])])
+    result = xp.empty((total, d))
     result[:n] = rows
-    rows.take(origins, 0, result[n:], "clip")
-    for index, moves in blocks[1:]:
+    start = n
+    for index, moves in groups[1:]:
+        part = result[start : start + len(index)]
+        part[:] = rows.take(index, axis=0)
         for k, move in moves:
-            result[at : at + len(index), k] = move(result[at : at + len(index), k])
-        at += len(index)
+            part[:, k] = move(part[:, k])
+        start += len(index)
     return result, origins
 
 
+def _land_near(x: Array, axis: Axis, move: Move, distance: float) -> Array:
+    """Which values the move takes to within this distance of its end of the axis."""
+    farthest = axis.low - distance if move.inward > 0 else axis.high + distance
+    threshold = move.pivot + move.sign * (farthest - move.landing)
+    return x >= threshold if move.sign == move.inward else x <= threshold
+
+
 def with_images(sample: Sample, box: Box, scales: np.ndarray, reach: float, every: bool) -> Sample:
+    """The sample with its `images`, wherever its rows are. Each has the weight of its row."""
     if not any(axis.has("reflect", "periodic") for axis in box):
         return sample
-    rows, origins = images(sample.rows, box, scales, reach, every)
-    weights = None if sample.weights is None else np.append(sample.weights, sample.weights[origins])
-    faint = None
-    if sample.faint:
-        faint_rows, origins = images(sample.faint[0], box, scales, reach, True)
-        faint = faint_rows, np.append(sample.faint[1], sample.faint[1][origins])
-    return replace(sample, rows=rows, weights=weights, faint=faint)  # Sums do not use the limits.
+
+    def add_images(rows: Array, weights: Array, every: bool = every) -> Block:
+        rows, origins = images(rows, box, scales, reach, every)
+        if weights is None:
+            return rows, None
+        return rows, namespace(rows).concatenate([weights, weights[origins]])
+
+    faint = sample.faint and add_images(*sample.faint, every=True)
+    return replace(sample, store=sample.store.rewritten(add_images), faint=faint, kept=None)

@@ -47,7 +47,7 @@ def cupy() -> Any:
 
 def namespace(array: Array) -> ModuleType:
     """NumPy or CuPy."""
-    return np if isinstance(array, np.ndarray | np.generic) else cupy()
+    return np if isinstance(array, np.ndarray | np.generic | float | int) else cupy()
 
 
 def to_host(array: Array) -> np.ndarray:
@@ -73,10 +73,14 @@ def unwrapped(values: Any) -> Array:
     return cupy().from_dlpack(values)
 
 
+def unchanged(result: Array) -> Array:
+    return result
+
+
 def converter(like: Any) -> Callable[[Array], Any]:
     """What turns results into the same kind of array, on the same device."""
     if not is_foreign(like):
-        return lambda result: result
+        return unchanged
     library, on_gpu = sys.modules[_library(like) or ""], is_on_gpu(like)
 
     def convert(result: Array) -> Any:

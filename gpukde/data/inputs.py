@@ -274,23 +274,43 @@ def finite_rows(
 def as_weights(values: Any, argument: str, n: int, nan_policy: str, first: int = 0) -> np.ndarray:
     """Sampling weights or counts, (n,). A missing one becomes 0 if it may be omitted."""
     weights = as_numbers(values, argument).astype(np.float64)
-    noun = "count" if argument == "counts" else "weight"
     check_one_per_row(weights.shape, argument, n)
-    if nan_policy == "omit":
-        weights[~np.isfinite(weights)] = 0
-    faults = [
-        (~np.isfinite(weights), "is not finite", "fix it, or pass nan_policy='omit'"),
-        (weights < 0, "is negative", f"{noun}s must be 0 or more"),
-    ]
-    if noun == "count":
-        faults.append((weights != np.floor(weights), "is not whole", "use sample_weight instead"))
-    for wrong, fault, remedy in faults:
+    for wrong, message in weight_faults(weights, argument, nan_policy):
         if wrong.any():
             row = int(wrong.argmax())
-            raise ValueError(f"{argument}: {noun} {first + row} {fault} ({weights[row]}); {remedy}")
+            raise ValueError(
+                f"{argument}: {_noun(argument)} {first + row} {message.format(weights[row])}"
+            )
+    weights[~np.isfinite(weights)] = 0
     if not weights.any():
-        raise ValueError(f"{argument}: the {noun}s sum to zero; at least one must be positive")
+        raise no_weight(argument)
     return weights
+
+
+def weight_faults(weights: Any, argument: str, nan_policy: str) -> list[tuple[Any, str]]:
+    """For each way that a weight can be wrong: which ones are, and a message for its value."""
+    xp = foreign.namespace(weights)
+    finite = xp.isfinite(weights)
+    faults = []
+    if nan_policy == "raise":
+        faults.append((~finite, "is not finite ({}); fix it, or pass nan_policy='omit'"))
+    faults.append(
+        (finite & (weights < 0), f"is negative ({{}}); {_noun(argument)}s must be 0 or more")
+    )
+    if argument == "counts":
+        is_fraction = finite & (weights != xp.floor(weights))
+        faults.append((is_fraction, "is not whole ({}); use sample_weight instead"))
+    return faults
+
+
+def no_weight(argument: str) -> ValueError:
+    return ValueError(
+        f"{argument}: the {_noun(argument)}s sum to zero; at least one must be positive"
+    )
+
+
+def _noun(argument: str) -> str:
+    return "count" if argument == "counts" else "weight"
 
 
 def as_fixed(sample: Any, values: Any) -> dict[int, float]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpukde.data import inputs, stores
-from gpukde.data.remote import Remote, are_kept, as_dask_rows
+from gpukde.data.preparing import as_dask_rows
 from gpukde.data.sample import Sample
 
 
@@ -39,16 +39,7 @@ class Rows:
             )
             return result
 
-        return joined(self.delayed(task, *each), self.lengths, like)
-
-
-def joined(blocks: list[Any], lengths: Any, like: np.ndarray) -> Any:
-    import dask.array
-
-    shapes = [(n, *like.shape[1:]) for n in lengths]
-    return dask.array.concatenate(
-        [dask.array.from_delayed(*each, like.dtype) for each in zip(blocks, shapes, strict=True)]
-    )
+        return stores.as_dask_array(self.delayed(task, *each), self.lengths, like)
 
 
 def _checked(
@@ -59,13 +50,6 @@ def _checked(
     return points if keep is None else points[keep], keep
 
 
-def labels(sample: Remote, label: Callable[[np.ndarray], np.ndarray]) -> Any:
-    """A Dask array with a label for each row that was given, and -1 for those that were dropped."""
-    assert isinstance(sample.given, stores.OnCluster)
-
-    def task(rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        result, keep = np.full(len(rows), -1), are_kept(rows, weights)
-        result[keep] = label(rows[keep])
-        return result
-
-    return joined(sample.given.delayed(task), sample.given.lengths, np.zeros(1, int))
+def labels(sample: Sample, label: Callable[[np.ndarray], np.ndarray]) -> Any:
+    """OLD NAMES. Use `Sample.per_row`."""
+    return sample.per_row(label, -1)

@@ -1,85 +1,372 @@
-"""The prepared sample: a private copy of the rows, with their weights and summaries."""
+"""The prepared sample: checked rows and weights, wherever they are held, and their summaries.
 
+Every operation works on rows in memory, on a GPU or in Dask, unless it says "in memory". A
+function that is passed to one must take both NumPy and CuPy arrays, and may run on a worker.
+"""
+
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpukde.backends import Backend, NumpyBackend
 from gpukde.backends.base import Array, Frame, coordinates
-from gpukde.backends.threads import run_all, slices
-from gpukde.data import inputs
+from gpukde.data import foreign, inputs, quantiles
+from gpukde.data.extremes import extremes as extremes
 from gpukde.data.foreign import namespace, to_host
-from gpukde.data.sources import Sources, central_point
-from gpukde.data.stores import Block, Rewrite, Task, taken
-from gpukde.data.thinning import spread_indices
+from gpukde.data.scattered import Scattered, distinct_rows
+from gpukde.data.sources import CENTRAL_ROWS, Sources, central_point, placed
+from gpukde.data.stores import (
+    InMemory,
+    InOnePlace,
+    OnCluster,
+    OnDevice,
+    Rewrite,
+    RowMap,
+    Store,
+    Task,
+    put_back,
+)
 from gpukde.runtime.settings import Settings
 
-#: Passes over the sample take this many numbers at a time, which fit the cache.
-_CHUNK = 1 << 18
-#: So many rows give a column's range well enough to tell that a row at this share of the bulk's
-#: reach is inside it.
-_GLANCE = 1 << 14
-_CLEARLY_WITHIN = 0.95
 #: A weight below this share of the heaviest would lose digits as a float64, or become 0.
-_FAINT = 1e-300
+FAINT = 1e-300
+#: A row is a far outlier if it is this many of a column's 10-90% ranges from its median. For a
+#: normal column that is 6.4 standard deviations.
+_FAR = 2.5
+#: So many rows give that distance well enough to tell that a row at this share of it is not far.
+_GLANCE = 1 << 14
+_CLEARLY_NEAR = 0.95
+#: What a pickle holds of a sample, besides its rows, weights and limits.
+_SAVED = ("are_counts", "names", "precision", "kept", "weight_unit", "faint", "units")
 
 
 @dataclass(eq=False)
 class Sample:
-    rows: np.ndarray  # (n, d), finite, never written to
-    limits: np.ndarray  # (2, d): the lowest and the highest value in each column
-    weights: np.ndarray | None  # (n,); None if all are equal. Only factors take negative ones.
-    are_counts: bool
+    """`preparing.prepare` makes one. It is never changed: its methods return other samples."""
+
+    store: Store  # Rows are finite. Only the factors of boundary kernels take negative weights.
     settings: Settings
-    names: tuple[str, ...] | None
-    precision: float  # of the type that the rows came in
-    kept: np.ndarray | None = None  # which of the rows given to `prepare` these are; None for all
-    weight_unit: float = 1.0  # what sampling weights were divided by
-    #: Rows that are too light for `weights`, (k, d), and their weights' logs in that unit, (k,).
-    #: They matter only to the log of a density, far from all other rows.
-    faint: tuple[np.ndarray, np.ndarray] | None = None
+    are_counts: bool = False  # Otherwise any weights are sampling weights.
+    names: tuple[str, ...] | None = None
     units: tuple[str, ...] | None = None  # of each column, if the rows came as quantities
+    precision: float = 2.0**-52  # the relative rounding of the type that the rows came in
+    #: A mask, held where the rows are, of which of the user's rows these are. None for all.
+    kept: Any = None
+    weight_unit: float = 1.0  # what sampling weights were divided by
+    #: Rows lighter than `FAINT`, (k, d), and their weights' logs, (k,), on the host. They matter
+    #: only to the log of a density, far from all other rows.
+    faint: tuple[np.ndarray, np.ndarray] | None = None
+    #: Turns a result into the kind of array that the user gave, such as a PyTorch tensor.
+    as_given: Callable[[Any], Any] = foreign.unchanged
     _uploaded: dict[str, Sources] = field(default_factory=dict, init=False, repr=False)
+
+    # OLD NAMES: begin
+    if TYPE_CHECKING:
+        rows: np.ndarray = field(default_factory=lambda: np.zeros(0))
+        weights: np.ndarray | None = None
+        limits: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    else:
+
+        @property
+        def rows(self):
+            return self.store.rows if self.in_memory else self.store
+
+        @property
+        def weights(self):
+            if self.in_memory:
+                return self.store.weights
+            return np.ones(1) if self.is_weighted else None
+
+        @property
+        def limits(self):
+            return self.store.limits
 
     @classmethod
     def prepare(cls, X: Any, sample_weight: Any, counts: Any, settings: Settings) -> "Sample":
-        """Check and copy what a user passed. Rows of weight zero are dropped."""
-        given, names = inputs.as_rows(X), inputs.column_names(X)
-        argument, values = inputs.weighting(sample_weight, counts)
-        rows: np.ndarray = np.empty(given.shape)
+        from gpukde.data.preparing import prepare
 
-        def copy(part: slice) -> np.ndarray:
-            rows[part] = given[part]
-            return _extremes(rows[part])
+        return prepare(X, sample_weight, counts, settings, in_memory=True)
 
-        limits = _limits(_by_chunk(copy, rows, settings), rows.shape[1])
-        clean = np.isfinite(limits).all()
-        keep = None if clean else inputs.finite_rows(rows, "X", settings.nan_policy, names)
-        weights, unit, faint = None, 1.0, None
-        if values is not None:
-            weights = inputs.as_weights(values, argument, len(rows), settings.nan_policy)
-            keep = weights > 0 if keep is None else keep & (weights > 0)
-            if argument == "sample_weight":
-                unit = weights[keep].max(initial=0) or 1
-                is_faint = keep & (weights < _FAINT * unit)
-                if is_faint.any():
-                    faint = rows[is_faint], np.log(weights[is_faint]) - np.log(unit)
-                keep &= ~is_faint
-                weights = np.where(keep, weights, 0) / unit
-        precision = inputs.precision_of(given.dtype)
-        sample = cls(
-            rows, limits, weights, counts is not None, settings, names, precision, None, unit
+    def per_given_row(self, values: np.ndarray, missing: float) -> np.ndarray:
+        return put_back(values, self.kept, missing)
+
+    # OLD NAMES: end
+
+    # ---- Size and weights
+
+    @property
+    def n(self) -> int:
+        return self.store.n
+
+    @property
+    def d(self) -> int:
+        return self.store.d
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.store.is_weighted
+
+    @property
+    def total(self) -> float:
+        """The sum of the weights, or n."""
+        return self.store.weight_sums.total
+
+    @property
+    def size(self) -> float:
+        """n in the formulas: the number of observations, or the effective number."""
+        if self.are_counts or not self.is_weighted:
+            return float(self.total)
+        return self.total**2 / self.store.weight_sums.squares
+
+    @property
+    def observations(self) -> int:
+        """The number of rows, with counts expanded."""
+        return round(self.size) if self.are_counts else self.n
+
+    @property
+    def heaviest(self) -> float:
+        """The largest size of a weight. The weights of `sources` are in this unit."""
+        sums = self.store.weight_sums
+        return max(sums.greatest, -sums.least)
+
+    @property
+    def lightest(self) -> float:
+        """The least share of the weight that a row has."""
+        return self.store.weight_sums.least / self.total
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each row's share of the weight, (n,), in memory."""
+        weights = self.local.weights
+        return np.full(self.n, 1 / self.n) if weights is None else weights / weights.sum()
+
+    # ---- Where the rows are
+
+    @property
+    def in_memory(self) -> bool:
+        return isinstance(self.store, InMemory)
+
+    @property
+    def on_cluster(self) -> bool:
+        """Whether the rows are in Dask, so that there may be too many to gather."""
+        return isinstance(self.store, OnCluster)
+
+    @property
+    def local(self) -> "Sample":
+        """The whole sample in memory. It is copied from a GPU, and refused for Dask."""
+        return self if self.in_memory else self._downloaded
+
+    @cached_property
+    def _downloaded(self) -> "Sample":
+        if self.on_cluster:
+            raise TypeError(inputs.NOT_FOR_DASK)
+        kept = None if self.kept is None else to_host(self.kept)
+        return replace(self.thinned(self.n), kept=kept, faint=self.faint)
+
+    def thinned(self, count: int) -> "Sample":
+        """Up to so many evenly spaced rows, in memory."""
+        if self.in_memory and self.n <= count:
+            return self
+        return self.with_rows(*self.store.evenly(count))
+
+    def subset(self, index: np.ndarray) -> "Sample":
+        """The rows with these indices, or where this mask is true, in memory."""
+        index = np.flatnonzero(index) if index.dtype == bool else index
+        return self.with_rows(*self.store.fetch(index))
+
+    def beside(self, points: np.ndarray) -> Array:
+        """Points on the GPU if the rows are there, so that results at them stay there too."""
+        return foreign.cupy().asarray(points) if isinstance(self.store, OnDevice) else points
+
+    def sources(self, backend: Backend) -> Sources:
+        """The rows on the backend's device, uploaded once, with a largest weight of 1."""
+        if backend.key not in self._uploaded:
+            store, heaviest = self.store, self.heaviest
+            if heaviest != 1:
+                store = store.with_weights(lambda _, weights: weights / heaviest)
+            if isinstance(store, InOnePlace):
+                sources = placed(backend, store.rows, store.weights)
+            else:
+                assert isinstance(store, OnCluster)
+                sources = Scattered(backend, store, self.settings)
+            self._uploaded[backend.key] = sources
+        return self._uploaded[backend.key]
+
+    # ---- Passes over the rows
+
+    def each(self, task: Task) -> list[Any]:
+        """task(rows, weights) for each block of rows. Weights are None if all are equal."""
+        return self.store.each(task)
+
+    def summed(self, task: Task) -> np.ndarray:
+        """The sum over the blocks of task(rows, weights), a number or a small array."""
+        return np.sum(self.each(lambda *block: to_host(task(*block))), axis=0)
+
+    def per_row(self, values: RowMap | np.ndarray, missing: float) -> Any:
+        """A value for each row that the user gave, in the kind of array that they gave.
+
+        `values` is a function of a block of rows, which Dask runs lazily, or else an array,
+        (n, ...). Rows that were dropped get `missing`.
+        """
+        if not callable(values):
+            if self.on_cluster:
+                raise TypeError(inputs.NOT_FOR_DASK)
+            return self.as_given(put_back(values, self.kept, missing))
+        return self.as_given(self.store.per_row(lambda rows, _: values(rows), self.kept, missing))
+
+    def given_index(self, row: int) -> int:
+        """Where a row was among those that the user gave."""
+        if self.kept is None:
+            return row
+        return int((self.kept.cumsum(0) <= row).sum())
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        """A point among the rows that outliers do not move, (d,)."""
+        return central_point(self.store.glance(CENTRAL_ROWS))
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """The unbiased covariance, (d, d)."""
+        origin = np.clip(0, *self.limits)  # Far from 0, a limit is near enough to the rows.
+
+        def moments(rows: Array, weights: Array) -> tuple[float, np.ndarray, np.ndarray]:
+            """A block's weight, its mean less the origin, and its scatter about that mean."""
+            # einsum, as the bits of a BLAS product depend on its number of threads.
+            xp = namespace(rows)
+            x = xp.subtract(rows.T, rows[0, :, None], out=xp.empty(rows.shape[::-1]))
+            total = len(rows) if weights is None else float(weights.sum())
+            mean = xp.einsum("in->i", x if weights is None else x * weights) / total
+            x -= mean[:, None]
+            within = xp.einsum("in,jn->ij", x, x if weights is None else x * weights)
+            return total, to_host(rows[0]) - origin + to_host(mean), to_host(within)
+
+        with np.errstate(all="ignore"):
+            totals, means, within = map(np.array, zip(*self.each(moments), strict=True))
+            means -= np.average(means, axis=0, weights=totals)
+            scatter = within.sum(axis=0) + np.einsum("c,ci,cj->ij", totals, means, means)
+            return (scatter + scatter.T) / (2 * totals.sum() * (1 - 1 / self.size))
+
+    def quantiles(self, shares: Any) -> np.ndarray:
+        """Exact quantiles of each column, (len(shares), d)."""
+        if not self.in_memory:
+            return quantiles.of_store(self.store, shares, self.size)
+        return np.stack([self.quantiles_of(column, shares) for column in self.rows.T], axis=1)
+
+    def quantiles_of(self, values: np.ndarray, shares: Any) -> np.ndarray:
+        """Quantiles of one value for each row, in memory."""
+        return quantiles.of_values(values, self.local.weights, shares, self.size)
+
+    # ---- Changed samples
+
+    def with_rows(
+        self,
+        rows: np.ndarray,
+        weights: np.ndarray | None,
+        limits: np.ndarray | None = None,
+        **changes: Any,
+    ) -> "Sample":
+        """A sample of these rows in memory, with no faint ones. `changes` are to other fields."""
+        return self._holding(InMemory(rows, weights, limits, self.settings.threads), **changes)
+
+    def with_weights(self, weigh: Task | np.ndarray, are_counts: bool = False) -> "Sample":
+        """The same rows, with weigh(rows, weights) for weights, or in memory with an array."""
+        if not callable(weigh):
+            return self.local.with_weights(lambda *_: weigh, are_counts)
+        return self._holding(self.store.with_weights(weigh), are_counts=are_counts)
+
+    def with_settings(self, **changes: Any) -> "Sample":
+        """The same rows, uploaded once for both, under other settings."""
+        other = replace(self, settings=replace(self.settings, **changes))
+        vars(other).update(_uploaded=self._uploaded)
+        return other
+
+    def rewritten(self, step: Rewrite) -> "Sample | None":
+        """With the rows and weights that the step makes of each block's; None if none are left."""
+        store = self.store.rewritten(step)
+        return self._holding(store) if store.n else None
+
+    def where(self, is_wanted: Task) -> "Sample | None":
+        """The rows at which is_wanted(rows, weights) is true; None if there are none."""
+        store = self.store.where(is_wanted)
+        return self._holding(store) if store.n else None
+
+    def moved(self, move: RowMap, limits: np.ndarray | None = None) -> "Sample":
+        """With move(rows) for rows, faint ones too. `limits` saves a pass, if they are known."""
+        d = move(self.limits[:1]).shape[1]
+        faint = self.faint and (np.ascontiguousarray(move(self.faint[0])), self.faint[1])
+        return replace(self, store=self.store.moved(move, d, limits), faint=faint)
+
+    def projected(self, columns: list[int]) -> "Sample":
+        """Only these columns, in this order."""
+        return replace(
+            self.moved(lambda rows: rows[:, columns], self.limits[:, columns]),
+            names=self.names and tuple(self.names[k] for k in columns),
+            units=self.units and tuple(self.units[k] for k in columns),
         )
-        sample.units = inputs.column_units(X, sample.d)
-        if keep is not None and not keep.any():
-            raise ValueError("X has no row that is finite and has weight; check its values")
-        if keep is None or keep.all():
-            return sample
-        return replace(sample.subset(keep), kept=keep, faint=faint)
+
+    def transformed(self, matrix: np.ndarray) -> "Sample":
+        """The sample in the coordinates matrix (x - `centre`), with no faint rows."""
+        frame, limits = Frame(self.centre, matrix), None
+        if self.on_cluster:
+            # A box around the old one saves a pass, and is enough for the checks that read it.
+            middle = matrix @ (self.limits.mean(axis=0) - frame.origin)
+            half = np.abs(matrix) @ np.ptp(self.limits, axis=0) / 2
+            limits = np.array([middle - half, middle + half])
+        return self._holding(
+            self.store.moved(
+                lambda rows: coordinates(namespace(rows), rows, frame).T, self.d, limits
+            )
+        )
+
+    def reweighted(self, log_factors: RowMap) -> "Sample | None":
+        """With each weight times exp(log_factors(rows)), and scaled so that the largest is 1.
+
+        Faint rows take part, since the factors may favour one over all others. Rows that end
+        lighter than `FAINT` are dropped, and the result is None if all factors are 0.
+        """
+
+        def logs_of(rows: Array, weights: Array) -> Array:
+            xp = namespace(rows)
+            with np.errstate(divide="ignore"):
+                return log_factors(rows) + (0.0 if weights is None else xp.log(xp.abs(weights)))
+
+        faint_logs = self.faint[1] + log_factors(self.faint[0]) if self.faint else np.zeros(0)
+        largest = max(self.each(lambda *block: float(logs_of(*block).max())))
+        largest = max(largest, float(faint_logs.max(initial=-math.inf)))
+        if largest == -math.inf:
+            return None
+
+        def weigh(rows: Array, weights: Array) -> Array:
+            xp = namespace(rows)
+            sizes = xp.exp(logs_of(rows, weights) - largest)
+            return sizes if weights is None else xp.where(weights < 0, -sizes, sizes)
+
+        store = self.store.with_weights(weigh)
+        if self.faint:
+            store = store.extended(self.faint[0], np.exp(faint_logs - largest))
+        store = store.where(lambda _, weights: abs(weights) > FAINT)
+        return self._holding(store, are_counts=False, kept=None)
+
+    def merged(self) -> "Sample":
+        """Identical rows as one, with a sampling weight.
+
+        A sample in Dask is gathered as it is merged, or left as it is if too many rows differ.
+        """
+        if isinstance(self.store, OnCluster):
+            found = distinct_rows(self.store)
+            return self if found is None else self.with_rows(*found, self.limits).merged()
+        assert isinstance(self.store, InOnePlace)
+        backend = NumpyBackend() if self.in_memory else self.settings.backend_for(0)
+        distinct = self.sources(backend).merged()
+        weights = distinct.weights / distinct.weights.max()
+        store = self.store.holding(distinct.rows, weights, self.limits)
+        return replace(self, store=store, are_counts=False, kept=None)
 
     def faint_part(self) -> "tuple[Sample, float] | None":
         """The `faint` rows as a sample, and the log of what its weights are to be multiplied by."""
@@ -88,83 +375,44 @@ class Sample:
         rows, logs = self.faint
         log_unit = float(logs.max())
         logs = logs - log_unit
-        is_faint = logs < np.log(_FAINT)
-        part = self._with(rows[~is_faint], np.exp(logs[~is_faint]))
-        part.faint = (rows[is_faint], logs[is_faint]) if is_faint.any() else None
-        return part, log_unit
+        is_faint = logs < np.log(FAINT)
+        fainter = (rows[is_faint], logs[is_faint]) if is_faint.any() else None
+        return self.with_rows(rows[~is_faint], np.exp(logs[~is_faint]), faint=fainter), log_unit
 
-    def per_given_row(self, values: np.ndarray, missing: float) -> np.ndarray:
-        """One value for each row, put back among the rows that `prepare` dropped."""
-        if self.kept is None:
-            return values
-        result = np.full(len(self.kept), missing, values.dtype)
-        result[self.kept] = values
-        return result
-
-    def subset(self, index: np.ndarray) -> "Sample":
-        """The rows with these indices, or where this mask is true."""
-        index = np.flatnonzero(index) if index.dtype == bool else index
-        weights = None if self.weights is None else self.weights[index]
-        return self._with(self.rows.take(index, axis=0), weights)
-
-    def _with(self, rows: np.ndarray, weights: np.ndarray | None) -> "Sample":
-        limits = _limits(_by_chunk(lambda part: _extremes(rows[part]), rows, self.settings), self.d)
-        return replace(self, rows=rows, limits=limits, weights=weights, faint=None)
-
-    # With `transformed`, `merged`, `quantiles` and `sources`, the next four are all that a sample
-    # elsewhere must do for itself.
-
-    @property
-    def local(self) -> "Sample":
-        """The sample in this process's memory."""
-        return self
-
-    def thinned(self, count: int) -> "Sample":
-        """Up to so many evenly spaced rows, in this process's memory."""
-        return self if self.n <= count else self.subset(spread_indices(self.n, count))
-
-    def each(self, task: Task) -> list[Any]:
-        """task(rows, weights) for each block of rows."""
-
-        def run(part: slice) -> Any:
-            return task(self.rows[part], None if self.weights is None else self.weights[part])
-
-        return _by_chunk(run, self.rows, self.settings)
-
-    def rewritten(self, step: Rewrite) -> "Sample | None":
-        """With the rows and weights that the step makes of these; None if it leaves no rows."""
-        rows, weights = step(self.rows, self.weights)
-        return self._with(rows, weights) if len(rows) else None
+    def _holding(self, store: Store, **changes: Any) -> "Sample":
+        """With another store. `kept` still holds if that has a row for each of these."""
+        is_alike = store.n == self.n and type(store) is type(self.store)
+        defaults: dict[str, Any] = {"faint": None, "kept": self.kept if is_alike else None}
+        return replace(self, store=store, **defaults | changes)
 
     @property
     def bulk(self) -> "Sample":
-        """The sample without the rows more than 2.5 of a column's 10-90% range from its median."""
-        return self._trimmed or self
+        """The sample without its far outliers, which would mislead a bandwidth selector.
+
+        What a plot or a grid shows is another matter: see `window`.
+        """
+        return self._without_outliers or self
 
     @cached_property
-    def _trimmed(self) -> "Sample | None":
-        middle, limit = _bulk_range(self.thinned(_GLANCE))
+    def _without_outliers(self) -> "Sample | None":
+        middle, far = _median_and_far(self.thinned(_GLANCE))
         distances = np.abs(self.limits - middle).max(axis=0)
-        if self.n > _GLANCE and (distances > _CLEARLY_WITHIN * limit).any():
+        if self.n > _GLANCE and (distances > _CLEARLY_NEAR * far).any():
             # Where rows are cut must not depend on which ones were glanced at.
-            middle, limit = _bulk_range(self)
+            middle, far = _median_and_far(self)
             distances = np.abs(self.limits - middle).max(axis=0)
-        columns = np.flatnonzero(distances > limit).tolist()
+        columns = np.flatnonzero(distances > far).tolist()
 
-        def trim(rows: Array, weights: Array) -> Block:
+        def are_near(rows: Array, weights: Array) -> Array:
             xp = namespace(rows)
             near = xp.ones(len(rows), bool)
             for k in columns:
-                near &= xp.abs(rows[:, k] - float(middle[k])) <= float(limit[k])
-            return taken(xp.flatnonzero(near), rows, weights)
+                near &= xp.abs(rows[:, k] - float(middle[k])) <= float(far[k])
+            return near
 
-        return self.rewritten(trim) if columns else None
+        return self.where(are_near) if columns else None
 
-    def with_settings(self, **changes: Any) -> "Sample":
-        """The same rows, uploaded once for both, under other settings."""
-        other = replace(self, settings=replace(self.settings, **changes))
-        other._uploaded = self._uploaded
-        return other
+    # ---- Columns and pickles
 
     def columns(self, given: Iterable[Any]) -> list[int]:
         """The indices of columns that a user gave by index or by name."""
@@ -181,172 +429,32 @@ class Sample:
             raise ValueError("a column was given twice; give each once")
         return found
 
-    def projected(self, columns: list[int]) -> "Sample":
-        """Only these columns, in this order."""
-        names = self.names and tuple(self.names[k] for k in columns)
-        units = self.units and tuple(self.units[k] for k in columns)
-        rows = self.rows.take(columns, axis=1)
-        faint = self.faint and (self.faint[0].take(columns, axis=1), self.faint[1])
-        return replace(
-            self, rows=rows, limits=self.limits[:, columns], names=names, units=units, faint=faint
-        )
+    def to_state(self) -> dict[str, Any]:
+        """The sample as plain values and arrays, without its settings. Dask is refused."""
+        local = self.local
+        return {name: getattr(local, name) for name in ("rows", "limits", "weights", *_SAVED)}
 
-    def merged(self) -> "Sample":
-        """Identical rows as one, with a sampling weight."""
-        distinct = self.sources(NumpyBackend()).merged()
-        weights = distinct.weights / distinct.weights.max()
-        return replace(self, rows=distinct.rows, weights=weights, are_counts=False)
-
-    def transformed(self, matrix: np.ndarray) -> "Sample":
-        """The sample in the coordinates matrix (x - one of its central points)."""
-        rows, frame = np.empty_like(self.rows), Frame(central_point(self.rows), matrix)
-
-        def move(part: slice) -> np.ndarray:
-            rows[part] = coordinates(np, self.rows[part], frame).T
-            return _extremes(rows[part])
-
-        limits = _limits(_by_chunk(move, rows, self.settings), self.d)
-        return replace(self, rows=rows, limits=limits, faint=None)
-
-    @property
-    def n(self) -> int:
-        return len(self.rows)
-
-    @property
-    def d(self) -> int:
-        return self.rows.shape[1]
-
-    @property
-    def observations(self) -> int:
-        """The number of rows, with counts expanded."""
-        return round(self.size) if self.are_counts else len(self.rows)
-
-    @cached_property
-    def size(self) -> float:
-        """n in the formulas: the number of observations, or the effective number."""
-        if self.weights is None:
-            return float(self.n)
-        total, squares, _ = self._weighed
-        return total if self.are_counts else total**2 / squares
-
-    @property
-    def total(self) -> float:
-        """The sum of the weights, of a sample in memory."""
-        return self.n if self.weights is None else float(self.weights.sum())
-
-    @property
-    def heaviest(self) -> float:
-        """The largest size of a weight, of a sample in memory. `sources` are in this unit."""
-        return 1.0 if self.weights is None else float(np.abs(self.weights).max())
-
-    @property
-    def lightest(self) -> float:
-        """The least share of the weight that a row has."""
-        return 1 / self.n if self.weights is None else self._weighed[2] / self._weighed[0]
-
-    @cached_property
-    def _weighed(self) -> tuple[float, float, float]:
-        found = np.array(
-            self.each(lambda _, w: [float(x) for x in (w.sum(), (w * w).sum(), w.min())])
-        )
-        return float(found[:, 0].sum()), float(found[:, 1].sum()), float(found[:, 2].min())
-
-    @property
-    def shares(self) -> np.ndarray:
-        """Each row's share of the weight, (n,)."""
-        n = len(self.rows)
-        return np.full(n, 1 / n) if self.weights is None else self.weights / self.weights.sum()
-
-    @cached_property
-    def covariance(self) -> np.ndarray:
-        """The unbiased covariance, (d, d)."""
-
-        origin = np.clip(0, *self.limits)  # Far from 0, a limit is near enough to the rows.
-
-        def moments(rows: Array, w: Array) -> tuple[float, np.ndarray, np.ndarray]:
-            # einsum, as the bits of a BLAS product depend on its number of threads.
-            xp = namespace(rows)
-            x = xp.subtract(rows.T, rows[0, :, None], out=xp.empty(rows.shape[::-1]))
-            total = x.shape[1] if w is None else float(w.sum())
-            mean = xp.einsum("in->i", x if w is None else x * w) / total
-            x -= mean[:, None]
-            within = xp.einsum("in,jn->ij", x, x if w is None else x * w)
-            return total, to_host(rows[0]) - origin + to_host(mean), to_host(within)
-
-        with np.errstate(all="ignore"):
-            totals, means, within = map(np.array, zip(*self.each(moments), strict=True))
-            means -= np.average(means, axis=0, weights=totals)
-            scatter = within.sum(axis=0) + np.einsum("c,ci,cj->ij", totals, means, means)
-            return (scatter + scatter.T) / (2 * totals.sum() * (1 - 1 / self.size))
-
-    def quantiles(self, shares: Any) -> np.ndarray:
-        """Quantiles of each column, (len(shares), d)."""
-        return np.stack([self.quantiles_of(column, shares) for column in self.rows.T], axis=1)
-
-    def quantiles_of(self, values: np.ndarray, shares: Any) -> np.ndarray:
-        """Quantiles, by linear interpolation, of one value for each row."""
-        if self.weights is None:
-            # Sorting is vectorised, and so beats the selection that np.quantile does.
-            ordered, places = np.sort(values), np.asarray(shares) * (len(values) - 1)
-            low, high = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
-            return low + (high - low) * (places % 1)
-        return self.weighted_quantiles(values, self.weights, shares)
-
-    def weighted_quantiles(
-        self, values: np.ndarray, weights: np.ndarray, shares: Any
-    ) -> np.ndarray:
-        # The mean of the inverse cdf over a stretch of 1 / size: linear interpolation when
-        # weights are equal, and the expanded sample's quantile when they are counts.
-        order = np.argsort(values)
-        edges = np.concatenate([[0], np.cumsum(weights[order])])
-        edges *= self.size / edges[-1]
-        result = []
-        for start in np.asarray(shares) * (self.size - 1):
-            first, last = np.searchsorted(edges, [start, start + 1])
-            first = max(first - 1, 0)
-            overlap = np.diff(np.clip(edges[first : last + 1] - start, 0, 1))
-            within = np.flatnonzero(overlap)
-            result.append(np.average(values[order[first + within]], weights=overlap[within]))
-        return np.array(result)
-
-    def sources(self, backend: Backend) -> Sources:
-        """The sample on the backend's device, uploaded once."""
-        if backend.key not in self._uploaded:
-            weights = np.ones(1) if self.weights is None else self.weights / self.heaviest
-            rows, weights = backend.to_device(self.rows), backend.to_device(weights)
-            self._uploaded[backend.key] = Sources(backend, rows, weights)
-        return self._uploaded[backend.key]
+    @classmethod
+    def from_state(cls, state: dict[str, Any], settings: Settings) -> "Sample":
+        store = InMemory(state["rows"], state["weights"], state["limits"], settings.threads)
+        return cls(store, settings, **{name: state[name] for name in _SAVED if name in state})
 
 
-def _bulk_range(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's median, and how far from it the bulk reaches."""
+def _median_and_far(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median, and the distance from it beyond which a row is a far outlier."""
     low, middle, high = sample.quantiles([0.1, 0.5, 0.9])
-    return middle, np.where(high > low, 2.5 * (high - low), np.inf)
+    return middle, np.where(high > low, _FAR * (high - low), np.inf)
 
 
-def _by_chunk(task: Callable[[slice], Any], rows: np.ndarray, settings: Settings) -> list[Any]:
-    return run_all(task, slices(len(rows), rows.size // _CHUNK), settings.threads)
+# OLD NAMES: `replace(sample, rows=..., weights=..., limits=...)` and `Sample(rows=...)`.
+if not TYPE_CHECKING:
+    _init = Sample.__init__
 
+    def _init_from_arrays(self, store=None, settings=None, **fields):
+        if arrays := {k: fields.pop(k) for k in ("rows", "weights", "limits") if k in fields}:
+            if store is not None:
+                arrays = {k: getattr(store, k) for k in ("rows", "weights", "limits")} | arrays
+            store = InMemory(**arrays, threads=settings.threads)
+        _init(self, store, settings, **fields)
 
-def extremes(rows: Array) -> np.ndarray:
-    """Each column's lowest and highest value, (2, d), on the host. No rows give inf and -inf."""
-    if not len(rows):
-        return np.full((2, rows.shape[1]), [[np.inf], [-np.inf]])
-    if namespace(rows) is np:
-        return _limits([_extremes(rows)], rows.shape[1])
-    return np.array([to_host(rows.min(axis=0)), to_host(rows.max(axis=0))])
-
-
-def _extremes(rows: np.ndarray) -> np.ndarray:
-    """A few rows' worth of numbers, flat, among which are each column's lowest and highest."""
-    if len(rows) < 2048:
-        return rows.ravel()
-    # NumPy reduces a few long rows far faster than many short ones.
-    whole = len(rows) // 512 * 512
-    wide = rows[:whole].reshape(whole // 512, -1)
-    return np.concatenate([wide.min(axis=0), wide.max(axis=0), rows[whole:].ravel()])
-
-
-def _limits(extremes: list[np.ndarray], d: int) -> np.ndarray:
-    columns = np.concatenate(extremes).reshape(-1, d).T.copy()
-    return np.array([columns.min(axis=1), columns.max(axis=1)])
+    Sample.__init__ = _init_from_arrays

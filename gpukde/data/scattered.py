@@ -12,8 +12,9 @@ import numpy as np
 from gpukde.backends import Backend, NumpyBackend
 from gpukde.backends.base import Array, Frame
 from gpukde.data import stores
-from gpukde.data.sample import Sample
+from gpukde.data.extremes import joined_extremes
 from gpukde.data.sources import Sources, zones
+from gpukde.data.sources import placed as placed
 from gpukde.data.stores import Block, OnCluster
 from gpukde.runtime.settings import Settings
 
@@ -29,35 +30,18 @@ def on_worker(
     return placed(backend, rows, weights)
 
 
-def placed(backend: Backend, rows: np.ndarray, weights: np.ndarray | None) -> Sources:
-    return Sources(
-        backend,
-        backend.to_device(rows),
-        backend.to_device(np.ones(1) if weights is None else weights),
-    )
-
-
 class Scattered(Sources):
     """Sources in blocks on a cluster. `backend` is the client's, for FFTs and gathered rows."""
 
     rows: OnCluster
 
     def __init__(
-        self, backend: Backend, rows: OnCluster, settings: Settings, most: int, is_weighted: bool
+        self, backend: Backend, rows: OnCluster, settings: Settings, most: int | None = None
     ) -> None:
         super().__init__(backend, rows, None)
-        self.settings, self.most, self.is_weighted = settings, most, is_weighted
-
-    @classmethod
-    def of(cls, sample: Sample, backend: Backend) -> "Scattered":
-        assert isinstance(sample.rows, OnCluster)
-        return cls(
-            backend,
-            sample.rows,
-            sample.settings,
-            min(MOST_GATHERED, sample.n // 8),
-            sample.weights is not None,
-        )
+        self.settings = settings
+        #: A part with up to this many rows is gathered, which is cheaper than more passes.
+        self.most = min(MOST_GATHERED, self.n // 8) if most is None else most
 
     def delayed(self, task: Callable[..., Any], *arguments: Any, m: int = 0) -> list[Any]:
         """For each block, task(its sources, *arguments). It sums at about m targets."""
@@ -71,13 +55,12 @@ class Scattered(Sources):
         return min(self.n // 2, 1 << 23)  # Each block sends one, and a worker holds several.
 
     def weight_sum(self, power: int) -> float:
-        if not self.is_weighted:
+        if not self.rows.is_weighted:
             return float(self.n)
         return math.fsum(self.rows.each(lambda rows, weights: float((weights**power).sum())))
 
     def extent(self, frame: Frame) -> np.ndarray:
-        ends = np.array(stores.compute(self.delayed(lambda own: own.extent(frame))))
-        return np.array([ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)])
+        return joined_extremes(stores.compute(self.delayed(lambda own: own.extent(frame))))
 
     def added_up(self, task: Callable[[Sources], Array]) -> Array:
         parts = self.delayed(lambda own: own.backend.to_host(task(own)))
@@ -97,24 +80,22 @@ class Scattered(Sources):
             for k, each in enumerate(zip(*counts, strict=True))
         ]
         return [
-            Scattered(self.backend, part, self.settings, self.most, self.is_weighted)
-            if len(part) > self.most
-            else placed(
-                self.backend,
-                *(part.evenly(len(part)) if len(part) else (np.zeros((0, self.d)), None)),
-            )
+            Scattered(self.backend, part, self.settings, self.most)
+            if part.n > self.most
+            else placed(self.backend, *part.evenly(part.n))
             for part in parts
         ]
 
-    def distinct(self) -> Block | None:
-        """The different rows and their total weights, or None if there are too many to gather."""
 
-        def merged(*parts: Any) -> Block | None:
-            if any(part is None for part in parts):
-                return None
-            rows = np.concatenate([part[0] for part in parts])
-            weights = np.concatenate([np.ones(len(r)) if w is None else w for r, w in parts])
-            found = placed(NumpyBackend(), rows, weights).merged()
-            return (found.rows, found.weights) if found.n <= MOST_GATHERED else None
+def distinct_rows(store: OnCluster) -> Block | None:
+    """The different rows and their total weights, or None if there are too many to gather."""
 
-        return stores.reduced(self.rows.delayed(lambda *block: merged(block)), merged)
+    def merged(*parts: Any) -> Block | None:
+        if any(part is None for part in parts):
+            return None
+        rows = np.concatenate([part[0] for part in parts])
+        weights = np.concatenate([np.ones(len(r)) if w is None else w for r, w in parts])
+        found = placed(NumpyBackend(), rows, weights).merged()
+        return (found.rows, found.weights) if found.n <= MOST_GATHERED else None
+
+    return stores.reduced(store.delayed(lambda *block: merged(block)), merged)

@@ -9,21 +9,24 @@ import numpy as np
 
 from gpukde.backends import Backend
 from gpukde.backends.base import Array, Frame, coordinates
+from gpukde.data.extremes import joined_extremes
 from gpukde.data.stores import Store
 from gpukde.data.thinning import spread_indices
+
+#: The median of so many rows is central enough to measure the others from.
+CENTRAL_ROWS = 63
 
 
 def probe(backend: Backend, rows: Array, count: int, start: float = 0.0) -> np.ndarray:
     """Up to `count` of the rows, on the host, from which to judge the rest."""
     if isinstance(rows, Store):
-        rows = rows.evenly(1 << 16)[0]
-        return rows[spread_indices(len(rows), count, start)]
+        return rows.glance(count, start)
     return backend.to_host(rows[backend.to_device(spread_indices(len(rows), count, start))])
 
 
 def central_point(rows: np.ndarray) -> np.ndarray:
     """A point among the rows that outliers do not move, (d,)."""
-    few = np.sort(rows[spread_indices(len(rows), 63)], axis=0)
+    few = np.sort(rows[spread_indices(len(rows), CENTRAL_ROWS)], axis=0)
     return few[len(few) // 2]
 
 
@@ -55,8 +58,8 @@ class Sources:
 
     def extent(self, frame: Frame) -> np.ndarray:
         """The box, (2, d), around the rows."""
-        ends = self.backend.to_host(self.backend.bounds(self.rows, frame, self.backend.chunk))
-        return np.array([ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)])
+        boxes = self.backend.bounds(self.rows, frame, self.backend.chunk)
+        return joined_extremes(self.backend.to_host(boxes))
 
     def added_up(self, task: Callable[["Sources"], Array]) -> Array:
         """The result of a task that is a sum over the rows."""
@@ -71,7 +74,7 @@ class Sources:
 
     @cached_property
     def centre(self) -> np.ndarray:
-        return central_point(probe(self.backend, self.rows, 63))
+        return central_point(probe(self.backend, self.rows, CENTRAL_ROWS))
 
     @cached_property
     def distinct_share(self) -> float:
@@ -98,6 +101,14 @@ class Sources:
         weights = ordered.weights + xp.zeros(self.n)
         totals = xp.bincount(xp.cumsum(differs) - 1, weights=weights)
         return Sources(self.backend, ordered.rows.take(xp.flatnonzero(differs), axis=0), totals)
+
+
+def placed(backend: Backend, rows: Array, weights: Array | None) -> Sources:
+    """Rows and weights, copied to the backend's device unless they are there."""
+    arrays = rows, np.ones(1) if weights is None else weights
+    return Sources(
+        backend, *(backend.to_device(x) if isinstance(x, np.ndarray) else x for x in arrays)
+    )
 
 
 def _fingerprints(xp: Array, rows: Array) -> Array:

@@ -1,8 +1,6 @@
 """Data frames, and the arrays of JAX, PyTorch and CuPy."""
 
 import pickle
-import sys
-import types
 
 import numpy as np
 import pandas as pd
@@ -10,8 +8,6 @@ import polars as pl
 import pytest
 
 import gpukde
-from gpukde.data import foreign
-from tests.conftest import HAS_GPU
 from tests.cuda_host import arrays
 from tests.samples import mixture
 
@@ -55,39 +51,12 @@ def test_host_arrays_come_back_as_they_went_in(library):
     )
 
 
-@pytest.fixture
-def gpu(request, monkeypatch):
-    """Functions to the GPU and back. Without one, a library's array is a bare DLPack capsule."""
-    if HAS_GPU:
-        import cupy
-
-        return cupy.asarray, cupy.asnumpy
-    request.getfixturevalue("harness")
-
-    class Tensor:
-        def __init__(self, data):
-            self.data = np.array(data)
-
-        def __dlpack__(self):
-            return self.data
-
-        def __dlpack_device__(self):
-            return 2, 0
-
-    library = types.SimpleNamespace(from_dlpack=lambda array: Tensor(array.__dlpack__()))
-    monkeypatch.setitem(sys.modules, "gpu_library", library)
-    monkeypatch.setattr(
-        foreign, "_library", lambda values: "gpu_library" if isinstance(values, Tensor) else None
-    )
-    return Tensor, lambda tensor: tensor.__dlpack_device__() and tensor.data
-
-
-def test_cuda_arrays_stay_on_the_device(gpu):
+def test_cuda_arrays_stay_on_the_device(gpu, downloads):
     (up, down), rows = gpu, mixture(70_000, 2).astype("f4")
-    weights, arrays.downloads[:] = np.random.default_rng(0).exponential(size=len(rows)), []
+    weights = np.random.default_rng(0).exponential(size=len(rows))
     kde = gpukde.KDE("normal").fit(up(rows), sample_weight=up(weights))
     found = kde.pdf(up(rows)), kde.hessian(up(rows[:900])), kde.grid(40).values
-    assert max(arrays.downloads, default=0) < 2500
+    assert 0 < max(downloads) < 2500
     plain = gpukde.KDE("normal").fit(rows, sample_weight=weights)
     for ours, expected in zip(
         found, (plain.pdf(rows), plain.hessian(rows[:900]), plain.grid(40).values), strict=True
