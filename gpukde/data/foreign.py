@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -9,14 +10,15 @@ import numpy as np
 
 from gpukde.backends.base import Array
 
-_LIBRARIES = {"torch": "torch", "jax": "jax.numpy", "jaxlib": "jax.numpy", "cupy": "cupy"}
+#: For each package that defines an array type, the module with its `from_dlpack`.
+_MODULES = {"torch": "torch", "jax": "jax.numpy", "jaxlib": "jax.numpy", "cupy": "cupy"}
 #: DLPack's codes for CUDA's own memory and its managed memory.
 _CUDA = (2, 13)
 
 
 def is_from(values: Any, library: str) -> bool:
     """Whether its type, or one that this derives from, is of that library."""
-    return library in _homes(values)
+    return library in _libraries_of(values.__class__)
 
 
 def without_labels(values: Any) -> Any:
@@ -30,6 +32,7 @@ def is_dask(values: Any) -> bool:
 
 
 def is_foreign(values: Any) -> bool:
+    """Whether it is an array of CuPy, PyTorch or JAX, on any device."""
     return _library(values) is not None and hasattr(values, "__dlpack__")
 
 
@@ -38,6 +41,7 @@ def is_on_gpu(values: Any) -> bool:
 
 
 def cupy() -> Any:
+    """The CuPy module, or an error that says why it cannot be used."""
     from gpukde.backends import cuda_backend
 
     if cause := cuda_backend.why_unavailable():
@@ -55,7 +59,7 @@ def to_host(array: Array) -> np.ndarray:
 
 
 def beside(array: Array, values: np.ndarray) -> Array:
-    """Host values, on the same side as the array."""
+    """Values from the host, copied to the GPU if the array is there."""
     return namespace(array).asarray(values)
 
 
@@ -81,7 +85,8 @@ def converter(like: Any) -> Callable[[Array], Any]:
     """What turns results into the same kind of array, on the same device."""
     if not is_foreign(like):
         return unchanged
-    library, on_gpu = sys.modules[_library(like) or ""], is_on_gpu(like)
+    library = sys.modules[_library(like) or ""]
+    on_gpu = is_on_gpu(like)
 
     def convert(result: Array) -> Any:
         result = cupy().asarray(result) if on_gpu else to_host(result)
@@ -91,8 +96,13 @@ def converter(like: Any) -> Callable[[Array], Any]:
 
 
 def _library(values: Any) -> str | None:
-    return next((_LIBRARIES[home] for home in _homes(values) if home in _LIBRARIES), None)
+    """The module that makes arrays of this kind from DLPack, if it is one of `_MODULES`."""
+    return next(
+        (_MODULES[name] for name in _libraries_of(values.__class__) if name in _MODULES), None
+    )
 
 
-def _homes(values: Any) -> list[str]:
-    return [each.__module__.partition(".")[0] for each in type(values).__mro__]
+@lru_cache(256)
+def _libraries_of(kind: Any) -> tuple[str, ...]:
+    """The top-level packages that define a type and its bases."""
+    return tuple(base.__module__.partition(".")[0] for base in kind.__mro__)

@@ -1,5 +1,6 @@
 """Turn what users pass into float64 arrays, or say what is wrong with it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -59,8 +60,7 @@ def _converted(values: Any, argument: str) -> np.ndarray:
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{argument} must be a rectangular array of numbers: {error}") from None
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{argument} has dtype {array.dtype}; convert it to real numbers first")
+    check_real(array, argument)
     mask = getattr(values, "_mask", None)  # Spares importing numpy.ma.
     if isinstance(mask, np.ndarray) and mask.any():
         array = np.where(mask, np.nan, array)
@@ -90,9 +90,13 @@ def as_rows(X: Any) -> np.ndarray:
     return rows.reshape(len(rows), -1)
 
 
+def check_real(array: Any, argument: str) -> None:
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{argument} has dtype {array.dtype}; convert it to real numbers first")
+
+
 def check_layout(rows: Any) -> None:
-    if rows.dtype.kind not in "biuf":
-        raise TypeError(f"X has dtype {rows.dtype}; convert it to real numbers first")
+    check_real(rows, "X")
     if rows.ndim not in (1, 2):
         raise ValueError(f"X has shape {rows.shape}; it must be (n, d) or (n,), a row per point")
     if rows.size == 0:
@@ -257,18 +261,23 @@ def finite_rows(
     first: int = 0,
 ) -> np.ndarray | None:
     """Which rows to keep, or None for all of them. Errors count the rows from `first`."""
+    xp = foreign.namespace(rows)
     with np.errstate(all="ignore"):
-        if np.isfinite(np.einsum("ij->", rows)):
+        if math.isfinite(float(xp.einsum("ij->", rows))):  # far quicker than testing each value
             return None
-    finite = np.isfinite(rows)
-    if nan_policy == "raise" and not finite.all():
-        row, column = np.unravel_index(finite.argmin(), finite.shape)
+    finite = xp.isfinite(rows).all(axis=1)
+    if bool(finite.all()):  # The sum overflowed.
+        return None
+    if nan_policy == "raise":
+        row = int((~finite).argmax())
+        values = foreign.to_host(rows[row])
+        column = int(np.isfinite(values).argmin())
         raise ValueError(
-            f"{argument} has the value {rows[row, column]} in row {first + row}, "
-            f"{column_label([int(column)], names)}; fix it, or pass nan_policy='omit' "
+            f"{argument} has the value {values[column]} in row {first + row}, "
+            f"{column_label([column], names)}; fix it, or pass nan_policy='omit' "
             "to leave out rows with missing or infinite values"
         )
-    return finite.all(axis=1)
+    return finite
 
 
 def as_weights(values: Any, argument: str, n: int, nan_policy: str, first: int = 0) -> np.ndarray:

@@ -1,7 +1,5 @@
 """Each operation of a sample gives the same numbers in memory, on a GPU and in Dask."""
 
-import dask
-import dask.array as da
 import numpy as np
 import pytest
 
@@ -21,18 +19,6 @@ GIVEN[2500] = 50
 KEPT = np.isfinite(GIVEN[:, 1]) & (GIVEN_WEIGHTS > 1e-300)
 ROWS = GIVEN[KEPT]
 WEIGHTS = GIVEN_WEIGHTS[KEPT] / GIVEN_WEIGHTS[KEPT].max()
-
-
-@pytest.fixture(params=["memory", "gpu", "dask"])
-def place(request):
-    """Functions that put an array there and bring it back."""
-    if request.param == "gpu":
-        yield request.getfixturevalue("gpu")
-    elif request.param == "dask":
-        with dask.config.set(scheduler="synchronous"):
-            yield (lambda array: da.from_array(array, chunks=500)), da.Array.compute
-    else:
-        yield np.array, np.asarray
 
 
 @pytest.fixture
