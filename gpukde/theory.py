@@ -1,8 +1,11 @@
 """Normal mixtures, for which the error of a kernel estimate is known exactly."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations_with_replacement
 from numbers import Real
 
@@ -16,21 +19,33 @@ from gpukde.bandwidth.charts import Above
 from gpukde.bandwidth.result import Bandwidth, as_matrix
 from gpukde.bandwidth.spread import FORMS, in_form
 from gpukde.data import inputs
-from gpukde.engine import density
-from gpukde.engine.pairs import PairSums
+from gpukde.data.nodes import grid_nodes
+from gpukde.engine import KernelSums, PairSums
 from gpukde.estimators.base import Estimator
 from gpukde.kernels.forms import Product
 from gpukde.kernels.gaussian import log_peak, whitener
 from gpukde.kernels.profile import quadrature
-from gpukde.kernels.tensors import (
-    Tensor,
-    laplacian_with_gradient,
-    normal_derivatives,
-)
+from gpukde.kernels.tensors import Tensor, laplacian_with_gradient, normal_derivatives
 from gpukde.runtime.settings import check_choice
+
+__all__ = ["NormalMixture", "marron_wand"]
 
 #: The kernel of order 2 m is the sum over s < m of (-1/2)^s / s! times phi's 2s-th derivative.
 _TERMS = {"gaussian": 1, "gaussian4": 2, "gaussian6": 3, "gaussian8": 4}
+#: The three terms of an ISE nearly cancel, so its sums are taken to many digits.
+_ISE_RTOL = 1e-11
+_ISE_PAIR_TOLERANCE = 1e-7
+#: An ISE's grid has so many nodes on each axis, by dimension. It reaches so many standard
+#: deviations from each component's mean.
+_ISE_NODES = {1: 1 << 14, 2: 512}
+_ISE_REACH = 6
+#: The MISE is exact, so its minimum is followed until it is this flat.
+_FLAT = 1e-7
+#: The relative step of a numerical derivative in H.
+_STEP = 1e-3
+
+#: From a covariance and an order, the derivatives at 0 of a density smoothed by that normal.
+_Derivatives = Callable[[np.ndarray, int], Tensor]
 
 
 class NormalMixture:
@@ -69,9 +84,8 @@ class NormalMixture:
         result = np.zeros(len(points))
         for weight, mean, S in zip(self.weights, self.means, self.covariances, strict=True):
             whiten = whitener(S)
-            result += weight * np.exp(
-                log_peak(whiten) - (((points - mean) @ whiten.T) ** 2).sum(1) / 2
-            )
+            squared_distances = (((points - mean) @ whiten.T) ** 2).sum(axis=1)
+            result += weight * np.exp(log_peak(whiten) - squared_distances / 2)
         return result
 
     def sample(self, n: int, seed: int | np.random.Generator | None = None) -> np.ndarray:
@@ -88,19 +102,19 @@ class NormalMixture:
 
         It is exact for a plain Gaussian `KDE`. Others are integrated on a grid, for d <= 2.
         """
-        sample, H = kde._rows, kde._scale
+        sample = kde.estimate_.centres
+        H = kde.estimate_.H
         if sample.d != self.d:
             raise ValueError(f"the estimate has {sample.d} column(s), and the mixture {self.d}")
-        if not kde._is_plain:
+        if not kde.estimate_.is_plain:
             return self._ise_on_grid(kde)
-        # The three terms nearly cancel, so each is taken to many digits.
-        sample = sample.with_settings(rtol=1e-11, algorithm="auto")
-        square = PairSums(sample, 1e-7, searching=False).total(2 * H)
+        sample = sample.with_settings(rtol=_ISE_RTOL, algorithm="auto")
+        square = PairSums(sample, _ISE_PAIR_TOLERANCE, searching=False).total(2 * H)
         cross = [
-            density.density(sample, H + S, mean[None], log=False)[0]
+            KernelSums(sample, H + S).at(mean[None])[0]
             for mean, S in zip(self.means, self.covariances, strict=True)
         ]
-        return float(square - 2 * self.weights @ cross + self._overlap(0 * H, 0).values[0])
+        return float(square - 2 * self.weights @ cross + _overlap(self, 0 * H, 0).values[0])
 
     def mise(
         self,
@@ -122,12 +136,13 @@ class NormalMixture:
         derivative_order: int = 0,
     ) -> float:
         """The leading terms of `mise` as H shrinks and n grows."""
-        error, matrix = self._error(n, kernel, derivative_order), as_matrix(H, self.d, "H")
+        error = self._error(n, kernel, derivative_order)
+        matrix = as_matrix(H, self.d, "H")
         if isinstance(error, _KernelMise):
-            roughness = abs(self._overlap(0 * matrix, 2 * error.kernel.order).values[0])
+            roughness = abs(_overlap(self, 0 * matrix, 2 * error.kernel.order).values[0])
             return error.kernel.amise(math.sqrt(matrix[0, 0]), n, float(roughness))
-        m, r = error.terms, derivative_order
-        functionals = self._overlap(0 * matrix, 4 * m + 2 * r)
+        m = error.terms
+        functionals = _overlap(self, 0 * matrix, 4 * m + 2 * derivative_order)
         if m == 1:
             return Amise.of(functionals, n).with_gradient(matrix)[0]
         bias = (matrix[0, 0] / 2) ** m / math.factorial(m)
@@ -141,12 +156,12 @@ class NormalMixture:
         error = self._error(n, kernel, derivative_order)
         spread = self.means - self.weights @ self.means
         within = np.einsum("k,kij->ij", self.weights, self.covariances)
-        shapes = [within + spread.T * self.weights @ spread, within]
-        shapes = [
-            in_form(S, form) for S in (shapes[:1] if self.d == 1 else [*shapes, *self.covariances])
-        ]
+        # Each shape that the best kernel might have is searched at every scale.
+        shapes = [within + spread.T * self.weights @ spread]
+        if self.d > 1:
+            shapes += [within, *self.covariances]
         minima = []
-        for shape in shapes:
+        for shape in (in_form(S, form) for S in shapes):
             # From well above the whole mixture's scale to well below its finest part's.
             finest = min(
                 np.linalg.eigvals(np.linalg.solve(shape, S)).real.min() for S in self.covariances
@@ -154,21 +169,23 @@ class NormalMixture:
             scales = np.exp(np.arange(3, math.log(finest * n**-0.4) - 2, -0.5))
             values = np.array([np.inf, *(error.value(scale * shape) for scale in scales), np.inf])
             for scale in scales[(values[1:-1] <= values[:-2]) & (values[1:-1] <= values[2:])]:
-                H = search.descend(error, Above.at(scale * shape, form), lambda H: False, flat=1e-7)
+                H = search.descend(
+                    error, Above.at(scale * shape, form), lambda H: False, flat=_FLAT
+                )
                 minima += [] if H is None else [H]
         return Bandwidth(min(minima, key=error.value), "mise")
 
     def _ise_on_grid(self, kde: Estimator) -> float:
         if self.d > 2:
             raise ValueError("in over 2 dimensions, ise needs a KDE with the plain Gaussian kernel")
-        reach = 6 * np.sqrt(np.einsum("kii->ki", self.covariances))
-        ends = np.concatenate([kde._window, self.means - reach, self.means + reach])
+        reach = _ISE_REACH * np.sqrt(np.einsum("kii->ki", self.covariances))
+        ends = np.concatenate([kde.estimate_.window, self.means - reach, self.means + reach])
         window = np.column_stack([ends.min(axis=0), ends.max(axis=0)])
-        axes, values = kde.grid(1 << 14 if self.d == 1 else 512, window)
-        errors = inputs.as_numbers(values, "values").ravel() - self.pdf(density.grid_nodes(axes))
+        axes, values = kde.grid(_ISE_NODES[self.d], window)
+        errors = inputs.as_numbers(values, "values").ravel() - self.pdf(grid_nodes(axes))
         return float((errors**2).sum() * math.prod(axis[1] - axis[0] for axis in axes))
 
-    def _error(self, n: float, kernel: str, r: int) -> "_Mise | _KernelMise":
+    def _error(self, n: float, kernel: str, r: int) -> _Mise | _KernelMise:
         allowed = tuple(_TERMS) if r else kernels.names()
         check_choice("kernel", kernel, allowed if self.d == 1 else ("gaussian",))
         check_choice("derivative_order", r, (0, 1, 2, 3, 4))
@@ -178,19 +195,25 @@ class NormalMixture:
             return _Mise(self, n, _TERMS[kernel], r)
         return _KernelMise(self, n, kernels.get(kernel))
 
-    def _overlap(self, A: np.ndarray, order: int) -> Tensor:
-        """The derivatives at 0 of the density of X - X' + N(0, A), for independent X and X'."""
-        total = 0.0
-        for j, k in combinations_with_replacement(range(len(self.weights)), 2):
-            S, u = self.covariances[j] + self.covariances[k], self.means[j] - self.means[k]
-            weight = self.weights[j] * self.weights[k] * (1 if j == k else 2)
-            total = total + weight * normal_derivatives(A + S, order, u).values
-        return Tensor(np.asarray(total), self.d, order)
+
+def _overlap(mixture: NormalMixture, A: np.ndarray, order: int) -> Tensor:
+    """The derivatives at 0 of the density of X - X' + N(0, A), for independent draws X and X'."""
+    total = 0.0
+    for j, k in combinations_with_replacement(range(len(mixture.weights)), 2):
+        S = A + mixture.covariances[j] + mixture.covariances[k]
+        gap = mixture.means[j] - mixture.means[k]
+        weight = mixture.weights[j] * mixture.weights[k] * (1 if j == k else 2)
+        total = total + weight * normal_derivatives(S, order, gap).values
+    return Tensor(np.asarray(total), mixture.d, order)
 
 
 @dataclass(frozen=True)
 class _Mise:
-    """V + (1 - 1/n) O(2 H) - 2 O(H) + O(0), where O is the overlap seen through the kernel."""
+    """The MISE of derivatives of order r, for a Gaussian kernel with so many `_TERMS`.
+
+    It is V + (1 - 1/n) O(2 H) - 2 O(H) + O(0), where V is the variance term and O(k H) is the
+    `_overlap` smoothed k times by the kernel.
+    """
 
     mixture: NormalMixture
     n: float
@@ -198,42 +221,48 @@ class _Mise:
     r: int
 
     def variance(self, H: np.ndarray) -> float:
-        return self._through(H, 2, normal_derivatives, False)[0] / self.n
+        return self._smoothed(H, 2, normal_derivatives, gradient=False)[0] / self.n
 
     def value(self, H: np.ndarray) -> float:
-        return self._evaluate(H, False)[0]
+        return self._evaluate(H, gradient=False)[0]
 
     def with_gradient(self, H: np.ndarray) -> tuple[float, np.ndarray]:
-        return self._evaluate(H, True)
+        return self._evaluate(H, gradient=True)
 
     def _evaluate(self, H: np.ndarray, gradient: bool) -> tuple[float, np.ndarray]:
-        overlap = self.mixture._overlap
+        overlap: _Derivatives = partial(_overlap, self.mixture)
         parts = [
             (1 / self.n, 2, normal_derivatives),
             (1 - 1 / self.n, 2, overlap),
             (-2, 1, overlap),
             (1, 0, overlap),
         ]
-        results = [(weight, *self._through(H, times, of, gradient)) for weight, times, of in parts]
-        return sum(w * value for w, value, _ in results), sum(
-            (w * slope for w, _, slope in results), 0 * H
-        )
+        value = 0.0
+        slope = np.zeros_like(H)
+        for weight, times, derivatives in parts:
+            part_value, part_slope = self._smoothed(H, times, derivatives, gradient)
+            value += weight * part_value
+            slope += weight * part_slope
+        return value, slope
 
-    def _through(
+    def _smoothed(
         self,
         H: np.ndarray,
         times: int,
-        derivatives: Callable[[np.ndarray, int], Tensor],
+        derivatives: _Derivatives,
         gradient: bool,
     ) -> tuple[float, np.ndarray]:
         """(-1)^r Laplacian^r at 0 of a density smoothed so many times, and its derivative in H."""
         kernel = np.polynomial.Polynomial([0.5**s / math.factorial(s) for s in range(self.terms)])
-        value, slope = 0.0, np.zeros_like(H)
+        value = 0.0
+        slope = np.zeros_like(H)
         # Terms beyond the first exist only for d = 1, where they are powers of -H Laplacian.
         for s, coefficient in enumerate((kernel**times).coef):
-            order, factor = 2 * (self.r + s), coefficient * H[0, 0] ** s
+            order = 2 * (self.r + s)
+            factor = coefficient * H[0, 0] ** s
             lower = derivatives(times * H, order)
-            value += factor * (part := (-1) ** (self.r + s) * lower.traced(self.r + s).values[0])
+            part = (-1) ** (self.r + s) * lower.traced(self.r + s).values[0]
+            value += factor * part
             if gradient:
                 change = laplacian_with_gradient(lower, derivatives(times * H, order + 2))[1]
                 slope += factor * (times * change + s * part / H[0, 0])
@@ -252,13 +281,13 @@ class _KernelMise:
         return self.kernel.roughness * self.kernel.deviation / (self.n * math.sqrt(H[0, 0]))
 
     def value(self, H: np.ndarray) -> float:
-        mixture, scale = self.mixture, math.sqrt(H[0, 0]) / self.kernel.deviation
+        mixture = self.mixture
+        scale = math.sqrt(H[0, 0]) / self.kernel.deviation
         gaps = (mixture.means - mixture.means.T).ravel()
         variances = (mixture.covariances[:, 0] + mixture.covariances[:, 0].T).ravel()
-        heights = np.outer(mixture.weights, mixture.weights).ravel() / np.sqrt(
-            2 * np.pi * variances
-        )
-        total = self.variance(H) + mixture._overlap(0 * H, 0).values[0]
+        products = np.outer(mixture.weights, mixture.weights).ravel()
+        heights = products / np.sqrt(2 * np.pi * variances)
+        total = self.variance(H) + _overlap(mixture, 0 * H, 0).values[0]
         twice = Product(self.kernel, 1).twice()[0].profile
         for weight, profile in (1 - 1 / self.n, twice), (-2, self.kernel.profile):
             ends = profile.finite_breaks()
@@ -269,7 +298,8 @@ class _KernelMise:
         return float(total)
 
     def with_gradient(self, H: np.ndarray) -> tuple[float, np.ndarray]:
-        return self.value(H), (self.value(1.001 * H) - self.value(0.999 * H)) / (0.002 * H)
+        rise = self.value((1 + _STEP) * H) - self.value((1 - _STEP) * H)
+        return self.value(H), rise / (2 * _STEP * H)
 
 
 def marron_wand(k: int) -> NormalMixture:

@@ -1,5 +1,7 @@
 """Confidence bands for the smoothed density."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,16 +9,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.bandwidth.recording import Recording
+from gpukde.bandwidth.subsample import fetched
 from gpukde.data import cells
+from gpukde.data.nodes import grid_nodes
 from gpukde.data.sample import Sample
-from gpukde.engine import columns
-from gpukde.engine.density import grid_nodes
-from gpukde.engine.field import Field, Whitened, log_variance
+from gpukde.data.whitened import Whitened
+from gpukde.engine import Accuracy, KernelSums
 from gpukde.estimators.base import Estimator
 from gpukde.features.testing import check_alpha
 from gpukde.kernels.gaussian import log_peak, whitener
 
+#: Simulated errors. So many give a simultaneous band's width to about 1%.
 _DRAWS = 1000
+#: In bandwidths: rows in a cell of the first side err together, and so do nodes in the second.
+_ROW_CELL = 0.7
+_NODE_CELL = 1 / 3
+#: Variances are followed down to this share of one row's own term, and of their Poisson value.
+_LEAST_VARIANCE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +75,8 @@ def confidence_band(
     Band
     """
     check_alpha(alpha)
-    sample, H = kde._plain("confidence_band")
-    axes = kde._axes(size, window)
+    sample, H = kde.estimate_.plain("confidence_band")
+    axes = kde.estimate_.grid_axes(size, window)
     nodes = grid_nodes(axes)
     density, lower, upper = _limits(sample, H, nodes, alpha, simultaneous, seed)
     restored = Recording(sample, for_tests=True).to_test(H)
@@ -94,12 +103,16 @@ def _limits(
     n = sample.size
     # Densities are in units of one row's peak.
     unit = log_peak(whitener(H)) - np.log(n)
-    mean = np.exp(Field(sample, H, 0, sample.settings.rtol, 1 / n, False).at(nodes).log - unit)
-    variance = np.exp(log_variance(sample, H, nodes, 1e-3 / n) - 2 * unit)
-    variance = np.maximum(variance - mean**2 / n, 1e-3 * variance)
+    logs = KernelSums(sample, H, Accuracy(least=1 / n)).at(nodes, log=True)
+    mean = np.exp(logs - unit)
+    squares = KernelSums(sample, H, Accuracy(least=_LEAST_VARIANCE / n)).log_variance_at(nodes)
+    poisson_variance = np.exp(squares - 2 * unit)
+    variance = np.maximum(poisson_variance - mean**2 / n, _LEAST_VARIANCE * poisson_variance)
     z = -ndtri(alpha / 2)
     if simultaneous and (mean > 1).any():
-        largest = _largest_deviations(sample, H, nodes[mean > 1], np.random.default_rng(seed))
+        # Errors move together in the same way for a large subsample as for all the rows.
+        random = np.random.default_rng(seed)
+        largest = _largest_deviations(fetched(sample), H, nodes[mean > 1], random)
         z = max(z, np.quantile(largest, 1 - alpha))
     # As in Fay and Feuer's limits for a weighted count, the upper one allows for an unseen row.
     lower = _gamma_quantile(mean, variance, -z)
@@ -118,15 +131,16 @@ def _largest_deviations(
 ) -> np.ndarray:
     """Draws of the largest standardised error, from a normal multiplier on each cell of rows."""
     space = Whitened(sample, H)
-    first, place = cells.distinct(np.floor(space.into(sample.rows) / 0.7))
+    first, place = cells.distinct(np.floor(space.into(sample.rows) / _ROW_CELL))
     shares = sample.shares
     variances = np.bincount(place, shares / sample.size if sample.are_counts else shares**2)
     noise = random.standard_normal((len(first), _DRAWS), np.float32)
     noise *= np.sqrt(variances / variances.sum())[:, None]
+    # The shares add up to 1, so their errors add up to 0.
     noise -= np.bincount(place, shares).astype(np.float32)[:, None] * noise.sum(axis=0)
-    nodes = nodes[cells.one_in_each(space.into(nodes), 1 / 3)]
+    nodes = nodes[cells.one_in_each(space.into(nodes), _NODE_CELL)]
     largest = np.zeros(_DRAWS)
-    for errors in columns.products(sample.subset(first), H, nodes, noise):
-        spread = np.sqrt((errors**2).mean(axis=1, keepdims=True)) + 1e-30
+    for errors in KernelSums(sample.subset(first), H).resampled_at(nodes, noise):
+        spread = np.sqrt((errors**2).mean(axis=1, keepdims=True)) + np.finfo(np.float32).tiny
         largest = np.maximum(largest, np.abs(errors / spread).max(axis=0))
     return largest

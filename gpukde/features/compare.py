@@ -1,8 +1,10 @@
 """Whether two samples come from one density."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -14,13 +16,19 @@ from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.spread import check_spread, default_form
 from gpukde.bandwidth.working import Working
 from gpukde.data.sample import Sample
-from gpukde.engine import columns
-from gpukde.engine.field import Field
-from gpukde.engine.pairs import PairSums
+from gpukde.engine import Accuracy, KernelSums, PairSums
 from gpukde.estimators.grid import LINE_NODES, spread_bulk
-from gpukde.features.two_samples import TwoSamples
+from gpukde.features.two_samples import TwoSamples, is_auto
 from gpukde.kernels.gaussian import log_peak, whitener
 from gpukde.runtime.settings import check_choice
+
+#: The statistic's three sums nearly cancel, so each is taken to this share of `rtol`.
+_FINER = 1e-3
+#: The asymptotic variance rests on one gradient, which is small and so needs many digits.
+_GRADIENT_RTOL = 1e-9
+#: A reshuffled statistic this close to the observed one ties with it, as its mirror image does.
+_RELATIVE_TIE = 1e-5
+_ABSOLUTE_TIE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +64,7 @@ def compare(
     counts: tuple[Any, Any] | None = None,
     **settings: Any,
 ) -> Comparison:
-    """Test whether two samples have the same density.
+    """Test whether two samples have the same density. It needs all their rows in memory.
 
     Parameters
     ----------
@@ -85,39 +93,40 @@ def compare(
     if not (isinstance(n_permutations, Integral) and n_permutations > 0):
         raise ValueError(f"n_permutations is {n_permutations!r}; give a positive integer")
     two = TwoSamples(X1, X2, sample_weight, counts, settings)
-    if (
-        method == "asymptotic"
-        and isinstance(bandwidth, str)
-        and (bandwidth, bandwidths) == ("auto", None)
-    ):
+    two.each = [sample.local for sample in two.each]
+    if method == "asymptotic" and is_auto(bandwidth) and bandwidths is None:
         chosen = tuple(_unbiased_bandwidth(sample, form) for sample in two.each)
     else:
         chosen = two.bandwidths(bandwidth, bandwidths, form)
-    first, second = (each.H for each in chosen)
-    statistic = _statistic(two, first, second)
+    H1, H2 = (each.H for each in chosen)
+    statistic = _statistic(two, H1, H2)
     if method == "asymptotic":
-        return Comparison(statistic, _normal_p_value(two, first, second, statistic), method, chosen)
-    seed = np.random.default_rng(seed).integers(1 << 62)
-    observed, *others = _resampled(two, first, second, int(n_permutations), seed)
-    # Rounding must not break a tie, such as that of a split with its mirror image.
-    reached = int((np.array(others) >= observed - 1e-5 * abs(observed) - 1e-9).sum())
-    return Comparison(statistic, (1 + reached) / (1 + len(others)), method, chosen)
+        return Comparison(statistic, _normal_p_value(two, H1, H2, statistic), method, chosen)
+    # The splits may be drawn twice, so even a seed of None becomes a number.
+    fixed_seed = np.random.default_rng(seed).integers(1 << 62)
+    observed, *others = _resampled(two, H1, H2, int(n_permutations), fixed_seed)
+    least = observed - _RELATIVE_TIE * abs(observed) - _ABSOLUTE_TIE
+    as_large = int((np.array(others) >= least).sum())
+    return Comparison(statistic, (1 + as_large) / (1 + len(others)), method, chosen)
 
 
-def _statistic(two: TwoSamples, first: np.ndarray, second: np.ndarray) -> float:
-    """psi_11 - psi_12 with the first matrix, plus psi_22 - psi_21 with the second."""
+def _statistic(two: TwoSamples, H1: np.ndarray, H2: np.ndarray) -> float:
+    """psi_11 - psi_12 with H1, plus psi_22 - psi_21 with H2.
+
+    psi_ab is the mean of the kernel over all pairs of a row of sample a and a row of sample b.
+    """
     halves = np.concatenate([sample.shares for sample in two.each])
-    mixed = replace(two.pooled, weights=halves / halves.max(), are_counts=False)
+    mixed = two.pooled.with_weights(halves / halves.max())
 
     def terms(H: np.ndarray) -> np.ndarray:
-        # The sums nearly cancel, so each is taken to more digits.
         one, other, both = (
-            PairSums(sample, 1e-3 * sample.settings.rtol, searching=False).total(H)
+            PairSums(sample, _FINER * sample.settings.rtol, searching=False).total(H)
             for sample in (*two.each, mixed)
         )
-        return np.array([one, other]) - (2 * both - (one + other) / 2)
+        between = 2 * both - (one + other) / 2
+        return np.array([one, other]) - between
 
-    return float(terms(first).sum() if first is second else terms(first)[0] + terms(second)[1])
+    return float(terms(H1).sum() if H1 is H2 else terms(H1)[0] + terms(H2)[1])
 
 
 def _without_far_rows(sample: Sample, form: str) -> Sample:
@@ -127,7 +136,8 @@ def _without_far_rows(sample: Sample, form: str) -> Sample:
 
 def _unbiased_bandwidth(sample: Sample, form: str | None) -> Bandwidth:
     """The H at which a row's own kernel makes up for what smoothing takes from psi."""
-    d, form = sample.d, form or default_form(sample.d)
+    d = sample.d
+    form = form or default_form(d)
     check_spread(sample, form)
     working = Working.of(_without_far_rows(sample, form), form)
     roughness = -pilots.functionals(working, 2, 1, "unconstrained").traced(1).values[0]
@@ -135,55 +145,59 @@ def _unbiased_bandwidth(sample: Sample, form: str | None) -> Bandwidth:
     return Bandwidth(working.back(squared * np.eye(d)), "functional")
 
 
-def _normal_p_value(two: TwoSamples, first: np.ndarray, second: np.ndarray, T: float) -> float:
-    mean, variance = 0.0, 0.0
-    for sample, H in zip(two.each, (first, second), strict=True):
+def _normal_p_value(two: TwoSamples, H1: np.ndarray, H2: np.ndarray, T: float) -> float:
+    """From the mean and the variance that T would have if the densities were the same."""
+    mean = variance = 0.0
+    for sample, H in zip(two.each, (H1, H2), strict=True):
         check_spread(sample, "full")
         mean += math.exp(log_peak(whitener(H))) / sample.size
         bulk = _without_far_rows(sample, "full")
         centre = np.average(bulk.rows, axis=0, weights=bulk.weights)[None]
-        field = Field(bulk, rules.normal(bulk, "full", 1), 1, 1e-9, 0.0, repeated=False)
-        log, slope, _ = field.at(centre)
-        # g' S g, where the kernel's covariance is a multiple of S.
+        sums = KernelSums(bulk, rules.normal(bulk, "full", 1), Accuracy(rtol=_GRADIENT_RTOL))
+        log, slope, _ = sums.expansion_at(centre, 1)
+        # g' S g for the gradient g and the covariance S, of which the kernel's is a multiple.
         spread = math.exp(2 * log[0]) * (slope**2).sum() / rules.normal_factor(bulk, 1)
         variance += 3 * (1 / two.sizes).sum() * sample.size * spread / two.sizes.sum()
     return math.erfc((T - mean) / max(math.sqrt(2 * variance), 1e-300)) / 2
 
 
 def _resampled(
-    two: TwoSamples, first: np.ndarray, second: np.ndarray, count: int, seed: Any
+    two: TwoSamples, H1: np.ndarray, H2: np.ndarray, count: int, seed: Any
 ) -> np.ndarray:
     """T, in units of one row's own term, for the samples as they are and then reshuffled."""
     scale = math.sqrt(1 / (1 / two.sizes).sum())
-    if first is second:
+    if H1 is H2:
         differences = _differences(two, count, seed)
-        return scale**2 * columns.quadratic_forms(two.pooled, first, differences, count + 1)
+        return scale**2 * KernelSums(two.pooled, H1).resampled_pairs(differences, count + 1)
     # With each sample's weights a and b, a'K(a - b) is a difference of two quadratic forms.
-    result, pooled = np.zeros(count + 1), two.pooled.shares
-    for H, own in (first, two.sizes[1]), (second, -two.sizes[0]):
-        share = own / two.sizes.sum()
-        both = (
-            scale * (sign * each + pooled + share * each) / 2
-            for each in _differences(two, count, seed)
+    result = np.zeros(count + 1)
+    pooled_shares = two.pooled.shares
+    n1, n2 = two.sizes
+    for H, signed_share in (H1, n2 / (n1 + n2)), (H2, -n1 / (n1 + n2)):
+        halves = (
+            scale * (sign * difference + pooled_shares + signed_share * difference) / 2
+            for difference in _differences(two, count, seed)
             for sign in (1, -1)
         )
-        plus, minus = columns.quadratic_forms(two.pooled, H, both, 2 * count + 2).reshape(-1, 2).T
-        peak = log_peak(whitener(H)) - log_peak(whitener(first))
-        result += np.sign(own) * (plus - minus) * math.exp(peak)
+        forms = KernelSums(two.pooled, H).resampled_pairs(halves, 2 * (count + 1))
+        relative_peak = math.exp(log_peak(whitener(H)) - log_peak(whitener(H1)))
+        result += np.sign(signed_share) * (forms[::2] - forms[1::2]) * relative_peak
     return result
 
 
 def _differences(two: TwoSamples, count: int, seed: Any) -> Iterator[np.ndarray]:
     """Each pooled row's share of the first sample less that of the second, for each split."""
-    random, (n1, n2) = np.random.default_rng(seed), two.sizes
+    random = np.random.default_rng(seed)
+    n1, n2 = two.sizes
     first, second = (sample.shares for sample in two.each)
-    observed, copies = np.concatenate([first, -second]), two.pooled.weights
+    observed = np.concatenate([first, -second])
+    copies = two.pooled.weights
     yield observed
     for _ in range(count):
         if two.are_weighted:
             flipped = observed * (2 * random.integers(2, size=len(observed)) - 1)
             for part, shares in (flipped[: len(first)], first), (flipped[len(first) :], second):
-                part -= part.sum() * shares
+                part -= part.sum() * shares  # Each sample's total stays 0, as under the null.
             yield flipped
         elif copies is not None:
             drawn = random.multivariate_hypergeometric(copies.astype(np.int64), round(n1))
@@ -194,7 +208,8 @@ def _differences(two: TwoSamples, count: int, seed: Any) -> Iterator[np.ndarray]
 
 
 def _subset(random: np.random.Generator, n: int, size: int) -> np.ndarray:
-    """A uniformly random mask with `size` true entries. Mending a rough one beats shuffling."""
+    """A uniformly random mask with `size` true entries."""
+    # Tossing a coin for each entry and then mending the count is quicker than shuffling.
     mask = np.frombuffer(random.bytes(n), np.uint8) < 256 * size // n
     surplus = np.count_nonzero(mask) - size
     wrong = np.flatnonzero(mask if surplus > 0 else ~mask)

@@ -1,5 +1,7 @@
 """Where two samples differ."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.bandwidth.result import Bandwidth
-from gpukde.engine.density import grid_nodes
-from gpukde.engine.field import Field, variance_factor
+from gpukde.data.nodes import grid_nodes
+from gpukde.engine import Accuracy, KernelSums
 from gpukde.estimators.grid import grid_axes
-from gpukde.features.testing import ENOUGH, check_alpha, hochberg, rows_nearby
+from gpukde.features.testing import check_alpha, has_enough_rows, hochberg
 from gpukde.features.two_samples import TwoSamples
+from gpukde.kernels.variance import log_variance_factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,26 +86,30 @@ def compare_local(
     two = TwoSamples(X1, X2, sample_weight, counts, settings)
     chosen = two.bandwidths(bandwidth, bandwidths, form)
     axes = grid_axes(two.pooled, np.maximum(chosen[0].h, chosen[1].h), size, window)
-    nodes, least = grid_nodes(axes), 1 / two.sizes.max()
-    logs = np.array(
-        [
-            Field(sample, each.H, 0, sample.settings.rtol, least, repeated=False).at(nodes).log
-            for sample, each in zip(two.each, chosen, strict=True)
-        ]
-    ).reshape(2, *map(len, axes))
-    higher, pairs = logs.max(axis=0), list(zip([each.H for each in chosen], two.sizes, strict=True))
-    first, second = np.exp(logs - higher)
-    V1, V2 = (np.exp(variance_factor(H, n) - higher) for H, n in pairs)
-    statistic = (first - second) ** 2 / (V1 * first + V2 * second)
-    tested = np.minimum(*(rows_nearby(higher, H, n) for H, n in pairs)) >= ENOUGH
-    found = hochberg(statistic, 1, tested, alpha)
+    nodes = grid_nodes(axes)
+    accuracy = Accuracy(least=1 / two.sizes.max())
+    H1, H2 = (each.H for each in chosen)
+    n1, n2 = two.sizes
+    first_logs, second_logs = (
+        KernelSums(sample, H, accuracy).at(nodes, log=True).reshape(tuple(map(len, axes)))
+        for sample, H in zip(two.each, (H1, H2), strict=True)
+    )
+    # Densities are in units of the higher one, so that they cannot both underflow.
+    higher = np.maximum(first_logs, second_logs)
+    first = np.exp(first_logs - higher)
+    second = np.exp(second_logs - higher)
+    variance = first * np.exp(log_variance_factor(H1, n1) - higher)
+    variance += second * np.exp(log_variance_factor(H2, n2) - higher)
+    statistic = (first - second) ** 2 / variance
+    tested = has_enough_rows(higher, H1, n1) & has_enough_rows(higher, H2, n2)
+    differs = hochberg(statistic, 1, tested, alpha)
     return LocalComparison(
-        axes,
-        (first - second) * np.exp(higher),
-        statistic,
-        tested,
-        found & (first > second),
-        found & (first < second),
-        chosen,
-        two.pooled.names,
+        axes=axes,
+        difference=(first - second) * np.exp(higher),
+        statistic=statistic,
+        tested=tested,
+        first_higher=differs & (first > second),
+        second_higher=differs & (first < second),
+        bandwidths=chosen,
+        names=two.pooled.names,
     )

@@ -1,4 +1,7 @@
-"""An estimate seen as a landscape in whitened coordinates, and the walks that explore it."""
+"""An estimate seen as a landscape, and the walks that explore it.
+
+Positions are called y. They are in whitened coordinates, so all lengths here are in bandwidths.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -6,84 +9,146 @@ from functools import cached_property
 import numpy as np
 
 from gpukde.data.sample import Sample
-from gpukde.data.scattered import MOST_GATHERED
-from gpukde.data.stores import OnCluster
-from gpukde.engine.field import Field, Shape, Whitened
-from gpukde.kernels.gaussian import log_peak
+from gpukde.data.whitened import Whitened
+from gpukde.engine import Accuracy, Expansion, KernelSums
+from gpukde.features.cover import Cover
+from gpukde.features.gaps import Gaps
+from gpukde.kernels.gaussian import log_peak, whitener
 from gpukde.runtime.progress import Progress
+from gpukde.runtime.settings import FINEST
 
-#: Points this many bandwidths apart, or fewer, are the same critical point.
+#: Points this close are the same critical point.
 SAME = 0.03
-#: A `least` that suits walks which start at rows or beside them.
+#: A walk that starts at or beside a row never meets less than this share of a lone row's peak.
 NEAR_ROWS = 0.3
-#: A step's length is set so that the slope changes by about this share over it.
+#: Above so many dimensions a lattice of cells has too many corners to be worth laying.
+MOST_LATTICE_DIMENSIONS = 3
+#: Added to a divisor that may be 0.
+TINY = 1e-100
+
+#: A climb needs only its direction. Without a lattice, a looser sum skips many distant rows.
+_ROUGH_RTOL = 1e-4
+_ROUGH_RTOL_WITHOUT_LATTICE = 1e-2
+#: Newton's method needs second derivatives at least this accurate.
+_FINE_RTOL = 1e-5
+
+#: A climb's step is set so that the slope changes by about this share over it.
 _CHANGE = 0.5
+_FIRST_STEP = 0.1
+_MOST_CLIMBING_STEPS = 500
+#: A climb ends this close to its top. The distance doubles after `_PATIENCE` steps, and so on.
+_CLOSE_ENOUGH = 0.02
+_PATIENCE = 20
+#: On a lattice a step costs less than asking whether a climb has arrived, so that is done less.
+_STEPS_BETWEEN_CHECKS = 4
+
+#: Newton's steps, by how many directions rise. A mode may lie at the end of a long, flat ridge.
+_MOST_NEWTON_STEPS = {0: 200, 1: 40, None: 25}
+#: The limit on a Newton step starts at the first, and grows to the second until the walk turns.
+_FIRST_LIMIT = 0.3
+_LONGEST_LIMIT = 0.8
+_LIMIT_GROWTH = 1.2
+#: A level point that curves upwards by more than this is a pass, and not a flat top.
+_UPWARD = 1e-3
+#: float64's rounding leaves this much slope at a level point, and this share of its position.
+_LEAST_SLOPE = 1e-11
+_POSITION_ROUNDING = 1e-15
 
 
 class Landscape:
-    """Accuracy is needed only where the density is at least `least` times a lone row's peak."""
+    """The Gaussian estimate of a sample with the bandwidth H.
+
+    It is accurate where the density is at least `least` times a lone row's peak. `many_hessians`
+    prepares for many calls of `fine` even above two dimensions, where that takes much memory.
+    """
 
     def __init__(
-        self, sample: Sample, H: np.ndarray, least: float, keeps_bends: bool = False
+        self,
+        sample: Sample,
+        H: np.ndarray,
+        least: float,
+        *,
+        many_hessians: bool = False,
+        gaps: Gaps | None = None,
     ) -> None:
-        """`keeps_bends` holds the Hessian's lattice even in 3-D, where it is large."""
-        self.sample, self.H, self.space = sample, H, Whitened(sample, H)
-        rtol = sample.settings.rtol
-        least *= sample.lightest
-        self.lowest = log_peak(self.space.frame.matrix) + (np.log(least) if least else -np.inf)
-        # A walk needs only its direction. Without a lattice, that saves many distant rows.
-        rough = 1e-4 if sample.d <= 3 else 1e-2
-        self._rough = Field(sample, H, 1, rough if rtol else 0, least, repeated=True)
-        self._fine = Field(
-            sample, H, 2, min(rtol, 1e-5), least, repeated=keeps_bends or sample.d <= 2
-        )
+        self.sample = sample
+        self.H = H
+        self.gaps = gaps or Gaps.of(sample, H)
+        self._closed = closed = self.gaps.closed_sample(sample)
+        self._space = Whitened(closed, H)
+        share = least * sample.lightest
+        #: The log density below which it need not be accurate.
+        self.lowest = log_peak(whitener(H)) + (np.log(share) if share else -np.inf)
+        self._has_lattice = sample.d <= MOST_LATTICE_DIMENSIONS
+        rough_rtol = _ROUGH_RTOL if self._has_lattice else _ROUGH_RTOL_WITHOUT_LATTICE
+        rough = Accuracy(rtol=rough_rtol if sample.settings.rtol else 0, least=share)
+        self._fine_rtol = min(sample.settings.rtol, _FINE_RTOL)
+        fine = Accuracy(rtol=self._fine_rtol, least=share)
+        self._rough = KernelSums(closed, H, rough, reused=True)
+        self._fine = KernelSums(closed, H, fine, reused=many_hessians or sample.d <= 2)
+
+    @cached_property
+    def cover(self) -> Cover:
+        return Cover(self.sample, self.H)
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """Those that walks start from: all, unless they are on a cluster."""
-        return self.space.into(self.starts.rows)
+        """The positions of the cover's rows, which walks start from."""
+        return self.into(self.cover.rows)
 
-    @cached_property
-    def starts(self) -> Sample:
-        return self.sample.thinned(
-            MOST_GATHERED if isinstance(self.sample.rows, OnCluster) else self.sample.n
-        )
+    def into(self, points: np.ndarray) -> np.ndarray:
+        """From the data's units to positions, (m, d)."""
+        return self._space.into(self.gaps.close(points))
 
-    def rough(self, y: np.ndarray) -> Shape:
-        return self._rough.at(self.space.back(y))
+    def back(self, y: np.ndarray) -> np.ndarray:
+        """From positions to the data's units, (m, d)."""
+        return self.gaps.reopen(self._space.back(y))
 
-    def fine(self, y: np.ndarray) -> Shape:
-        return self._fine.at(self.space.back(y))
+    def rough(self, y: np.ndarray) -> Expansion:
+        """The log density and the slope, well enough to steer by."""
+        return self._rough.expansion_at(self._space.back(y), 1)
 
-    def walk(self, starts: np.ndarray, arrived: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """Follow the mean shift from each start, until it has `arrived` or nearly stops.
+    def fine(self, y: np.ndarray) -> Expansion:
+        """The same, more accurately and with second derivatives."""
+        return self._fine.expansion_at(self._space.back(y), 2)
 
-        Where the mean shift creeps, one step stands for many, up to a bandwidth in length.
+    def log_variance(self, y: np.ndarray) -> np.ndarray:
+        return KernelSums(self._closed, self.H).log_variance_at(self._space.back(y))
+
+    def climb(self, starts: np.ndarray, arrived: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Follow the mean shift from each start until it has `arrived` or nearly stops: the ends.
+
+        The mean shift's step is the slope. Where it creeps, one step here stands for `stride` of
+        them, up to a bandwidth in length.
         """
-        ends, index = starts.copy(), np.flatnonzero(~arrived(starts))
+        ends = starts.copy()
+        index = np.flatnonzero(~arrived(starts))
         y = starts[index]
         slope = self.rough(y).slope
-        stride = np.maximum(1, 0.1 / _lengths(slope))
+        stride = np.maximum(1, _FIRST_STEP / _lengths(slope))
         with Progress("climbing", len(index)) as progress:
-            for count in range(500):
+            for count in range(_MOST_CLIMBING_STEPS):
                 if not len(index):
                     break
                 length = _lengths(slope)
                 stride = np.maximum(1, np.minimum(stride, 1 / length))
                 trial = y + stride[:, None] * slope
-                new = self.rough(trial).slope
-                change = _lengths(new - slope) / length
-                taken = (change < 2.5 * _CHANGE) | (stride == 1)
-                y, slope = (np.where(taken[:, None], *pair) for pair in [(trial, y), (new, slope)])
-                # The slope would vanish after `left`, if it went on changing as it has.
-                left = stride * length / np.maximum(change, 1e-3)
+                trial_slope = self.rough(trial).slope
+                change = _lengths(trial_slope - slope) / length
+                # A long step over which the slope changed far too much may have crossed a valley.
+                is_taken = ((change < 2.5 * _CHANGE) | (stride == 1))[:, None]
+                y = np.where(is_taken, trial, y)
+                slope = np.where(is_taken, trial_slope, slope)
+                # The slope would vanish after this distance, if it went on changing as it has.
+                remaining = stride * length / np.maximum(change, 1e-3)
+                # A stride at most triples, or falls to a quarter.
                 stride = stride * _CHANGE / np.clip(change, _CHANGE / 3, 4 * _CHANGE)
-                going = left > 0.02 * (1 + count / 20)
-                if y.shape[1] > 3 or count % 4 == 3:  # On a lattice, a step costs less than this.
+                going = remaining > _CLOSE_ENOUGH * (1 + count / _PATIENCE)
+                if not self._has_lattice or (count + 1) % _STEPS_BETWEEN_CHECKS == 0:
                     going &= ~arrived(y)
                 ends[index] = y
                 progress.advance(len(index) - going.sum())
-                index, y, slope, stride = (a[going] for a in (index, y, slope, stride))
+                index, y, slope, stride = (each[going] for each in (index, y, slope, stride))
         return ends
 
     def settle(self, starts: np.ndarray, rising: int | None) -> tuple[np.ndarray, np.ndarray]:
@@ -92,54 +157,56 @@ class Landscape:
         It seeks a point at which `rising` principal directions curve upwards, such as 0 for a
         mode and 1 for a pass, or with None whichever is near.
         """
-        y, index, d = starts.copy(), np.arange(len(starts)), starts.shape[1]
-        longest, last = np.full(len(y), 0.3), np.zeros_like(y)
-        flat = max(0.1 * self._fine.tolerance, 1e-11)
-        for _ in range({0: 200, 1: 40, None: 25}[rising]):
+        m, d = starts.shape
+        y = starts.copy()
+        index = np.arange(m)
+        limits = np.full(m, _FIRST_LIMIT)
+        last_steps = np.zeros_like(y)
+        flat = max(0.1 * max(self._fine_rtol, FINEST), _LEAST_SLOPE)
+        for _ in range(_MOST_NEWTON_STEPS[rising]):
             if not len(index):
                 break
-            shape = self.fine(y[index])
-            values, vectors = np.linalg.eigh(log_bend(shape))
-            along = np.einsum("mkj,mk->mj", vectors, shape.slope)
-            level = _lengths(along) < flat + 1e-15 * np.abs(y[index]).max(axis=1)
-            signs = np.where(values > 0 if rising is None else np.arange(d) >= d - rising, -1, 1)
-            along *= signs / np.maximum(np.abs(values), flat)
-            if rising == 0:  # Symmetry can hold a walk on a pass.
-                stuck = level & (values[:, -1] > 1e-3)
-                along[stuck, -1], level = SAME, level & ~stuck
-            # Each direction has its own limit, so that a flat one does not hold up the others.
-            along = np.clip(along, -longest[index, None], longest[index, None])
-            step = np.einsum("mkj,mj->mk", vectors, along)
-            turned = (step * last[index]).sum(axis=1) < 0
-            longest[index] = np.minimum(longest[index] * np.where(turned, 0.5, 1.2), 0.8)
-            y[index] += step * (~level | (_lengths(step) < SAME))[:, None]
-            last[index] = step
-            index = index[~level]
-        converged = np.ones(len(y), bool)
+            _, slope, bend = self.fine(y[index])
+            log_hessian = bend - slope[:, :, None] * slope[:, None, :]
+            curvatures, directions = np.linalg.eigh(log_hessian)
+            slopes = np.einsum("mkj,mk->mj", directions, slope)
+            is_level = _lengths(slopes) < flat + _POSITION_ROUNDING * np.abs(y[index]).max(axis=1)
+            descends = curvatures > 0 if rising is None else np.arange(d) >= d - rising
+            moves = slopes * (np.where(descends, -1, 1) / np.maximum(np.abs(curvatures), flat))
+            if rising == 0:  # Symmetry can hold a walk on a pass, so it is pushed off.
+                is_stuck = is_level & (curvatures[:, -1] > _UPWARD)
+                moves[is_stuck, -1] = SAME
+                is_level &= ~is_stuck
+            # Each direction is limited by itself, so that a flat one does not hold up the others.
+            moves = np.clip(moves, -limits[index, None], limits[index, None])
+            step = np.einsum("mkj,mj->mk", directions, moves)
+            has_turned = (step * last_steps[index]).sum(axis=1) < 0
+            growth = np.where(has_turned, 0.5, _LIMIT_GROWTH)
+            limits[index] = np.minimum(limits[index] * growth, _LONGEST_LIMIT)
+            # From a level point, only a short last step is an improvement.
+            y[index] += step * (~is_level | (_lengths(step) < SAME))[:, None]
+            last_steps[index] = step
+            index = index[~is_level]
+        converged = np.ones(m, bool)
         converged[index] = False
         return y, converged
 
 
-def log_bend(shape: Shape) -> np.ndarray:
-    """The Hessian of log f, (m, d, d)."""
-    return shape.bend - shape.slope[:, :, None] * shape.slope[:, None, :]
-
-
 def groups(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first of each group of points that are the `SAME`, and each point's group."""
-    from scipy.spatial import KDTree
-
-    pairs = KDTree(points).query_pairs(SAME, output_type="ndarray")
-    return np.unique(components(len(points), pairs), return_index=True, return_inverse=True)[1:]
+    return np.unique(linked(points, SAME), return_index=True, return_inverse=True)[1:]
 
 
-def components(n: int, pairs: np.ndarray) -> np.ndarray:
-    """For each of n things, a label that it shares with those linked to it by pairs, (k, 2)."""
+def linked(points: np.ndarray, distance: float) -> np.ndarray:
+    """For each point, a label that it shares with all those within this distance."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
+    from scipy.spatial import KDTree
 
-    return connected_components(coo_array((np.ones(len(pairs)), tuple(pairs.T)), (n, n)))[1]
+    pairs = KDTree(points).query_pairs(distance, output_type="ndarray")
+    links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), (len(points), len(points)))
+    return connected_components(links)[1]
 
 
 def _lengths(vectors: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("mk,mk->m", vectors, vectors)) + 1e-100
+    return np.sqrt(np.einsum("mk,mk->m", vectors, vectors)) + TINY

@@ -1,19 +1,27 @@
 """The density levels whose regions hold given shares of the mass or of the rows."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpukde.bandwidth.subsample import fetched
 from gpukde.data.inputs import as_numbers
 from gpukde.data.sample import Sample
-from gpukde.engine.density import density
+from gpukde.engine import KernelSums
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.default import fitted
+from gpukde.features.gaps import with_gaps_closed
 from gpukde.runtime.settings import check_choice
 
 #: With this many even draws, a region's mass is right to about 0.002.
 _DRAWS = 1 << 16
+#: Any other estimate is weighed against a Gaussian one with this multiple of H, which covers it.
+_COVERING = 2.5
+#: Each draw takes the row this far into its share of the weight. Even weights never tie with it.
+_PHASE = 0.618
 
 
 def contour_levels(
@@ -38,7 +46,8 @@ def contour_levels(
     check_choice("of", of, ("mass", "sample"))
     shares = check_shares(probabilities)
     if of == "sample":
-        return kde._rows.quantiles_of(kde.pdf(kde._rows.rows), 1 - shares)
+        sample = fetched(kde.estimate_.centres)
+        return sample.quantiles_of(kde.pdf(sample.rows), 1 - shares)
     return Draws.of(kde).levels(shares)
 
 
@@ -59,19 +68,15 @@ class Draws(NamedTuple):
     volumes: np.ndarray  # of the space that each stands for
 
     @classmethod
-    def of(cls, kde: Estimator) -> "Draws":
-        # Other estimates are weighed against a Gaussian one that is wide enough to cover them.
-        H = kde._scale * (1 if kde._is_plain else 2.5)
-        # Rows that are elsewhere are too many to fetch, and a million place the draws as well.
-        rows = (
-            kde._layout
-            if isinstance(kde._layout.rows, np.ndarray)
-            else kde._layout.thinned(1 << 20)
-        )
-        points = _even_draws(rows, H)
+    def of(cls, kde: Estimator) -> Draws:
+        kde, gaps = with_gaps_closed(kde)
+        estimate = kde.estimate_
+        H = estimate.H if estimate.is_plain else _COVERING * estimate.H
+        sample = fetched(estimate.centres)
+        points = _even_draws(sample, H)
         heights = kde.pdf(points)
-        followed = heights if kde._is_plain else density(kde._rows, H, points, log=False)
-        return cls(points, heights, 1 / (len(points) * followed))
+        density_of_draws = heights if estimate.is_plain else KernelSums(sample, H).at(points)
+        return cls(gaps.reopen(points), heights, 1 / (len(points) * density_of_draws))
 
     @property
     def shares(self) -> np.ndarray:
@@ -80,6 +85,7 @@ class Draws(NamedTuple):
         return masses / masses.sum()
 
     def levels(self, shares: np.ndarray) -> np.ndarray:
+        """The densities above which these shares of the mass lie."""
         order = np.argsort(-self.heights)[: np.count_nonzero(self.heights > 0)]
         mass = self.heights[order] * self.volumes[order]
         return np.interp(shares * mass.sum(), np.cumsum(mass) - mass / 2, self.heights[order])
@@ -92,7 +98,7 @@ def _even_draws(sample: Sample, H: np.ndarray) -> np.ndarray:
     """Points, (draws, d), that follow a Gaussian estimate more evenly than random ones would."""
     from scipy.special import ndtri
 
-    # Steps of irrational lengths fill the unit cube evenly.
+    # Steps by the inverse powers of the root of x^(d + 1) = 1 + x fill the unit cube evenly.
     root = 2.0
     for _ in range(40):
         root = (1 + root) ** (1 / (sample.d + 1))
@@ -102,5 +108,5 @@ def _even_draws(sample: Sample, H: np.ndarray) -> np.ndarray:
     along = np.einsum("nk,k->n", sample.rows - sample.limits[0], steps / np.sqrt(H.diagonal()))
     order = np.argsort(along)
     mass = np.cumsum(np.ones(len(order)) if sample.weights is None else sample.weights[order])
-    chosen = order[np.searchsorted(mass, (np.arange(_DRAWS) + 0.618) / _DRAWS * mass[-1])]
+    chosen = order[np.searchsorted(mass, (np.arange(_DRAWS) + _PHASE) / _DRAWS * mass[-1])]
     return sample.rows[chosen] + np.einsum("nk,jk->nj", noise, np.linalg.cholesky(H))

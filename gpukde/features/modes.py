@@ -1,5 +1,7 @@
 """The modes of an estimate, and the basin that each point lies in."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,12 +11,22 @@ from gpukde.data import cells
 from gpukde.data.thinning import spread_indices
 from gpukde.estimators.default import fitted
 from gpukde.estimators.kde import KDE
-from gpukde.features.landscape import NEAR_ROWS, SAME, Landscape, groups
+from gpukde.features.cover import RowLabels
+from gpukde.features.landscape import MOST_LATTICE_DIMENSIONS, NEAR_ROWS, SAME, Landscape, groups
 
-#: A walk that comes this many bandwidths from a known mode ends there.
+#: A climb that comes this many bandwidths from a known mode ends there.
 _CAPTURE = 0.4
-#: Walks at a time. A first few go ahead, to find the main modes for the rest.
-_SCOUTS, _BATCH = 512, 1 << 18
+#: Among many climbs, a few go first. They find the main modes, which then capture the rest.
+_SCOUTS = 512
+_WORTH_SCOUTING = 16 * _SCOUTS
+#: Climbs at a time, which bounds the memory.
+_BATCH = 1 << 18
+#: The sides, in bandwidths, of the first and the smallest cells that are labelled whole.
+_LARGEST_CELL = 0.5
+_SMALLEST_CELL = 1e-3
+#: Labelling cells saves work only with so many points, of which this share are in crowded cells.
+_WORTH_CELLS = 4096
+_CROWDED_SHARE = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +40,7 @@ class Modes:
     density : ndarray of shape (k,)
     labels : ndarray of int, shape (n,)
         For each row given to `fit`, the index of its mode; -1 if it was omitted or has no weight.
+        It is the same kind of array as the sample.
     """
 
     points: np.ndarray
@@ -50,16 +63,21 @@ def find_modes(kde: KDE | ArrayLike) -> Modes:
     Modes
     """
     kde = fitted(kde)
-    basins = Basins(Landscape(*kde._plain("find_modes"), NEAR_ROWS))
-    labels = basins.label(basins.landscape.rows)
-    used = np.flatnonzero(np.bincount(labels))
-    order = used[np.argsort(-basins.heights[used], kind="stable")]
-    rank = np.zeros(len(basins.modes), int)
-    rank[order] = np.arange(len(order))
-    points = basins.landscape.space.back(basins.modes[order])
-    return Modes(
-        points, kde.pdf(points), kde._like_sample(kde._rows.per_given_row(rank[labels], -1))
-    )
+    landscape = Landscape(*kde.estimate_.plain("find_modes"), NEAR_ROWS)
+    basins = Basins(landscape)
+    labels = basins.label(landscape.rows)
+    reached = np.flatnonzero(np.bincount(labels))
+    order = reached[np.argsort(-basins.heights[reached], kind="stable")]
+    points = landscape.back(basins.modes[order])
+    per_row = RowLabels(landscape.cover, labels).per_row(ranks(order, len(basins.modes)))
+    return Modes(points, kde.pdf(points), per_row)
+
+
+def ranks(order: np.ndarray, count: int) -> np.ndarray:
+    """The place in `order` of each index below `count`, or 0 if it has none."""
+    places = np.zeros(count, int)
+    places[order] = np.arange(len(order))
+    return places
 
 
 class Basins:
@@ -70,50 +88,59 @@ class Basins:
         self.modes = np.zeros((0, landscape.sample.d))
         self.heights = np.zeros(0)  # log densities
 
-    def label(self, points: np.ndarray, size: float = 0.5) -> np.ndarray:
-        """The index of each point's mode. A cell whose corners agree needs no walks of its own."""
+    def label(self, points: np.ndarray, side: float = _LARGEST_CELL) -> np.ndarray:
+        """The index of each point's mode.
+
+        Where points are crowded, only the corners of their cell climb. If those agree they label
+        the whole cell, and otherwise it is divided.
+        """
         m, d = points.shape
-        if d > 3 or m < 4096 or size < 1e-3:
+        if d > MOST_LATTICE_DIMENSIONS or m < _WORTH_CELLS or side < _SMALLEST_CELL:
             return self._climb(points)
-        first, place = cells.distinct(np.floor(points / size))
-        crowded = np.bincount(place) > 2 ** (d - 1)
-        if crowded[place].mean() < 0.3:
+        first, cell = cells.distinct(np.floor(points / side))
+        # Neighbouring cells share their corners, so a cell costs about half of its 2^d.
+        is_crowded = np.bincount(cell) > 2 ** (d - 1)
+        if is_crowded[cell].mean() < _CROWDED_SHARE:
             return self._climb(points)
-        corners, of_cell = cells.around(np.floor(points[first[crowded]] / size), 0, 1)
-        sparse = np.flatnonzero(~crowded[place])
-        found = self._climb(np.concatenate([corners * size, points[sparse]]))
-        of_cell, of_all = found[of_cell], np.full(len(first), -1)
-        of_all[crowded] = np.where((of_cell == of_cell[:, :1]).all(axis=1), of_cell[:, 0], -1)
-        labels = of_all[place]
-        labels[sparse] = found[len(corners) :]
+        corners, own_corners = cells.around(np.floor(points[first[is_crowded]] / side), 0, 1)
+        sparse = np.flatnonzero(~is_crowded[cell])
+        reached = self._climb(np.concatenate([corners * side, points[sparse]]))
+        corner_labels = reached[own_corners]
+        agree = (corner_labels == corner_labels[:, :1]).all(axis=1)
+        cell_labels = np.full(len(first), -1)
+        cell_labels[is_crowded] = np.where(agree, corner_labels[:, 0], -1)
+        labels = cell_labels[cell]
+        labels[sparse] = reached[len(corners) :]
         border = np.flatnonzero(labels < 0)
-        labels[border] = self.label(points[border], size / 4)
+        labels[border] = self.label(points[border], side / 4)
         return labels
 
     def _climb(self, points: np.ndarray) -> np.ndarray:
-        if len(points) > 16 * _SCOUTS and not len(self.modes):
+        if len(points) > _WORTH_SCOUTING and not len(self.modes):
             self._climb(points[spread_indices(len(points), _SCOUTS)])
         labels = np.zeros(len(points), int)
         for start in range(0, len(points), _BATCH):
             part = slice(start, start + _BATCH)
-            labels[part] = self._walk(np.ascontiguousarray(points[part]))
+            labels[part] = self._climb_batch(np.ascontiguousarray(points[part]))
         return labels
 
-    def _walk(self, points: np.ndarray) -> np.ndarray:
+    def _climb_batch(self, points: np.ndarray) -> np.ndarray:
         from scipy.spatial import KDTree
 
-        tree, known = KDTree(self.modes), len(self.modes)
+        tree = KDTree(self.modes)
+        known = len(self.modes)
 
         def captor(y: np.ndarray) -> np.ndarray:
             """The mode that has caught each point, or `known` for none."""
             return tree.query(y, distance_upper_bound=_CAPTURE)[1]
 
-        ends = self.landscape.walk(points, lambda y: captor(y) < known)
+        ends = self.landscape.climb(points, lambda y: captor(y) < known)
         labels = captor(ends)
         free = np.flatnonzero(labels == known)
         if len(free):
+            # Of climbs that end side by side, one is taken on to the exact top.
             first, place = cells.distinct(np.round(ends[free] / (2 * SAME)))
-            tops = self.landscape.settle(ends[free[first]], 0)[0]
+            tops = self.landscape.settle(ends[free[first]], rising=0)[0]
             labels[free] = self._add(tops)[place]
         return labels
 

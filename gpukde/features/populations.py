@@ -1,5 +1,7 @@
 """Populations: the modes that stand clear of noise, and the rows that climb to them."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,12 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.bandwidth.result import Bandwidth
-from gpukde.data import cells, foreign, inputs, per_row, remote
-from gpukde.data.sample import Sample
-from gpukde.engine.field import Whitened, log_variance
+from gpukde.data import cells, foreign, inputs
+from gpukde.data.preparing import prepare
+from gpukde.data.whitened import Whitened
 from gpukde.estimators.kde import KDE
+from gpukde.features.cover import Cover, RowLabels
+from gpukde.features.gaps import Gaps
 from gpukde.features.landscape import NEAR_ROWS, Landscape
-from gpukde.features.modes import Basins
+from gpukde.features.modes import Basins, ranks
 from gpukde.features.passes import passes
 from gpukde.features.testing import check_alpha, rows_and_bandwidth
 from gpukde.runtime.settings import Settings
@@ -20,6 +24,11 @@ from gpukde.runtime.settings import Settings
 #: A climb starts at most this many bandwidths beyond the modes. From a code such as -1e30, its
 #: steps would be lost in rounding.
 _FARTHEST = 1e4
+#: A peak of fewer rows than this has a poor chance of passing for a population by luck.
+_FULL_PEAK = 10
+#: Among so many points, those in one cell of this side, in bandwidths, share a search.
+_MANY_POINTS = 1 << 20
+_SHARED_CELL = 1 / 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +41,8 @@ class Populations:
         Each one's highest mode.
     shares : ndarray of shape (k,)
     labels : ndarray of int, shape (n,)
-        Each row's population; -1 if the row was omitted or has no weight. For a Dask
-        collection it is a Dask array.
+        Each row's population; -1 if the row was omitted or has no weight. It is the same kind
+        of array as the sample.
     kde : KDE
         The sample's estimate, with the bandwidth that was used.
     """
@@ -46,33 +55,32 @@ class Populations:
     _owners: np.ndarray = field(repr=False)  # the population of each
     #: The estimate that was climbed, if that is of the restored rows and not of the recorded ones.
     _restored: KDE | None = field(default=None, repr=False)
+    _gaps: Gaps = field(default=Gaps(), repr=False)  # that were closed before whitening
 
     def predict(self, P: ArrayLike) -> np.ndarray:
         """The population, shape (m,), that each of the points P, shape (m, d), climbs to."""
-        sample = self.kde._sample
+        sample, H = self.kde.estimate_.plain("predict")
         points = inputs.points_for(P, sample)
         keep = inputs.finite_rows(points, "P", sample.settings.nan_policy, sample.names)
-        where = slice(None) if keep is None else keep
-        climbed = (self._restored or self.kde)._sample
-        modes = _known_modes(climbed, self.kde.bandwidth_.H, self._modes, points[where])
+        finite = slice(None) if keep is None else keep
+        climbed = (self._restored or self.kde).estimate_.centres
+        landscape = Landscape(climbed, H, least=0.0, gaps=self._gaps)
         labels = np.full(len(points), -1)
-        labels[where] = self._owners[modes]
+        labels[finite] = self._owners[_known_modes(landscape, self._modes, points[finite])]
         return foreign.converter(P)(labels)
 
 
-def _known_modes(
-    sample: Sample, H: np.ndarray, modes: np.ndarray, points: np.ndarray
-) -> np.ndarray:
+def _known_modes(landscape: Landscape, modes: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Which of the whitened modes each point climbs to. Any other goes with the nearest of them."""
     from scipy.spatial import KDTree
 
-    basins = Basins(Landscape(sample, H, 0.0))
+    basins = Basins(landscape)
     basins.modes = modes
     basins.heights = np.zeros(len(modes))
-    y = basins.landscape.space.into(points)
+    y = landscape.into(points)
     y = np.clip(y, modes.min(axis=0) - _FARTHEST, modes.max(axis=0) + _FARTHEST)
-    found = basins.label(y)
-    return KDTree(modes).query(basins.modes)[1][found]
+    reached = basins.label(y)
+    return KDTree(modes).query(basins.modes)[1][reached]
 
 
 def find_populations(
@@ -105,81 +113,86 @@ def find_populations(
     Populations
     """
     check_alpha(alpha)
-    prepare = remote.prepare if foreign.is_dask(X) else Sample.prepare
     sample = prepare(X, sample_weight, counts, Settings(**settings))
     climbed, chosen = rows_and_bandwidth(sample, bandwidth, form)
     landscape = Landscape(climbed, chosen.H, NEAR_ROWS)
     basins = Basins(landscape)
     labels = basins.label(landscape.rows)
-    tops = _tops(basins, labels, alpha)
-    modes = basins.modes[: len(tops)]
+    owners = _significant_owners(basins, labels, alpha)
+    modes = basins.modes[: len(owners)]  # Looking for passes may have added more.
 
-    if isinstance(sample, remote.Remote):
-        nearest = NearestLabel(landscape.space, landscape.rows, tops[labels])
-        shares = np.sum(
-            sample.each(lambda rows, w: np.bincount(nearest(rows), w, len(tops))), axis=0
-        )
+    if climbed is sample:
+        cover = landscape.cover
     else:
-        if climbed is not sample:
-            labels = _known_modes(climbed, chosen.H, modes, sample.rows)
-        shares = np.bincount(tops, np.bincount(labels, sample.weights, len(tops)))
-    shares = shares / shares.sum()
-    order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
-    rank = np.zeros(len(tops), int)
-    rank[order] = np.arange(len(order))
-    if isinstance(sample, remote.Remote):
-        every = per_row.labels(sample, lambda rows: rank[nearest(rows)])
-    else:
-        every = foreign.converter(X)(sample.per_given_row(rank[tops][labels], -1))
+        # The recorded rows are the ones to label. Those of a pile may lie far down a tail.
+        cover = Cover(sample, chosen.H)
+        with_tails = Landscape(climbed, chosen.H, least=0.0, gaps=landscape.gaps)
+        labels = _known_modes(with_tails, modes, cover.rows)
+    row_labels = RowLabels(cover, owners[labels])
+    weights = row_labels.weights(len(modes))
+    order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+    numbers = ranks(order, len(modes))
     return Populations(
-        landscape.space.back(modes[order]),
-        shares[order],
-        every,
-        KDE(chosen, **settings)._fit(sample),
-        modes,
-        rank[tops],
-        None if climbed is sample else KDE(chosen, **settings)._fit(climbed),
+        centers=landscape.back(modes[order]),
+        shares=weights[order] / weights.sum(),
+        labels=row_labels.per_row(numbers),
+        kde=KDE(chosen, **settings).fit(sample),
+        _modes=modes,
+        _owners=numbers[owners],
+        _restored=None if climbed is sample else KDE(chosen, **settings).fit(climbed),
+        _gaps=landscape.gaps,
     )
 
 
 class NearestLabel:
-    """Labels points as the nearest row that has climbed, which is far faster than climbing."""
+    """Labels points as the nearest of some whitened rows, which is far faster than climbing."""
 
     def __init__(self, space: Whitened, rows: np.ndarray, labels: np.ndarray) -> None:
         from scipy.spatial import KDTree
 
-        self.space, self.tree, self.labels = space, KDTree(rows, balanced_tree=False), labels
+        self.space = space
+        self.tree = KDTree(rows, balanced_tree=False)
+        self.labels = labels
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         y = self.space.into(points)
-        # Among very many points, those in one small cell can share a search.
-        first, place = cells.distinct(np.floor(16 * y)) if len(y) > 1 << 20 else (slice(None),) * 2
-        return self.labels[self.tree.query(y[first])[1]][place]
+        if len(y) <= _MANY_POINTS:
+            return self.labels[self.tree.query(y)[1]]
+        first, cell = cells.distinct(np.floor(y / _SHARED_CELL))
+        return self.labels[self.tree.query(y[first])[1]][cell]
 
 
-def _tops(basins: Basins, labels: np.ndarray, alpha: float) -> np.ndarray:
-    """For each mode, the significant one that it belongs to."""
+def _significant_owners(basins: Basins, labels: np.ndarray, alpha: float) -> np.ndarray:
+    """For each mode, the significant one that it belongs to.
+
+    Going down from the highest pass, the lower of the two peaks that each one joins is given to
+    the higher, unless it stands significantly above that pass.
+    """
     from scipy.special import ndtri
 
-    landscape, heights = basins.landscape, basins.heights
-    tops = np.arange(len(heights))
-    if len(tops) == 1:
-        return tops
-    points = landscape.space.back(basins.modes)
+    landscape = basins.landscape
+    heights = basins.heights
+    owners = np.arange(len(heights))
+    if len(owners) == 1:
+        return owners
     # A peak is as precise as a Poisson count of this many rows, whose root has the variance 1/4.
-    rows = np.exp(2 * heights - log_variance(landscape.sample, landscape.H, points, 0.0))
+    counts = np.exp(2 * heights - landscape.log_variance(basins.modes))
     # Noise gets a try at every peak, and on a line at every dip that could part it from another.
-    tries = 2 * np.minimum(rows / 10, 1).sum()
-    threshold = -ndtri(alpha / (2 * max(tries, 2) ** (2 if landscape.sample.d == 1 else 1)))
+    tries = max(2 * np.minimum(counts / _FULL_PEAK, 1).sum(), 2)
+    threshold = -ndtri(alpha / (2 * tries ** (2 if landscape.sample.d == 1 else 1)))
+    could_count = 2 * counts > threshold**2 / 2
 
-    def top(mode: int) -> int:
-        while tops[mode] != mode:
-            tops[mode] = tops[tops[mode]]
-            mode = tops[mode]
+    def owner(mode: int) -> int:
+        while owners[mode] != mode:
+            owners[mode] = owners[owners[mode]]
+            mode = owners[mode]
         return mode
 
-    for a, b, height in passes(basins, labels, 2 * rows > threshold**2 / 2):
-        lower, higher = sorted([top(int(a)), top(int(b))], key=lambda mode: (heights[mode], mode))
-        if np.sqrt(2 * rows[lower]) * -np.expm1(min(height - heights[lower], 0) / 2) < threshold:
-            tops[lower] = higher
-    return np.array([top(mode) for mode in range(len(tops))])
+    for a, b, pass_height in passes(basins, labels, could_count):
+        peaks = owner(int(a)), owner(int(b))
+        lower, higher = sorted(peaks, key=lambda mode: (heights[mode], mode))
+        # The root of the peak's count less that of the pass's, in standard errors.
+        drop = -np.expm1(min(pass_height - heights[lower], 0) / 2)
+        if np.sqrt(2 * counts[lower]) * drop < threshold:
+            owners[lower] = higher
+    return np.array([owner(mode) for mode in range(len(owners))])

@@ -1,5 +1,7 @@
 """Highest-density regions, as intervals or polygons."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,14 +10,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.data import cells
-from gpukde.engine.field import Whitened
+from gpukde.data.whitened import Whitened
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.default import fitted
-from gpukde.features.landscape import components
+from gpukde.features.cover import Cover
+from gpukde.features.gaps import with_gaps_closed
+from gpukde.features.landscape import linked
 from gpukde.features.levels import Draws, check_shares, contour_levels
 
 #: Space is searched in blocks this many bandwidths wide, with about this many nodes in all.
-_BLOCK, _NODES = 2.0, 200_000
+_BLOCK = 2.0
+_NODES = 200_000
+#: Nodes along a block: enough to follow a kernel, and no more than add accuracy, by dimension.
+_FEWEST_ACROSS = 6
+_MOST_ACROSS = {1: 1024, 2: 64}
+#: Blocks whose corners are this close touch, if only at a corner.
+_TOUCHING = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,22 +65,25 @@ def density_regions(
     -------
     list of k Region
     """
-    kde = fitted(kde)
-    shares, levels = check_shares(probabilities), contour_levels(kde, probabilities, of=of)
-    pairs, d = list(zip(shares.tolist(), levels.tolist(), strict=True)), kde._rows.d
-    if d > 2:
+    kde, gaps = with_gaps_closed(fitted(kde))
+    levels = contour_levels(kde, probabilities, of=of)
+    wanted = list(zip(check_shares(probabilities).tolist(), levels.tolist(), strict=True))
+    sample = kde.estimate_.centres
+    if sample.d > 2:
         draws = Draws.of(kde)
-        return [Region(share, level, draws.volume_above(level)) for share, level in pairs]
-    space = Whitened(kde._rows, kde._scale)
+        return [Region(share, level, draws.volume_above(level)) for share, level in wanted]
+    space = Whitened(sample, kde.estimate_.H)
     islands = list(_islands(kde, space, levels.min()))
     regions = []
-    for share, level in pairs:
-        parts = [space.back(p) for island in islands for p in _outlines(*island, level)]
-        if d == 1:
-            ends = np.sort(np.concatenate([np.zeros((0, 1)), *parts]), axis=0).reshape(-1, 2)
-            regions.append(Region(share, level, float(np.diff(ends).sum()), intervals=ends))
+    for share, level in wanted:
+        parts = [space.back(part) for island in islands for part in _outlines(*island, level)]
+        if sample.d == 1:
+            ends = np.sort(np.concatenate([np.zeros((0, 1)), *parts]), axis=0)
+            length = float((ends[1::2] - ends[::2]).sum())
+            regions.append(Region(share, level, length, intervals=gaps.reopen(ends).reshape(-1, 2)))
         else:
-            regions.append(Region(share, level, sum(map(signed_area, parts)), polygons=parts))
+            area = sum(map(signed_area, parts))
+            regions.append(Region(share, level, area, polygons=list(map(gaps.reopen, parts))))
     return regions
 
 
@@ -81,40 +94,41 @@ def signed_area(ring: np.ndarray) -> float:
 
 def _islands(kde: Estimator, space: Whitened, level: float) -> Iterator[tuple[list, np.ndarray]]:
     """Whitened axes and densities for each group of touching blocks that rise above the level."""
-    from scipy.spatial import KDTree
-
-    d, new = kde._rows.d, cells.occupied(space.into(kde._rows.rows), _BLOCK)
-    side = int(np.clip((_NODES / (len(new) + 3**d)) ** (1 / d), 6, 1024 if d == 1 else 64))
-    blocks, values = new[:0], np.zeros((0, side**d))
+    sample = kde.estimate_.centres
+    d = sample.d
+    new = cells.occupied(space.into(Cover(sample, kde.estimate_.H).rows), _BLOCK)
+    across = int(np.clip((_NODES / (len(new) + 3**d)) ** (1 / d), _FEWEST_ACROSS, _MOST_ACROSS[d]))
+    blocks = new[:0]
+    values = np.zeros((0, across**d))
     while len(new):  # A region may reach beyond the blocks that hold rows.
-        nodes = space.back(cells.divided(new, side) * (_BLOCK / side))
+        nodes = space.back(cells.divided(new, across) * (_BLOCK / across))
         blocks = np.concatenate([blocks, new])
         values = np.concatenate([values, kde.pdf(nodes).reshape(len(new), -1)])
-        high = values.max(axis=1) >= level
-        if not high.any():
+        is_high = values.max(axis=1) >= level
+        if not is_high.any():
             return
-        wanted = cells.around(blocks[high], -1, 1)[0]
-        place = cells.distinct(np.concatenate([blocks, wanted]))[1]
-        new = wanted[~np.isin(place[len(blocks) :], place[: len(blocks)])]
-    kept = np.isin(place[: len(blocks)], place[len(blocks) :])
-    blocks, values = blocks[kept], values[kept]
-    labels = components(len(blocks), KDTree(blocks).query_pairs(1.5, output_type="ndarray"))
-    order = np.argsort(labels, kind="stable")
-    for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
-        low = blocks[members].min(axis=0)
-        where = cells.divided(blocks[members] - low, side).astype(int)
-        grid = np.zeros(where.max(axis=0) + 1)
-        grid[tuple(where.T)] = values[members].ravel()
-        yield (
-            [(a + np.arange(n) / side) * _BLOCK for a, n in zip(low, grid.shape, strict=True)],
-            grid,
-        )
+        wanted = cells.around(blocks[is_high], -1, 1)[0]
+        ids = cells.distinct(np.concatenate([blocks, wanted]))[1]
+        block_ids, wanted_ids = np.split(ids, [len(blocks)])
+        new = wanted[~np.isin(wanted_ids, block_ids)]
+    is_wanted = np.isin(block_ids, wanted_ids)
+    blocks = blocks[is_wanted]
+    values = values[is_wanted]
+    island = linked(blocks, _TOUCHING)
+    order = np.argsort(island, kind="stable")
+    for members in np.split(order, np.flatnonzero(np.diff(island[order])) + 1):
+        corner = blocks[members].min(axis=0)
+        index = cells.divided(blocks[members] - corner, across).astype(int)
+        grid = np.zeros(index.max(axis=0) + 1)
+        grid[tuple(index.T)] = values[members].ravel()
+        yield [(corner[k] + np.arange(grid.shape[k]) / across) * _BLOCK for k in range(d)], grid
 
 
 def _outlines(axes: list[np.ndarray], values: np.ndarray, level: float) -> list[np.ndarray]:
     """The points at which a curve crosses the level, or the rings on which a surface does."""
     if len(axes) == 1:
-        (x,), at = axes, np.flatnonzero(np.diff(values >= level))
+        x = axes[0]
+        at = np.flatnonzero(np.diff(values >= level))
         return [(x[at] + (level - values[at]) / np.diff(values)[at] * (x[1] - x[0]))[:, None]]
     from contourpy import contour_generator
 

@@ -1,5 +1,7 @@
 """Ridge lines and valley lines."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,16 +10,33 @@ from numpy.typing import ArrayLike
 from gpukde.bandwidth.result import as_matrix
 from gpukde.data import cells
 from gpukde.data.inputs import per_column
-from gpukde.data.thinning import spread_indices
 from gpukde.estimators.default import fitted
 from gpukde.estimators.kde import KDE
-from gpukde.features.landscape import Landscape
+from gpukde.features.landscape import TINY, Landscape
 from gpukde.features.levels import contour_levels
+from gpukde.kernels.gaussian import whitener
 
 #: The most walks that start from rows, as they do above two dimensions.
 _STARTS = 4096
 #: Valleys are followed down to this share of the level at which ridges end.
 _DEEPER = 1e-3
+#: Sums are accurate down to this share of a lone row's peak, which such valleys reach.
+_LEAST = 1e-4
+#: Starts in the plane are moved by this much, off the lines of symmetry that would hold them.
+_OFF_LATTICE = 0.2
+#: A walk's longest and shortest steps, in bandwidths. A shorter one means that it is on a line.
+_LONGEST_STEP = 0.5
+_SHORTEST_STEP = 1e-4
+#: In the plane every line has starts beside it, so no walk need go far.
+_MOST_STEPS_IN_PLANE = 30
+_MOST_STEPS = 100
+#: A second derivative below this is no guide to a step's length.
+_FLAT = 1e-6
+#: One point is kept in each cell of the first side, and points within the second are joined.
+_SPACING = 0.3
+_JOINED = 1.2
+#: A line need not follow the eigenvector closely, but the cosine between them is above this.
+_LEAST_COSINE = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +84,7 @@ def find_ridges(
     Ridges
     """
     kde = fitted(kde)
-    sample, H = kde._plain("find_ridges")
+    sample, H = kde.estimate_.plain("find_ridges")
     if sample.d < 2:
         raise ValueError("find_ridges needs at least 2 columns; for one, use critical_points")
     if scales is None:
@@ -74,24 +93,24 @@ def find_ridges(
         scales = per_column(scales, sample, "scales")
         units = np.sqrt(as_matrix(scales, sample.d, "scales").diagonal())
     lowest = np.log(contour_levels(kde, probability)[0] * (_DEEPER if valleys else 1))
-    landscape = Landscape(sample, H, 1e-4, keeps_bends=True)
+    landscape = Landscape(sample, H, _LEAST, many_hessians=True)
     starts = _starts(landscape, valleys)
     starts = starts[landscape.rough(starts).log >= lowest]
-    y, tangents = _converge(
-        landscape, starts, landscape.space.frame.matrix * units, valleys, lowest
-    )
-    kept = cells.one_in_each(y, 0.3) if len(y) else np.zeros(0, int)
-    y, tangents = y[kept], tangents[kept]
-    points = landscape.space.back(y)
-    return Ridges(points, [points[path] for path in _paths(y, tangents)] if sample.d == 2 else None)
+    y, tangents = _converge(landscape, starts, whitener(H) * units, valleys, lowest)
+    kept = cells.one_in_each(y, _SPACING) if len(y) else np.zeros(0, int)
+    points = landscape.back(y[kept])
+    if sample.d > 2:
+        return Ridges(points, None)
+    return Ridges(points, [points[path] for path in _paths(y[kept], tangents[kept])])
 
 
 def _starts(landscape: Landscape, valleys: bool) -> np.ndarray:
-    rows = landscape.rows
-    if rows.shape[1] == 2:
-        margin = 4 if valleys else 2
-        return cells.divided(cells.around(cells.occupied(rows, 1), -margin, margin)[0], 2) / 2 + 0.2
-    rows = rows[spread_indices(len(rows), _STARTS)]
+    """In the plane, a lattice around the rows. Otherwise rows, or for valleys points between."""
+    if landscape.sample.d == 2:
+        reach = 4 if valleys else 2  # bandwidths
+        near_rows = cells.around(cells.occupied(landscape.rows, 1), -reach, reach)[0]
+        return cells.divided(near_rows, 2) / 2 + _OFF_LATTICE
+    rows = landscape.into(landscape.sample.thinned(_STARTS).rows)
     return (rows + np.roll(rows, len(rows) // 2, axis=0)) / 2 if valleys else rows
 
 
@@ -103,31 +122,35 @@ def _converge(
     M takes a step in the scaled columns to whitened coordinates. This is the subspace-
     constrained mean shift, with Newton's step length.
     """
-    sign, d = -1 if valleys else 1, y.shape[1]
-    longest, last = np.full(len(y), 0.5), np.zeros_like(y)
-    points, tangents = [y[:0]], [y[:0]]
-    # In the plane every line has starts beside it, so no walk need go far.
-    for _ in range(30 if d == 2 else 100):
+    sign = -1 if valleys else 1
+    limits = np.full(len(y), _LONGEST_STEP)
+    last_step = np.zeros_like(y)
+    points = [y[:0]]
+    tangents = [y[:0]]
+    for _ in range(_MOST_STEPS_IN_PLANE if y.shape[1] == 2 else _MOST_STEPS):
         if not len(y):
             break
-        shape = landscape.fine(y)
-        values, vectors = np.linalg.eigh(sign * M.T @ shape.bend @ M)
+        logs, slope, bend = landscape.fine(y)
+        curvatures, vectors = np.linalg.eigh(sign * M.T @ bend @ M)
         directions = M @ vectors
         lengths = np.linalg.norm(directions, axis=1)
-        directions, values = directions / lengths[:, None], values / lengths**2
-        across = sign * np.einsum("mkj,mk->mj", directions[..., :-1], shape.slope)
-        moves = across / np.maximum(np.abs(values[:, :-1]), 1e-6)
-        step = np.einsum("mkj,mj->mk", directions[..., :-1], moves)
+        directions /= lengths[:, None]
+        # The last direction is along the line, and the walk takes only those across it.
+        across = directions[..., :-1]
+        curvatures = (curvatures / lengths**2)[:, :-1]
+        slopes = sign * np.einsum("mkj,mk->mj", across, slope)
+        step = np.einsum("mkj,mj->mk", across, slopes / np.maximum(np.abs(curvatures), _FLAT))
         length = np.linalg.norm(step, axis=1)
-        ended, high = length < 1e-4, shape.log >= lowest
-        on_line = ended & high & (values[:, :-1] < 0).all(axis=1)
+        has_ended = length < _SHORTEST_STEP
+        is_high = logs >= lowest
+        on_line = has_ended & is_high & (curvatures < 0).all(axis=1)
         points.append(y[on_line])
         tangents.append(directions[on_line, :, -1])
         # Eigenvectors turn as the walk moves, so Newton's step can overshoot.
-        overshot = (step * last).sum(axis=1) < 0
-        longest = np.where(overshot, np.linalg.norm(last, axis=1) / 2, longest)
-        step *= np.minimum(1, longest / (length + 1e-100))[:, None]
-        y, last, longest = (a[high & ~ended] for a in (y + step, step, longest))
+        overshot = (step * last_step).sum(axis=1) < 0
+        limits = np.where(overshot, np.linalg.norm(last_step, axis=1) / 2, limits)
+        step *= np.minimum(1, limits / (length + TINY))[:, None]
+        y, last_step, limits = (each[is_high & ~has_ended] for each in (y + step, step, limits))
     return np.concatenate(points), np.concatenate(tangents)
 
 
@@ -135,20 +158,19 @@ def _paths(y: np.ndarray, tangents: np.ndarray) -> list[list[int]]:
     """Chains of indices: each point is joined to its nearest neighbour ahead and behind."""
     from scipy.spatial import KDTree
 
-    pairs = KDTree(y).query_pairs(1.2, output_type="ndarray")
+    pairs = KDTree(y).query_pairs(_JOINED, output_type="ndarray")
     gaps = y[pairs[:, 1]] - y[pairs[:, 0]]
     lengths = np.linalg.norm(gaps, axis=1)
-    cosines = np.einsum("pk,pek->pe", gaps, tangents[pairs]) / (lengths[:, None] + 1e-100)
-    # A line need not follow the eigenvector closely, but it never runs straight across it.
-    usable = np.flatnonzero(np.abs(cosines).min(axis=1) > 0.4)
+    cosines = np.einsum("pk,pek->pe", gaps, tangents[pairs]) / (lengths[:, None] + TINY)
+    usable = np.flatnonzero(np.abs(cosines).min(axis=1) > _LEAST_COSINE)
+    # Each point has two ends, named (point, whether it is the one ahead). Short links go first.
     links: dict[tuple[int, bool], tuple[int, bool]] = {}
-    for p in usable[np.argsort(lengths[usable], kind="stable")]:
-        a, b = (
-            (int(pairs[p, 0]), bool(cosines[p, 0] > 0)),
-            (int(pairs[p, 1]), bool(cosines[p, 1] < 0)),
-        )
-        if a not in links and b not in links:
-            links[a], links[b] = b, a
+    for pair in usable[np.argsort(lengths[usable], kind="stable")]:
+        one = int(pairs[pair, 0]), bool(cosines[pair, 0] > 0)
+        other = int(pairs[pair, 1]), bool(cosines[pair, 1] < 0)
+        if one not in links and other not in links:
+            links[one] = other
+            links[other] = one
 
     paths = []
     loose = [end for end in links if (end[0], not end[1]) not in links]

@@ -1,5 +1,7 @@
 """Where an estimate's slope and curvature are more than noise."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,17 +15,23 @@ from gpukde.bandwidth import rules
 from gpukde.bandwidth.recording import Recording
 from gpukde.bandwidth.result import Bandwidth, as_matrix
 from gpukde.bandwidth.spread import check_spread
-from gpukde.data import inputs, remote
+from gpukde.data import inputs
+from gpukde.data.nodes import grid_nodes
+from gpukde.data.preparing import prepare
 from gpukde.data.sample import Sample
-from gpukde.engine.density import grid_nodes
-from gpukde.engine.field import Field, variance_factor
+from gpukde.engine import Accuracy, KernelSums
 from gpukde.estimators.grid import grid_axes
-from gpukde.features.testing import ENOUGH, check_alpha, hochberg, rows_and_bandwidth, rows_nearby
+from gpukde.features.testing import check_alpha, has_enough_rows, hochberg, rows_and_bandwidth
+from gpukde.kernels.variance import log_variance_factor
 from gpukde.runtime.progress import Progress
 from gpukde.runtime.settings import Settings
 
 #: Points at a time, which bounds the memory for their Hessians.
 _BATCH = 1 << 19
+#: A grid has a default size only up to so many columns.
+_MOST_GRID_COLUMNS = 4
+#: The interquartile range of a standard normal.
+_NORMAL_IQR = 1.349
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,43 +102,50 @@ def significance(
     Significance
     """
     check_alpha(alpha)
-    sample = remote.prepare(X, sample_weight, counts, Settings(**settings))
-    d, axes = sample.d, None
+    sample = prepare(X, sample_weight, counts, Settings(**settings))
+    d = sample.d
     if points is not None and (size is not None or window is not None):
         raise ValueError("both points and a grid were given; pass points, or size and window")
-    if points is None and size is None and d > 4:
+    if points is None and size is None and d > _MOST_GRID_COLUMNS:
         raise ValueError(f"a grid in {d} dimensions is too large; pass points, such as the rows")
     rows, chosen = rows_and_bandwidth(sample, bandwidth, form)
     if points is None:
         axes = grid_axes(sample, chosen.h, size, window)
         nodes = grid_nodes(axes)
     else:
+        axes = None
         nodes = inputs.points_for(points, sample, "points")
         inputs.finite_rows(nodes, "points", "raise", sample.names)
 
-    field = _field(rows, chosen.H, 2)
-    logs, slopes, bends, downward = np.zeros((4, len(nodes)))
+    sums = _sums(rows, chosen.H)
+    logs, slopes, bends = np.zeros((3, len(nodes)))
+    is_downward = np.zeros(len(nodes), bool)
     for start in range(0, len(nodes), _BATCH):
         part = slice(start, start + _BATCH)
-        logs[part], slope, bend = field.at(nodes[part])
+        logs[part], slope, bend = sums.expansion_at(nodes[part], 2)
         slopes[part] = (slope**2).sum(axis=1)
+        # The errors of the Hessian's diagonal entries are correlated, hence the trace.
         bends[part] = (bend**2).sum(axis=(1, 2)) - np.einsum("mkk->m", bend) ** 2 / (d + 2)
+        # Eigenvalues are costly, and can all be negative only if the diagonal is.
         maybe = np.flatnonzero((np.einsum("mkk->km", bend) < 0).all(axis=0))
-        downward[part][maybe] = np.linalg.eigvalsh(bend[maybe])[:, -1] < 0
-    precision = 2 * np.exp(logs - variance_factor(chosen.H, rows.size))
-    tested = rows_nearby(logs, chosen.H, rows.size) >= ENOUGH
+        is_downward[start + maybe] = np.linalg.eigvalsh(bend[maybe])[:, -1] < 0
     shape = tuple(map(len, axes)) if axes else -1
-    modal = hochberg(precision * bends, d * (d + 1) // 2, tested, alpha) & (downward > 0)
+    logs = logs.reshape(shape)
+    precision = _precision(logs, chosen.H, rows.size)
+    gradient = precision * slopes.reshape(shape)
+    curvature = precision * bends.reshape(shape)
+    tested = has_enough_rows(logs, chosen.H, rows.size)
+    is_curved = hochberg(curvature, d * (d + 1) // 2, tested, alpha)
     return Significance(
-        axes,
-        np.exp(logs).reshape(shape),
-        (precision * slopes).reshape(shape),
-        (precision * bends).reshape(shape),
-        tested.reshape(shape),
-        hochberg(precision * slopes, d, tested, alpha).reshape(shape),
-        modal.reshape(shape),
-        chosen,
-        sample.names,
+        axes=axes,
+        density=np.exp(logs),
+        gradient_statistic=gradient,
+        curvature_statistic=curvature,
+        tested=tested,
+        gradient_region=hochberg(gradient, d, tested, alpha),
+        modal_region=is_curved & is_downward.reshape(shape),
+        bandwidth=chosen,
+        names=sample.names,
     )
 
 
@@ -186,13 +201,15 @@ def sizer(
     Sizer
     """
     check_alpha(alpha)
-    sample = Sample.prepare(x, sample_weight, counts, Settings(**settings))
+    sample = prepare(x, sample_weight, counts, Settings(**settings))
     if sample.d != 1:
         raise ValueError(f"sizer needs one column, and x has {sample.d}; use significance")
     if isinstance(bandwidths, Integral) and int(bandwidths) > 0:
         check_spread(sample, "scalar")
         low, high = (math.sqrt(rules.normal_factor(sample, r)) for r in (0, 2))
-        h = rules.robust_scales(sample, 1.349) * np.geomspace(low / 10, 2 * high, int(bandwidths))
+        h = rules.robust_scales(sample, _NORMAL_IQR) * np.geomspace(
+            low / 10, 2 * high, int(bandwidths)
+        )
     else:
         given = inputs.points_for(bandwidths, inputs.Columns(1, None, sample.units), "bandwidths")
         h = given[:, 0]
@@ -201,19 +218,25 @@ def sizer(
         raise ValueError("bandwidths is empty; give at least one, or how many")
     (positions,) = grid_axes(sample, h.min(keepdims=True), size, window)
     recording = Recording(sample, for_tests=True, reads_all=True)
-    codes = np.zeros((len(h), len(positions)), int)
+    labels = []
     with Progress("bandwidths", len(h)) as progress:
-        for row, H in zip(codes, matrices, strict=True):
+        for H in matrices:
             rows = recording.to_test(H)
-            logs, slope, _ = _field(rows, H, 1).at(positions[:, None])
-            tested = rows_nearby(logs, H, rows.size) >= ENOUGH
-            statistic = 2 * np.exp(logs - variance_factor(H, rows.size)) * slope[:, 0] ** 2
-            sloping = hochberg(statistic, 1, tested, alpha)
-            row[:] = np.where(sloping, 2 + (slope[:, 0] > 0), tested)
+            logs, slope, _ = _sums(rows, H).expansion_at(positions[:, None], 1)
+            slope = slope[:, 0]
+            tested = has_enough_rows(logs, H, rows.size)
+            is_sloping = hochberg(_precision(logs, H, rows.size) * slope**2, 1, tested, alpha)
+            direction = np.where(slope > 0, "increasing", "decreasing")
+            labels.append(np.where(is_sloping, direction, np.where(tested, "flat", "sparse")))
             progress.advance()
-    labels = np.array(["sparse", "flat", "decreasing", "increasing"])[codes]
-    return Sizer(positions, h, labels, sample.names)
+    return Sizer(positions, h, np.array(labels), sample.names)
 
 
-def _field(sample: Sample, H: np.ndarray, order: int) -> Field:
-    return Field(sample, H, order, sample.settings.rtol, 1 / sample.size, repeated=False)
+def _sums(sample: Sample, H: np.ndarray) -> KernelSums:
+    """Nothing is tested below one row's peak, so the tails beyond need not be followed."""
+    return KernelSums(sample, H, Accuracy(least=1 / sample.size))
+
+
+def _precision(logs: np.ndarray, H: np.ndarray, n: float) -> np.ndarray:
+    """One over the variance of each component of an `Expansion`'s slope."""
+    return 2 * np.exp(logs - log_variance_factor(H, n))

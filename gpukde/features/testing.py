@@ -12,7 +12,7 @@ from gpukde.data.sample import Sample
 from gpukde.kernels import gaussian
 
 #: With fewer rows nearby than this, a statistic is too far from normal to test.
-ENOUGH = 5
+_ENOUGH_ROWS = 5
 
 
 def check_alpha(alpha: float) -> None:
@@ -30,9 +30,9 @@ def rows_and_bandwidth(sample: Sample, given: Any, form: str | None) -> tuple[Sa
     return recording.to_test(chosen.H), chosen
 
 
-def rows_nearby(logs: np.ndarray, H: np.ndarray, n: float) -> np.ndarray:
-    """The effective sample size, n f / K(0), from log densities."""
-    return n * np.exp(logs - gaussian.log_peak(gaussian.whitener(H)))
+def has_enough_rows(logs: np.ndarray, H: np.ndarray, n: float) -> np.ndarray:
+    """Where the effective sample size, n f / K(0), allows a test. `logs` are of the density f."""
+    return n * np.exp(logs - gaussian.log_peak(gaussian.whitener(H))) >= _ENOUGH_ROWS
 
 
 def hochberg(statistics: np.ndarray, degrees: int, tested: np.ndarray, alpha: float) -> np.ndarray:

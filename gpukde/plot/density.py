@@ -1,24 +1,45 @@
 """Pictures of a fitted estimate in one or two dimensions."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpukde.backends.base import Array
+from gpukde.data.foreign import namespace
 from gpukde.data.sample import Sample
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.default import fitted
 from gpukde.estimators.grid import Grid
 from gpukde.features.bands import confidence_band
+from gpukde.features.cover import Cover
 from gpukde.features.levels import check_shares
-from gpukde.plot.canvas import BLUE, axes_for, dots, extent, key
+from gpukde.plot.canvas import AS_A_MAP, BLUE, axes_for, dots, extent, key
 from gpukde.plot.framing import frame, note_hidden, on_host, view
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SHARES = (0.25, 0.5, 0.75, 0.95, 0.99)
-_NEARLY_ALL = np.array([0.995])
+#: The share of the mass that a picture shows, and more where it draws the tails or every row.
+NEARLY_ALL = [0.995]
+_WITH_TAILS = [0.999]
+#: More nodes in a band, marks in a rug or rows behind contours than these would not be seen.
+_BAND_NODES = 2048
+_RUG_SLOTS = 4000
+_MOST_POINTS = 20_000
+#: A histogram's bins are about so many bandwidths wide, but their number stays in this range.
+_BIN_WIDTH = 1.5
+_BIN_COUNTS = (10, 200)
+#: So many rows show a unit of rounding. With over so many units in a bin, it does not matter.
+_ROWS_FOR_UNIT = 1 << 14
+_MANY_UNITS = 50
+#: Logarithmic colours go down to this share of the peak.
+_FAINTEST = 1e-4
+#: Each wire of a surface bends at so many nodes between its crossings.
+_NODES_PER_WIRE = 4
 #: On islands smaller than this share of the window, dark outlines would hide the colours.
 _SMALLEST_OUTLINED = 0.04
 
@@ -30,8 +51,8 @@ def curve(
     band: bool = False,
     histogram: bool = False,
     window: ArrayLike | None = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Draw a 1-D estimate.
 
     Parameters
@@ -49,37 +70,49 @@ def curve(
     """
     kde = fitted(kde)
     ax = axes_for(kde, 1, "curve", ax)
-    ((x,), y), _ = view(kde, _NEARLY_ALL, window, ax)
+    ((x,), y), _ = view(kde, NEARLY_ALL, window, ax)
     ends = x[0], x[-1]
+    sample = kde.estimate_.centres
     (line,) = ax.plot(x, y)
     shade: dict[str, Any] = {"color": line.get_color(), "alpha": 0.25, "linewidth": 0}
     if histogram:
-        edges = _bin_edges(kde._rows, np.sqrt(kde._scale[0, 0]), *ends)
-        mass = np.histogram(kde._rows.rows[:, 0], edges, weights=kde._rows.shares)[0]
+        edges = _bin_edges(sample, np.sqrt(kde.estimate_.H[0, 0]), *ends)
+        mass = _histogram(sample, edges)
         ax.stairs(mass / np.diff(edges), edges, fill=True, color="0.85", zorder=0)
     if band:
-        limits = confidence_band(kde, min(len(x), 2048), ends)
+        limits = confidence_band(kde, min(len(x), _BAND_NODES), ends)
         ax.fill_between(limits.axes[0], limits.lower, limits.upper, label="95% band", **shade)
         ax.legend(frameon=False)
     elif not histogram:
         ax.fill_between(x, y, **shade)
     if rug:
-        # One mark for each slot that holds rows is all that a picture can show.
-        slots, edges = np.histogram(kde._rows.rows[:, 0], 4000, ends)
-        marks = (edges[:-1] + np.diff(edges) / 2)[slots > 0]
+        edges = np.linspace(*ends, _RUG_SLOTS + 1)
+        marks = (edges[:-1] + np.diff(edges) / 2)[_histogram(sample, edges) > 0]
         ax.vlines(marks, 0, 0.03, "0.2", linewidth=0.5, transform=ax.get_xaxis_transform())
     ax.set_ylim(min(0, 1.1 * y.min()), auto=None)
     return ax
 
 
+def _histogram(sample: Sample, edges: np.ndarray) -> np.ndarray:
+    """The share of a column's weight in each bin. The last bin holds its upper edge too."""
+    limits = np.append(edges[:-1], np.nextafter(edges[-1], np.inf))
+
+    def in_block(rows: Array, weights: Array) -> Array:
+        xp = namespace(rows)
+        bins = xp.searchsorted(xp.asarray(limits), rows.ravel(), side="right")
+        return xp.bincount(bins, weights, len(limits) + 1)
+
+    return sample.summed(in_block)[1:-1] / sample.total
+
+
 def _bin_edges(sample: Sample, h: float, low: float, high: float) -> np.ndarray:
-    """Bins about 1.5 bandwidths wide, and a whole number of any rounding unit."""
-    count = int(np.clip((high - low) / (1.5 * h), 10, 200))
-    width, values = (high - low) / count, np.unique(sample.thinned(1 << 14).rows)
+    """Bins that each hold a whole number of any rounding unit, so that they do not alternate."""
+    count = int(np.clip((high - low) / (_BIN_WIDTH * h), *_BIN_COUNTS))
+    width = (high - low) / count
+    values = np.unique(sample.thinned(_ROWS_FOR_UNIT).rows)
     gaps = np.diff(values[(values >= low) & (values <= high)])
     unit = gaps.min() if len(gaps) > 1 else 0.0
-    # With over 50 possible values in each bin, one more or fewer does not show.
-    if unit < width / 50 or not np.allclose(gaps / unit, np.round(gaps / unit), 0, 0.01):
+    if unit < width / _MANY_UNITS or not np.allclose(gaps / unit, np.round(gaps / unit), 0, 0.01):
         return np.linspace(low, high, count + 1)
     width = max(round(width / unit), 1) * unit
     start = values[values >= low][0] - unit / 2
@@ -92,8 +125,8 @@ def contour(
     *,
     points: bool = False,
     window: ArrayLike | None = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the smallest regions that hold the given shares of a 2-D estimate's mass.
 
     Parameters
@@ -107,11 +140,11 @@ def contour(
     ax : matplotlib.axes.Axes, optional
     """
     kde = fitted(kde)
-    shares = np.unique(check_shares(probabilities))[::-1]
+    shares = widest_first(probabilities)
     ax = axes_for(kde, 2, "contour", ax)
     grid, levels = view(kde, shares, window, ax)
     if points:
-        rows = kde._layout.thinned(20_000).rows
+        rows = kde.estimate_.centres.thinned(_MOST_POINTS).rows
         size = np.clip(150 / np.sqrt(len(rows)), 1.5, 5)
         ax.plot(
             *rows.T, ".", color="0.7", markersize=size, markeredgewidth=0, zorder=0, rasterized=True
@@ -120,8 +153,12 @@ def contour(
     return ax
 
 
+def widest_first(probabilities: ArrayLike) -> np.ndarray:
+    return np.unique(check_shares(probabilities))[::-1]
+
+
 def draw_levels(
-    ax: "Axes", grid: Grid, shares: np.ndarray, levels: np.ndarray, filled: bool
+    ax: Axes, grid: Grid, shares: np.ndarray, levels: np.ndarray, filled: bool
 ) -> dict[str, Any]:
     """Draw the regions of these shares, which descend. Returns each one's label and colour."""
     from matplotlib import colormaps
@@ -130,7 +167,8 @@ def draw_levels(
         colours = colormaps["YlGnBu"](np.linspace(0.18, 0.9, len(shares)))
     else:
         colours = colormaps["plasma"](np.linspace(0, 0.75, len(shares)))
-    values, top = grid.values.T, grid.values.max()
+    values = grid.values.T
+    top = values.max()
     # Shares that have one level, as on a flat top, are drawn once.
     drawn = np.flatnonzero(np.diff(np.minimum(levels, top), append=top) > 0)
     if len(drawn):
@@ -160,8 +198,8 @@ def image(
     *,
     log: bool = False,
     window: ArrayLike | None = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Draw a 2-D estimate as colours.
 
     Parameters
@@ -174,17 +212,14 @@ def image(
     """
     kde = fitted(kde)
     ax = axes_for(kde, 2, "image", ax)
-    (axes, values), _ = view(kde, np.array([0.999]) if log else _NEARLY_ALL, window, ax)
-    lowest = 1e-4 * values.max() if log else min(values.min(), 0)
-    drawn = ax.imshow(
-        np.maximum(values.T, lowest),
-        origin="lower",
-        extent=extent(axes),
-        aspect="auto",
-        cmap="viridis",
-        norm="log" if log else "linear",
-        vmin=lowest,
-    )
+    (axes, values), _ = view(kde, _WITH_TAILS if log else NEARLY_ALL, window, ax)
+    lowest = _FAINTEST * values.max() if log else min(values.min(), 0)
+    colours: dict[str, Any] = {
+        "cmap": "viridis",
+        "norm": "log" if log else "linear",
+        "vmin": lowest,
+    }
+    drawn = ax.imshow(np.maximum(values.T, lowest), extent=extent(axes), **AS_A_MAP, **colours)
     ax.figure.colorbar(drawn, ax=ax, label="density", extend="min" if log else "neither")
     return ax
 
@@ -194,8 +229,8 @@ def scatter(
     *,
     log: bool = False,
     window: ArrayLike | None = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Draw every row of a 2-D sample, coloured by the density there.
 
     Parameters
@@ -208,10 +243,10 @@ def scatter(
     """
     kde = fitted(kde)
     ax = axes_for(kde, 2, "scatter", ax)
-    (xlim, ylim), _, hidden = frame(kde, np.array([0.999]), window)
+    (xlim, ylim), _, hidden = frame(kde, _WITH_TAILS, window)
     note_hidden(ax, hidden)
     ax.set(xlim=xlim, ylim=ylim)
-    rows = kde._rows.rows
+    rows = Cover(kde.estimate_.centres, kde.estimate_.H).rows
     drawn = dots(ax, rows, kde.pdf(rows), cmap="viridis", norm="log" if log else "linear")
     ax.figure.colorbar(drawn, ax=ax, label="density")
     return ax
@@ -222,8 +257,8 @@ def wireframe(
     size: int = 50,
     *,
     window: ArrayLike | None = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Draw a 2-D estimate as a surface of wires.
 
     Parameters
@@ -240,9 +275,10 @@ def wireframe(
     if ax is not None and ax.name != "3d":
         raise ValueError("plot.wireframe needs axes made with projection='3d'")
     solid: Any = axes_for(kde, 2, "wireframe", ax, projection="3d")
-    axes, values = on_host(kde, 4 * size + 1, frame(kde, np.array([0.99]), window).window)
+    step = _NODES_PER_WIRE
+    axes, values = on_host(kde, step * size + 1, frame(kde, SHARES[-1:], window).window)
     nodes = np.meshgrid(*axes, indexing="ij")
-    solid.plot_wireframe(*nodes, values, rstride=4, cstride=4, color=BLUE, linewidth=0.4)
+    solid.plot_wireframe(*nodes, values, rstride=step, cstride=step, color=BLUE, linewidth=0.4)
     solid.set_zlabel("density")
     solid.set_box_aspect(None, zoom=0.9)
     return solid

@@ -1,19 +1,24 @@
 """Pictures of features and tests."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpukde.data.inputs import as_numbers
 from gpukde.estimators.default import fitted
 from gpukde.estimators.kde import KDE
 from gpukde.features.compare_local import LocalComparison
+from gpukde.features.cover import Cover
 from gpukde.features.critical import CriticalPoints
 from gpukde.features.modes import Modes
 from gpukde.features.populations import Populations
 from gpukde.features.ridges import Ridges, find_ridges
 from gpukde.features.significance import Significance, Sizer
 from gpukde.plot.canvas import (
+    AS_A_MAP,
     BLUE,
     COLOURS,
     ORANGE,
@@ -26,14 +31,20 @@ from gpukde.plot.canvas import (
     key,
     labelled_axes,
 )
-from gpukde.plot.density import curve
+from gpukde.plot.density import SHARES, curve
 from gpukde.plot.framing import view
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+#: Populations take the colours in turn, without black and grey. The legend lists the largest.
+_POPULATION_COLOURS = COLOURS[:6]
+_MOST_LISTED = 16
+#: Contours behind the significant regions, as shares of the peak.
+_SHARES_OF_PEAK = np.array([0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.9])
 
-def modal_regions(result: Significance, *, ax: "Axes | None" = None) -> "Axes":
+
+def modal_regions(result: Significance, *, ax: Axes | None = None) -> Axes:
     """Draw the regions of significant gradient and curvature on the estimate.
 
     Parameters
@@ -44,7 +55,8 @@ def modal_regions(result: Significance, *, ax: "Axes | None" = None) -> "Axes":
     """
     if result.axes is None:
         raise ValueError("plot.modal_regions needs a test on a grid, not at given points")
-    axes, density = result.axes, result.density
+    axes = result.axes
+    density = result.density
     check_columns(len(axes), (1, 2), "modal_regions")
     ax = labelled_axes(result.names, len(axes), ax)
     for mask, colour in (result.gradient_region, SKY), (result.modal_region, RED):
@@ -56,7 +68,7 @@ def modal_regions(result: Significance, *, ax: "Axes | None" = None) -> "Axes":
         ax.plot(axes[0], density, color="0.15")
         ax.set_ylim(0)
     else:
-        levels = density.max() * np.array([0.01, 0.05, 0.15, 0.3, 0.5, 0.7, 0.9])
+        levels = density.max() * _SHARES_OF_PEAK
         ax.contour(*axes, density.T, levels, colors="0.2", linewidths=0.5)
     _zoom(ax, axes, result.tested)
     key(ax, {"curvature": RED, "gradient": SKY}, "significant")
@@ -68,8 +80,8 @@ def modes(
     found: Modes | CriticalPoints,
     *,
     window: ArrayLike | None = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Mark modes, or all critical points, on a 1-D or 2-D estimate.
 
     Parameters
@@ -80,7 +92,7 @@ def modes(
         As for `contour`.
     """
     kde = fitted(kde)
-    d = kde._sample.d
+    d = kde.estimate_.centres.d
     check_columns(d, (1, 2), "modes")
     ax = curve(kde, window=window, ax=ax) if d == 1 else _backdrop(kde, "modes", window, ax)
     limits = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}
@@ -99,8 +111,8 @@ def ridges(
     found: Ridges | None = None,
     *,
     window: ArrayLike | None = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Draw ridges or valleys on a 2-D estimate.
 
     Parameters
@@ -121,8 +133,8 @@ def ridges(
 
 
 def populations(
-    found: Populations, *, window: ArrayLike | None = None, ax: "Axes | None" = None
-) -> "Axes":
+    found: Populations, *, window: ArrayLike | None = None, ax: Axes | None = None
+) -> Axes:
     """Colour a 1-D or 2-D sample by population.
 
     Parameters
@@ -133,11 +145,14 @@ def populations(
     """
     from matplotlib.colors import ListedColormap
 
-    kde, k = found.kde, len(found.shares)
-    d, colours = kde._sample.d, [COLOURS[i % 6] for i in range(k)]
+    kde = found.kde
+    k = len(found.shares)
+    d = kde.estimate_.centres.d
+    colours = [_POPULATION_COLOURS[i % len(_POPULATION_COLOURS)] for i in range(k)]
     check_columns(d, (1, 2), "populations")
-    ax = labelled_axes(kde._sample.names, d, ax)
-    (axes, values), levels = view(kde, np.array([0.999, 0.95, 0.75, 0.5, 0.25]), window, ax)
+    ax = axes_for(kde, d, "populations", ax)
+    # The first share sets the window, and the others are drawn as contours.
+    (axes, values), levels = view(kde, [0.999, 0.95, 0.75, 0.5, 0.25], window, ax)
     if d == 1:
         owners = found.predict(axes[0])
         for i, colour in enumerate(colours):
@@ -147,17 +162,21 @@ def populations(
         ax.set_ylim(0)
     else:
         ax.set(xlim=axes[0][[0, -1]], ylim=axes[1][[0, -1]])
-        labels = found.labels[found.labels >= 0]
-        dots(ax, kde._sample.rows, labels, cmap=ListedColormap(colours), vmin=-0.5, vmax=k - 0.5)
+        sample, H = kde.estimate_.plain("plot.populations")
+        rows = Cover(sample, H).rows
+        labels = as_numbers(found.labels, "labels") if sample.in_memory else found.predict(rows)
+        palette = ListedColormap(colours)
+        dots(ax, rows, labels[labels >= 0], cmap=palette, vmin=-0.5, vmax=k - 0.5)
         ax.contour(*axes, values.T, np.unique(levels[1:]), colors="0.1", linewidths=0.5)
     box = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "linewidth": 0.5}
     for i, centre in enumerate(np.column_stack([found.centers, kde.pdf(found.centers) / 2])):
         ax.annotate(str(i), tuple(centre[:2]), ha="center", va="center", bbox=box)
-    key(ax, {f"{i}: {found.shares[i]:.1%}": colours[i] for i in range(min(k, 16))}, "population")
+    listed = range(min(k, _MOST_LISTED))
+    key(ax, {f"{i}: {found.shares[i]:.1%}": colours[i] for i in listed}, "population")
     return ax
 
 
-def sizer(result: Sizer, *, ax: "Axes | None" = None) -> "Axes":
+def sizer(result: Sizer, *, ax: Axes | None = None) -> Axes:
     """Draw a SiZer map.
 
     Parameters
@@ -172,6 +191,7 @@ def sizer(result: Sizer, *, ax: "Axes | None" = None) -> "Axes":
     order = np.argsort(result.bandwidths)
     codes = sum(k * (result.labels[order] == label) for k, label in enumerate(colours))
     logs = np.log(result.bandwidths[order])
+    # Rows of the map meet halfway between bandwidths. A lone one still gets a little height.
     padded = np.pad(logs, 1, "reflect", reflect_type="odd") + np.r_[-0.01, 0 * logs, 0.01]
     x = np.linspace(*extent([result.positions] * 2)[:2], len(result.positions) + 1)
     y = np.exp((padded[1:] + padded[:-1]) / 2)
@@ -182,7 +202,7 @@ def sizer(result: Sizer, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def difference(result: LocalComparison, *, ax: "Axes | None" = None) -> "Axes":
+def difference(result: LocalComparison, *, ax: Axes | None = None) -> Axes:
     """Draw the first density less the second, and mark where that is significant.
 
     Parameters
@@ -193,7 +213,8 @@ def difference(result: LocalComparison, *, ax: "Axes | None" = None) -> "Axes":
     """
     from matplotlib.lines import Line2D
 
-    axes, values = result.axes, result.difference
+    axes = result.axes
+    values = result.difference
     check_columns(len(axes), (1, 2), "difference")
     ax = labelled_axes(result.names, len(axes), ax)
     regions: list[Any] = [(result.first_higher, RED, "-"), (result.second_higher, BLUE, "--")]
@@ -206,14 +227,8 @@ def difference(result: LocalComparison, *, ax: "Axes | None" = None) -> "Axes":
         key(ax, {"first": RED, "second": BLUE}, "significantly\nhigher")
     else:
         top = np.abs(values).max() or 1
-        style: dict[str, Any] = {
-            "cmap": "RdBu_r",
-            "vmin": -top,
-            "vmax": top,
-            "origin": "lower",
-            "aspect": "auto",
-        }
-        drawn = ax.imshow(values.T, extent=extent(axes), **style)
+        colours: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -top, "vmax": top}
+        drawn = ax.imshow(values.T, extent=extent(axes), **AS_A_MAP, **colours)
         ax.figure.colorbar(drawn, ax=ax, label="first density less second")
         for mask, _, dash in regions:
             if mask.any():
@@ -225,24 +240,19 @@ def difference(result: LocalComparison, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def _backdrop(kde: KDE, plot: str, window: ArrayLike | None, ax: "Axes | None") -> "Axes":
+def _backdrop(kde: KDE, plot: str, window: ArrayLike | None, ax: Axes | None) -> Axes:
     """The estimate in greys."""
     ax = axes_for(kde, 2, plot, ax)
-    (axes, values), levels = view(kde, np.array([0.99, 0.95, 0.75, 0.5, 0.25]), window, ax)
+    (axes, values), levels = view(kde, SHARES[::-1], window, ax)
     levels = np.unique(np.append(levels, 1.01 * max(values.max(), levels.max())))
     ax.contourf(*axes, values.T, levels, colors=["0.95", "0.88", "0.8", "0.72", "0.64"])
     return ax
 
 
-def _zoom(ax: "Axes", axes: tuple[np.ndarray, ...], tested: np.ndarray) -> None:
+def _zoom(ax: Axes, axes: tuple[np.ndarray, ...], tested: np.ndarray) -> None:
     """Show the tested nodes with a margin, as a grid reaches well beyond them."""
     for name, axis, index in zip(("xlim", "ylim"), axes, np.nonzero(tested), strict=False):
         if len(index) and np.ptp(index):
             margin = np.ptp(index) // 10 + 1
-            ax.set(
-                **{
-                    name: axis[
-                        np.clip([index.min() - margin, index.max() + margin], 0, len(axis) - 1)
-                    ]
-                }
-            )
+            ends = np.clip([index.min() - margin, index.max() + margin], 0, len(axis) - 1)
+            ax.set(**{name: axis[ends]})

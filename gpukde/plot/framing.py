@@ -1,5 +1,7 @@
 """The window that a picture shows, and the grid that it is drawn from."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -18,17 +20,26 @@ if TYPE_CHECKING:
 
 #: A picture shows at least the default window for so many nodes, which is 13 standard deviations of
 #: a normal bulk. The bandwidth counts for an eighth, as a bump takes several pixels to be seen.
-_NEAR_NODES, _NEAR_BANDWIDTHS = 160, 1 / 8
+_NEAR_NODES = 160
+_NEAR_BANDWIDTHS = 1 / 8
 #: Where there is more to see, it goes on to the window for about as many nodes as it has pixels.
-_FAR_NODES, _FAR_BANDWIDTHS = 768, 1 / 2
+_FAR_NODES = 768
+_FAR_BANDWIDTHS = 1 / 2
 #: A tail under this share of the peak is within a pixel or two of the axis.
 _VISIBLE = 0.005
 #: Fewer rows than this, if they are also under this share of the sample, are strays.
-_GROUP_ROWS, _GROUP_SHARE = 4, 0.02
+_GROUP_ROWS = 4
+_GROUP_SHARE = 0.02
 #: Groups are looked for in this many bins on each side of the bulk.
 _BINS = 16
 #: A picture that leaves out this share of the mass, or more, says so.
 _WORTH_A_NOTE = 0.015
+#: A window reaches a bandwidth, and this share of its width, beyond what it shows.
+_PADDING = 0.04
+#: Curves look smooth with so many nodes to a bandwidth. Each axis has from a quarter of the most
+#: nodes, which depend on the dimension, up to all of them.
+_NODES_PER_BANDWIDTH = 3
+_MOST_NODES = {1: 16384, 2: 1024}
 
 
 class Frame(NamedTuple):
@@ -39,17 +50,18 @@ class Frame(NamedTuple):
     hidden: float  # the share of the mass outside a default window that cuts those regions
 
 
-def frame(kde: Estimator, shares: np.ndarray, window: ArrayLike | None) -> Frame:
+def frame(kde: Estimator, shares: ArrayLike, window: ArrayLike | None) -> Frame:
     """A window that shows the regions of these shares, less any tails that would dwarf the bulk."""
-    draws, h = Draws.of(kde), np.sqrt(kde._scale.diagonal())
-    levels = draws.levels(shares)
+    estimate = kde.estimate_
+    draws = Draws.of(kde)
+    levels = draws.levels(np.asarray(shares))
     if window is not None:
-        return Frame(window_for(window, kde._layout), levels, 0.0)
+        return Frame(window_for(window, estimate.centres), levels, 0.0)
     wanted = draws.heights >= levels.min()
-    in_view = _worth_showing(kde._layout, kde._scale, draws)
+    in_view = _worth_showing(estimate.centres, estimate.H, draws)
     # A pile on a far value may be all that is above the lowest level.
     shown = draws.points[in_view & wanted if (in_view & wanted).any() else in_view]
-    margin = h + 0.04 * np.ptp(shown, axis=0)
+    margin = np.sqrt(estimate.H.diagonal()) + _PADDING * np.ptp(shown, axis=0)
     box = np.array([shown.min(axis=0) - margin, shown.max(axis=0) + margin])
     outside = ~_are_inside(draws.points, box)
     hidden = draws.shares[outside].sum() if (outside & wanted).any() else 0.0
@@ -64,7 +76,7 @@ def _worth_showing(rows: Sample, H: np.ndarray, draws: Draws) -> np.ndarray:
         return np.ones(len(draws.points), bool)
     far = around(bulk_limits(rows, _FAR_BANDWIDTHS * h, _FAR_NODES), h)
     in_reach = _are_inside(draws.points, far)
-    # Beyond their number, the draws are noisier than the rows.
+    # The least share that makes a group. It is counted in draws if they are fewer than the rows.
     group = min(_GROUP_ROWS / min(rows.size, len(in_reach)), _GROUP_SHARE)
     for k, values in enumerate(draws.points[in_reach].T):
         low, high = (_last_group(side * values, draws.shares[in_reach] / group) for side in (-1, 1))
@@ -92,13 +104,14 @@ def _are_inside(points: np.ndarray, box: np.ndarray) -> np.ndarray:
     return ((points >= box[0]) & (points <= box[1])).all(axis=1)
 
 
-def note_hidden(ax: "Axes", share: float) -> None:
+def note_hidden(ax: Axes, share: float) -> None:
+    """Say above the axes how much of the mass they leave out, unless that is very little."""
     if share >= _WORTH_A_NOTE:
         ax.set_title(f"{share:.0%} is out of view", loc="right", fontsize="small", color="0.4")
 
 
 def view(
-    kde: Estimator, shares: np.ndarray, window: ArrayLike | None, ax: "Axes | None" = None
+    kde: Estimator, shares: ArrayLike, window: ArrayLike | None, ax: Axes | None = None
 ) -> tuple[Grid, np.ndarray]:
     """A grid that shows the regions of these shares in full detail, and their levels.
 
@@ -107,10 +120,10 @@ def view(
     window, levels, hidden = frame(kde, shares, window)
     if ax is not None:
         note_hidden(ax, hidden)
-    most_nodes = 16384 if len(window) == 1 else 1024
+    most_nodes = _MOST_NODES[len(window)]
     # Along an axis, a tilted kernel is narrower than its standard deviation.
-    widths = np.ptp(window, axis=1) * np.linalg.norm(whitener(kde._scale), axis=0)
-    size = np.clip(3 * widths, most_nodes // 4, most_nodes).astype(int)
+    widths = np.ptp(window, axis=1) * np.linalg.norm(whitener(kde.estimate_.H), axis=0)
+    size = np.clip(_NODES_PER_BANDWIDTH * widths, most_nodes // 4, most_nodes).astype(int)
     return on_host(kde, size.tolist(), window), levels
 
 

@@ -1,5 +1,7 @@
 """Pictures of kernels."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -14,6 +16,12 @@ from gpukde.runtime.settings import check_choice
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+#: Kernels without an end are drawn until they fall to 2 to the minus this power.
+_BITS = 10
+#: The harmonics that stand for Wahba's endless series, and the least points on a period.
+_HARMONICS = 2048
+_PERIOD_POINTS = 8192
+
 
 def kernel(
     names: str | Sequence[str] = "gaussian",
@@ -21,8 +29,8 @@ def kernel(
     boundary: str | None = None,
     terms: int = 5,
     penalty: float = 1e-6,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Draw kernels in their standard form.
 
     Parameters
@@ -40,13 +48,15 @@ def kernel(
     curves: dict[str, tuple[np.ndarray, np.ndarray]] = {}
     for name in [names] if isinstance(names, str) else names:
         if name in KINDS:
-            weights = harmonic_weights(2048, penalty, 2) if name == "wahba" else np.ones(terms + 1)
-            values = np.fft.irfft(weights, size := max(8192, 16 * len(weights))) * size
+            is_endless = name == "wahba"
+            weights = harmonic_weights(_HARMONICS, penalty, 2) if is_endless else np.ones(terms + 1)
+            size = max(_PERIOD_POINTS, 16 * len(weights))
+            values = np.fft.irfft(weights, size) * size
             curves[name] = np.arange(size) / size - 0.5, np.fft.fftshift(values)
         elif name in ("floating", "zero") or boundary:
             curves |= _near_a_bound(name, boundary or name)
         else:
-            ends = kernels.get(name).base.finite_breaks(10)[[0, -1]]
+            ends = kernels.get(name).base.finite_breaks(_BITS)[[0, -1]]
             t = np.linspace(ends[0] - 0.1, ends[1] + 0.1, 2001)
             curves[name] = t, kernels.get(name)(t)
     ax = labelled_axes(["t", "K(t)"], 2, ax)
@@ -59,15 +69,17 @@ def kernel(
 
 
 def _near_a_bound(name: str, boundary: str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """The weight that a point at each of several distances from the bound gives to a row at t."""
     profile = kernels.get(name if boundary == "linear" else "biweight").profile
-    t, curves = np.linspace(0, 1 + profile.reach(10), 1001), {}
+    t = np.linspace(0, 1 + profile.reach(_BITS), 1001)
+    curves = {}
     for distance in np.array([0, 0.25, 0.5, 1])[:, None]:
         if boundary == "linear":
-            parts, u = edges.linear(profile, -distance, distance + np.inf), t - distance
-        else:
-            parts, u = edges.scott(boundary, -distance), t - 1
-        curves[f"{boundary}, {distance[0]:g} from the bound"] = (
-            t,
-            sum(c * each(u) for c, each in parts) + 0 * t,
-        )
+            parts = edges.linear(profile, -distance, distance + np.inf)
+            offsets = t - distance
+        else:  # Scott's kernels keep their place, from the bound to 2.
+            parts = edges.scott(boundary, -distance)
+            offsets = t - 1
+        values = sum((factor * part(offsets) for factor, part in parts), np.zeros_like(t))
+        curves[f"{boundary}, {distance[0]:g} from the bound"] = t, values
     return curves

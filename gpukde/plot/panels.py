@@ -1,5 +1,7 @@
 """Pictures of three or more columns, in several panels."""
 
+from __future__ import annotations
+
 from itertools import combinations
 from typing import Any
 
@@ -11,12 +13,16 @@ from gpukde.estimators.base import Estimator
 from gpukde.estimators.default import fitted
 from gpukde.estimators.grid import Grid
 from gpukde.estimators.kde import KDE
-from gpukde.features.levels import check_shares
 from gpukde.plot.canvas import check_columns, key, labelled_axes, names_of, panels_for
-from gpukde.plot.density import SHARES, curve, draw_levels
+from gpukde.plot.density import SHARES, curve, draw_levels, widest_first
 from gpukde.plot.framing import frame, note_hidden, on_host, view
 
+#: Panels for more columns would be too small to read.
 _MOST_COLUMNS = 12
+#: A column's window holds nearly all of its mass, so that the windows of two hold their contours.
+_MARGINAL_SHARE = [0.998]
+_SLICE_NODES = 160
+_SLICES_ACROSS = 3
 
 
 def slices(
@@ -43,26 +49,27 @@ def slices(
     ax : array of `count` matplotlib.axes.Axes, optional
     """
     kde = fitted(kde)
-    sample, shares = kde._rows, np.unique(check_shares(probabilities))[::-1]
+    sample = kde.estimate_.centres
+    shares = widest_first(probabilities)
     check_columns(sample.d, (3,), "slices")
-    (fixed,), names = sample.columns([axis]), names_of(sample.names, 3)
+    (fixed,) = sample.columns([axis])
+    names = names_of(sample.names, 3)
     ends, levels, _ = frame(kde, shares, window)
     if window is None:
         shown = rows_within(sample, ends.T) or sample
-        ends[fixed] = shown.quantiles_of(shown.rows[:, fixed], [0.05, 0.95])
-        ends[fixed] += np.sqrt(kde._scale[fixed, fixed]) * np.array([-0.1, 0.1])
-    axes, values = on_host(kde, [count if k == fixed else 160 for k in range(3)], ends)
-    panels = panels_for(ax, count, 3, 3.2)
+        ends[fixed] = shown.quantiles([0.05, 0.95])[:, fixed]
+        # Even if the rows share one value, the first slice and the last must differ.
+        ends[fixed] += np.sqrt(kde.estimate_.H[fixed, fixed]) * np.array([-0.1, 0.1])
+    axes, values = on_host(kde, [count if k == fixed else _SLICE_NODES for k in range(3)], ends)
+    panels = panels_for(ax, count, _SLICES_ACROSS, inches=3.2)
     free = [k for k in range(3) if k != fixed]
-    for panel, value, plane in zip(
-        panels, axes[fixed], np.moveaxis(values, fixed, 0), strict=False
-    ):
+    planes = np.moveaxis(values, fixed, 0)
+    for panel, value, plane in zip(panels, axes[fixed], planes, strict=True):
         labelled_axes([names[k] for k in free], 2, panel)
-        colours = draw_levels(
-            panel, Grid(tuple(axes[k] for k in free), plane), shares, levels, True
-        )
+        grid = Grid(tuple(axes[k] for k in free), plane)
+        colours = draw_levels(panel, grid, shares, levels, filled=True)
         panel.set_title(f"{names[fixed]} = {value:.3g}", fontsize="medium", parse_math=False)
-    key(panels[min(count, 3) - 1], colours, "mass")
+    key(panels[min(count, _SLICES_ACROSS) - 1], colours, "mass")
     return panels
 
 
@@ -77,12 +84,14 @@ def pairs(kde: KDE | ArrayLike, probabilities: ArrayLike = SHARES, *, ax: Any = 
     ax : array of matplotlib.axes.Axes, shape (d, d), optional
     """
     kde = fitted(kde)
-    d, shares = kde._rows.d, np.unique(check_shares(probabilities))[::-1]
+    d = kde.estimate_.centres.d
+    shares = widest_first(probabilities)
     if not 2 <= d <= _MOST_COLUMNS:
         raise ValueError(f"plot.pairs needs 2 to {_MOST_COLUMNS} columns, and there are {d}")
-    panels, names = panels_for(ax, d * d, d, 2.1).reshape(d, d), names_of(kde._rows.names, d)
+    panels = panels_for(ax, d * d, across=d, inches=2.1).reshape(d, d)
+    names = names_of(kde.estimate_.centres.names, d)
     margins = [kde.marginal([k]) for k in range(d)]
-    frames = [frame(each, np.array([0.998]), None) for each in margins]
+    frames = [frame(each, _MARGINAL_SHARE, None) for each in margins]
     windows = np.concatenate([each.window for each in frames])
     for k, margin in enumerate(margins):
         curve(margin, window=windows[k], ax=panels[k, k]).set(xlim=windows[k], yticks=[])

@@ -1,5 +1,7 @@
 """Pictures of the criteria that selectors minimise."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,15 +10,29 @@ from numpy.typing import ArrayLike
 
 from gpukde.bandwidth import curves, rules
 from gpukde.bandwidth.select import Selector
+from gpukde.data.preparing import prepare
 from gpukde.data.sample import Sample
 from gpukde.estimators.kde import KDE
 from gpukde.kernels.tensors import variance_term
 from gpukde.plot.canvas import STYLES, labelled_axes, names_of
+from gpukde.plot.density import NEARLY_ALL
 from gpukde.plot.framing import view
 from gpukde.runtime.settings import Settings, check_choice
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+#: Candidates along each axis, by dimension. Criteria are costly, so a surface is interpolated.
+_CANDIDATES = {1: 60, 2: 12}
+#: They run from the least choice over the first factor, to the greatest or the oversmoothed bound
+#: times the second. A bound over the third times the greatest choice is left out of view.
+_BELOW = 2.5
+_ABOVE = 1.3
+_FAR_BOUND = 8
+#: Rises are a small part of a criterion, so they need more digits than the density does.
+_RTOL = 1e-6
+#: The contours of a criterion's rise, in units of its variance term.
+_RISES = (0.03, 0.15, 0.5)
 
 
 def criteria(
@@ -25,9 +41,9 @@ def criteria(
     *,
     sample_weight: ArrayLike | None = None,
     counts: ArrayLike | None = None,
-    ax: "Sequence[Axes] | None" = None,
+    ax: Sequence[Axes] | None = None,
     **settings: Any,
-) -> "Sequence[Axes]":
+) -> Sequence[Axes]:
     """Draw selectors' criteria and the oversmoothed bound, beside the estimates they give.
 
     With two columns the criteria are contours over the two bandwidths of a diagonal H.
@@ -43,25 +59,24 @@ def criteria(
     **settings
         `backend`, `rtol`, `n_jobs` or `nan_policy`, as for `KDE`.
     """
-    sample = Sample.prepare(X, sample_weight, counts, Settings(**settings))
+    sample = prepare(X, sample_weight, counts, Settings(**settings))
     if sample.d > 2:
         raise ValueError(f"plot.criteria needs 1 or 2 columns, and X has {sample.d}")
     names = list(dict.fromkeys([methods] if isinstance(methods, str) else methods))
     for name in names or [""]:
         check_choice("method", name, curves.METHODS)
     selectors = [Selector(name, "diagonal") for name in names]
-    estimates = [KDE(selector.select(sample))._fit(sample) for selector in selectors]
+    estimates = [KDE(selector.select(sample)).fit(sample) for selector in selectors]
     if ax is None:
         from matplotlib import pyplot
 
         ax = pyplot.subplots(1, 2, figsize=(11, 4.6), layout="constrained")[1]
     bound = np.sqrt(rules.oversmoothed(sample, "diagonal").diagonal())
     chosen = np.array([kde.bandwidth_.h for kde in estimates])
-    ends = (
-        chosen.min(axis=0) / 2.5,
-        1.3 * np.maximum(chosen.max(axis=0), np.minimum(bound, 8 * chosen.max(axis=0))),
-    )
-    axes = list(np.geomspace(*ends, 60 if sample.d == 1 else 12).T)
+    greatest = chosen.max(axis=0)
+    low = chosen.min(axis=0) / _BELOW
+    high = _ABOVE * np.clip(bound, greatest, _FAR_BOUND * greatest)
+    axes = list(np.geomspace(low, high, _CANDIDATES[sample.d]).T)
     windows = []
     for selector, kde, (colour, dash) in zip(selectors, estimates, STYLES, strict=False):
         style = {"color": colour, "linestyle": dash}
@@ -76,7 +91,7 @@ def criteria(
 
 
 def _draw_criterion(
-    ax: "Axes",
+    ax: Axes,
     sample: Sample,
     selector: Selector,
     H: np.ndarray,
@@ -84,10 +99,10 @@ def _draw_criterion(
     style: dict[str, Any],
 ) -> None:
     candidates = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, sample.d)
-    # Rises are a small part of a criterion, so they need more digits than the density does.
-    exact = sample.with_settings(rtol=min(sample.settings.rtol, 1e-6))
+    exact = sample.with_settings(rtol=min(sample.settings.rtol, _RTOL))
     values = curves.evaluate(exact, selector, [H, *(np.diag(h**2) for h in candidates)])
-    rise, h = values[1:] - values[0], np.sqrt(H.diagonal())
+    rise = values[1:] - values[0]
+    h = np.sqrt(H.diagonal())
     if selector.method == "likelihood":  # It has no variance term, so its rise at h / 2 serves.
         unit = abs(rise[np.abs(np.log(2 * candidates / h)).sum(axis=1).argmin()]) / sample.d
     else:
@@ -99,40 +114,31 @@ def _draw_criterion(
         return
     from scipy.interpolate import RectBivariateSpline
 
-    # Criteria are costly and smooth, so a few values are interpolated.
     spline = RectBivariateSpline(*np.log(axes), (rise / unit).reshape(len(axes[0]), -1))
     fine = [np.geomspace(axis[0], axis[-1], 100) for axis in axes]
     heights = spline(*np.log(fine)).T
-    ax.contour(
-        *fine,
-        heights,
-        [0.03, 0.15, 0.5],
-        colors=style["color"],
-        linestyles=style["linestyle"],
-        linewidths=1,
-    )
+    ax.contour(*fine, heights, _RISES, linewidths=1, **_for_contours(style))
     ax.plot(*h, marker="o", label=label, **style)
 
 
-def _draw_estimate(ax: "Axes", kde: KDE, style: dict[str, Any]) -> list[np.ndarray]:
+def _draw_estimate(ax: Axes, kde: KDE, style: dict[str, Any]) -> list[np.ndarray]:
     """Returns the ends of what was drawn, on each axis."""
-    if kde._sample.d == 1:
-        grid, _ = view(kde, np.array([0.995]), None)
+    if kde.estimate_.centres.d == 1:
+        grid, _ = view(kde, NEARLY_ALL, None)
         ax.plot(grid.axes[0], grid.values, **style)
     else:
-        grid, levels = view(kde, np.array([0.95, 0.9, 0.5]), None)
-        ax.contour(
-            *grid.axes,
-            grid.values.T,
-            np.unique(levels[1:]),
-            colors=style["color"],
-            linestyles=style["linestyle"],
-            linewidths=1.2,
-        )
+        # The first share sets the window, and the others are drawn.
+        grid, levels = view(kde, [0.95, 0.9, 0.5], None)
+        drawn = np.unique(levels[1:])
+        ax.contour(*grid.axes, grid.values.T, drawn, linewidths=1.2, **_for_contours(style))
     return [axis[[0, -1]] for axis in grid.axes]
 
 
-def _keep_narrowest_visible(ax: "Axes", windows: np.ndarray) -> None:
+def _for_contours(style: dict[str, Any]) -> dict[str, Any]:
+    return {"colors": style["color"], "linestyles": style["linestyle"]}
+
+
+def _keep_narrowest_visible(ax: Axes, windows: np.ndarray) -> None:
     """Far rows can make one selector's estimate so wide that the others would be a line."""
     for name, ends in zip(("xlim", "ylim"), windows.swapaxes(0, 1), strict=False):
         low, high = ends[np.ptp(ends, axis=1).argmin()]
@@ -140,7 +146,7 @@ def _keep_narrowest_visible(ax: "Axes", windows: np.ndarray) -> None:
         ax.set(**{name: np.clip([ends.min(), ends.max()], low - room, high + room)})
 
 
-def _decorate(ax: "Axes", sample: Sample, bound: np.ndarray, axes: list[np.ndarray]) -> None:
+def _decorate(ax: Axes, sample: Sample, bound: np.ndarray, axes: list[np.ndarray]) -> None:
     from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
     names = names_of(sample.names, sample.d)
@@ -153,7 +159,7 @@ def _decorate(ax: "Axes", sample: Sample, bound: np.ndarray, axes: list[np.ndarr
         ax.axhline(bound[1], color="0.5", linewidth=1)
         ax.set(yscale="log", ylim=axes[1][[0, -1]])
         ax.set_ylabel(f"h for {names[1]}", parse_math=False)
-        ax.set_title("rises of 0.03, 0.15 and 0.5 variance terms", fontsize="medium")
+        ax.set_title("rises of {}, {} and {} variance terms".format(*_RISES), fontsize="medium")
     for axis in [ax.xaxis, ax.yaxis][: sample.d]:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter(StrMethodFormatter("{x:g}"))

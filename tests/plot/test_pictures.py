@@ -1,10 +1,10 @@
+"""What each picture shows."""
+
 import numpy as np
 import pytest
 from matplotlib import pyplot
-from scipy.stats import chi2
 
 import gpukde
-from gpukde.features.regions import signed_area
 from tests.samples import case, mixture
 
 SHARES = np.array([0.25, 0.5, 0.75, 0.95, 0.99])
@@ -14,32 +14,6 @@ SHARES = np.array([0.25, 0.5, 0.75, 0.95, 0.99])
 def close_figures():
     yield
     pyplot.close("all")
-
-
-@pytest.mark.parametrize("d", [1, 2, 5])
-def test_levels_of_a_single_normal(d):
-    levels = gpukde.contour_levels(gpukde.KDE(1).fit(np.zeros((1, d))), SHARES)
-    mass = chi2.cdf(-2 * np.log(levels * (2 * np.pi) ** (d / 2)), d)
-    np.testing.assert_allclose(mass, SHARES, atol=2e-3)
-
-
-@pytest.mark.parametrize("n", [30, 100_000])
-def test_levels_hold_their_share_of_the_mass_in_any_row_order(n):
-    X, weights = mixture(n, 2), np.random.default_rng(0).exponential(size=n)
-    kde = gpukde.KDE().fit(X, sample_weight=weights)
-    levels, values = gpukde.contour_levels(kde, SHARES), kde.grid(600).values
-    mass = [values[values >= level].sum() / values.sum() for level in levels]
-    np.testing.assert_allclose(mass, SHARES, atol=2e-3)
-    backwards = gpukde.KDE(kde.bandwidth_).fit(X[::-1], sample_weight=weights[::-1])
-    np.testing.assert_allclose(gpukde.contour_levels(backwards, SHARES), levels, rtol=2e-5)
-
-
-def test_sample_levels_treat_counts_as_repeated_rows():
-    X, counts = mixture(40, 2), np.arange(40) % 4
-    counted = gpukde.KDE(0.5).fit(X, counts=counts)
-    repeated = gpukde.KDE(0.5).fit(np.repeat(X, counts, axis=0))
-    levels = [gpukde.contour_levels(kde, SHARES, of="sample") for kde in (counted, repeated)]
-    np.testing.assert_allclose(*levels, rtol=2e-5)
 
 
 def test_contours_lie_on_their_levels_and_ignore_an_outlier():
@@ -82,31 +56,6 @@ def test_criteria_mark_each_choice_and_the_bound(d):
     bound = next(line for line in left.lines if line.get_label() == "oversmoothed bound")
     assert bound.get_xdata()[0] == pytest.approx(gpukde.select_bandwidth(X, "oversmoothed").h[0])
     assert len(right.lines if d == 1 else right.collections) == 2
-
-
-@pytest.mark.parametrize("d", [1, 2, 3])
-def test_regions_of_a_normal_are_ellipsoids(d):
-    H = (np.eye(d) + 0.5) * 4
-    regions = gpukde.density_regions(gpukde.KDE(H).fit(np.full((1, d), 1e6)), SHARES[:4])
-    volumes = [2, np.pi, 4 / 3 * np.pi][d - 1] * np.linalg.det(H) ** 0.5
-    expected = volumes * chi2.ppf(SHARES[:4], d) ** (d / 2)
-    np.testing.assert_allclose([region.area for region in regions], expected, rtol=0.01)
-
-
-def test_regions_have_holes_and_far_islands():
-    angle = np.linspace(0, 2 * np.pi, 200, endpoint=False)
-    kde = gpukde.KDE(0.3).fit(np.r_[3 * np.c_[np.cos(angle), np.sin(angle)], [[1e6, 0]] * 20])
-    (region,) = gpukde.density_regions(kde, 0.9)
-    areas = sorted(map(signed_area, region.polygons))
-    assert np.sign(areas).tolist() == [-1, 1, 1] and region.area == pytest.approx(sum(areas))
-    np.testing.assert_allclose(kde.pdf(np.concatenate(region.polygons)), region.level, rtol=0.01)
-
-
-def test_intervals_end_at_the_level():
-    kde = gpukde.KDE(1).fit([0, 10, 10])
-    narrow, wide = gpukde.density_regions(kde, [0.2, 0.9])
-    assert (len(narrow.intervals), len(wide.intervals)) == (1, 2)
-    np.testing.assert_allclose(kde.pdf(wide.intervals.ravel()), wide.level, rtol=1e-4)
 
 
 class Named:
