@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.bandwidth.result import Bandwidth
-from gpukde.data import cells, foreign, inputs
+from gpukde.data import cells
+from gpukde.data.points import evaluated
 from gpukde.data.preparing import prepare
 from gpukde.data.whitened import Whitened
 from gpukde.estimators.kde import KDE
@@ -59,15 +60,12 @@ class Populations:
 
     def predict(self, P: ArrayLike) -> np.ndarray:
         """The population, shape (m,), that each of the points P, shape (m, d), climbs to."""
-        sample, H = self.kde.estimate_.plain("predict")
-        points = inputs.points_for(P, sample)
-        keep = inputs.finite_rows(points, "P", sample.settings.nan_policy, sample.names)
-        finite = slice(None) if keep is None else keep
-        climbed = (self._restored or self.kde).estimate_.centres
-        landscape = Landscape(climbed, H, least=0.0, gaps=self._gaps)
-        labels = np.full(len(points), -1)
-        labels[finite] = self._owners[_known_modes(landscape, self._modes, points[finite])]
-        return foreign.converter(P)(labels)
+        return evaluated(self._climb, P, self.kde.estimate_.centres, missing=-1, takes_gpu=False)
+
+    def _climb(self, points: np.ndarray) -> np.ndarray:
+        climbed = (self._restored or self.kde).estimate_
+        landscape = Landscape(climbed.centres, climbed.H, least=0.0, gaps=self._gaps)
+        return self._owners[_known_modes(landscape, self._modes, points)]
 
 
 def _known_modes(landscape: Landscape, modes: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Populations."""
 
+import dask.array as da
 import numpy as np
 import pytest
 
@@ -33,3 +34,10 @@ def test_noise_is_one_population(kind):
     X = ring() if kind == "ring" else case(kind, 3000, 2).X
     assert gpukde.find_populations(X).shares.tolist() == pytest.approx([1])
     assert len(gpukde.find_populations(X, bandwidth=X.std() / 25).shares) == 1
+
+
+def test_predictions_for_dask_points_are_lazy():
+    X = np.random.default_rng(0).normal(np.repeat([0, 9], [200, 100]))
+    found = gpukde.find_populations(X, bandwidth=1, nan_policy="omit")
+    lazy = found.predict(da.from_array(np.array([8, np.nan, 1]), 2))
+    assert lazy.compute(scheduler="synchronous").tolist() == [1, -1, 0]
