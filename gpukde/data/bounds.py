@@ -18,7 +18,8 @@ from gpukde.data.stores import Block
 from gpukde.runtime.settings import check_choice
 
 #: Scott's kernels, which vary with the point of estimation or with the row.
-BY_POINT, BY_ROW = ("floating", "zero-by-point"), ("zero", "floating-by-row")
+BY_POINT = ("floating", "zero-by-point")
+BY_ROW = ("zero", "floating-by-row")
 BOUNDARIES = ("reflect", "periodic", "linear", *BY_POINT, *BY_ROW)
 #: The most numbers that rows and their images may hold, unless that is under 4 times the sample.
 _MOST_NUMBERS = 1 << 27
@@ -29,19 +30,19 @@ _MANY_POINTS = 1 << 16
 
 
 class Move(NamedTuple):
-    """x goes to landing + sign (x - pivot), outside the end from which `inward` leads inside."""
+    """A mirroring or a shift, which takes x to its image: landing + sign (x - pivot)."""
 
-    sign: int
-    pivot: float
-    landing: float
-    inward: int
+    sign: int  # -1 for a mirroring
+    pivot: float  # the end
+    landing: float  # where the end itself goes
+    inward: int  # 1 at the low end, and -1 at the high
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return self.landing + (x - self.pivot if self.sign > 0 else self.pivot - x)
 
 
 class Axis(NamedTuple):
-    """An open end is infinite, and its boundary is ""."""
+    """One column's bounds, and what is done at each. An open end is infinite, and has ""."""
 
     low: float = -math.inf
     high: float = math.inf
@@ -61,9 +62,12 @@ class Axis(NamedTuple):
 
     def moves(self, reach: float) -> Iterator[Move]:
         """The mirrorings or shifts that may bring a row within reach of an end, from outside."""
-        length, repeats = self.high - self.low, self.boundaries[0] == self.boundaries[1]
+        length = self.high - self.low
+        repeats = self.boundaries[0] == self.boundaries[1]  # Then images have images.
         for end, inward, kind in self.ends:
-            for k in count(1) if kind in ("reflect", "periodic") else ():
+            if kind not in ("reflect", "periodic"):
+                continue
+            for k in count(1):  # the k-th copy of the axis beyond this end
                 if k > 1 and not (repeats and (k - 1) * length <= reach):
                     break
                 if kind == "reflect" and k % 2:
@@ -73,7 +77,8 @@ class Axis(NamedTuple):
 
     def folded(self, x: np.ndarray) -> np.ndarray:
         """Points that fell outside, brought back as the images are."""
-        xp, length = namespace(x), self.high - self.low
+        xp = namespace(x)
+        length = self.high - self.low
         if self.has("periodic"):
             return xp.minimum(self.low + (x - self.low) % length, self.high)
         if length < math.inf:
@@ -113,7 +118,7 @@ def _parsed(bounds: Any, boundary: Any, sample: Sample) -> Box:
         boundary = [boundary] * d
     elif d == 1 and _is_pair(boundary):
         boundary = [boundary]
-    if not (_has_length(boundary, d)):
+    if not _has_length(boundary, d):
         raise ValueError(
             f"boundary is {boundary!r}; give one name, or an entry for each of {d} axes"
         )
@@ -158,7 +163,8 @@ def pieces_within(box: Box, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarr
     On a periodic axis, a box with finite ends is an arc, which may cross from one bound to the
     other. It goes round at most once.
     """
-    low, high, origins = low.copy(), high.copy(), np.arange(len(low))
+    low, high = low.copy(), high.copy()
+    origins = np.arange(len(low))
     for k, axis in enumerate(box):
         if axis.has("periodic"):
             period = axis.high - axis.low
@@ -214,13 +220,16 @@ def _is_pair(value: Any) -> bool:
 
 def _as_axis(k: int, ends: Any, kinds: Any) -> Axis:
     low, high = (None, None) if ends is None else ends
-    low, high = -math.inf if low is None else float(low), math.inf if high is None else float(high)
+    low = -math.inf if low is None else float(low)
+    high = math.inf if high is None else float(high)
     if not low < high:
         raise ValueError(f"bounds {k} is ({low}, {high}); give low < high")
     kinds = [kind or "reflect" for kind in (kinds if _is_pair(kinds) else (kinds, kinds))]
     for kind in kinds:
         check_choice("boundary", kind, BOUNDARIES)
-    axis = Axis(low, high, (kinds[0] * (low > -math.inf), kinds[1] * (high < math.inf)))
+    below = kinds[0] if low > -math.inf else ""
+    above = kinds[1] if high < math.inf else ""
+    axis = Axis(low, high, (below, above))
     if axis.has("periodic") and axis.boundaries != ("periodic", "periodic"):
         raise ValueError(
             f"axis {k} is periodic at only one end; it needs two bounds, both periodic"
@@ -229,7 +238,7 @@ def _as_axis(k: int, ends: Any, kinds: Any) -> Axis:
 
 
 def limits(box: Box) -> np.ndarray:
-    """(2, d)."""
+    """The low bounds and the high ones, (2, d)."""
     return np.array([axis[:2] for axis in box]).T
 
 

@@ -4,21 +4,28 @@ import math
 
 import numpy as np
 
+#: A float64 holds every whole number of this many bits.
+_EXACT_BITS = 52
+#: A table of every possible cell is quicker than a sort, while it has up to this many a row.
+_TABLE_PER_ROW = 8
+
 
 def distinct(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The index of one row for each different cell, and for each row its place in that list."""
     low = np.array([column.min() for column in cells.T])
     spans = np.array([column.max() for column in cells.T]) - low + 1
-    if np.log2(spans).sum() > 52:
+    if np.log2(spans).sum() > _EXACT_BITS:
         _, first, place = np.unique(cells, axis=0, return_index=True, return_inverse=True)
         return first, place.ravel()
+    # Each cell's number, in a box around them all.
     key = np.zeros(len(cells))
     for column, start, span in zip(cells.T, low, spans, strict=True):
         key *= span
         key += column - start
-    if math.prod(spans) > 8 * len(cells):
+    if math.prod(spans) > _TABLE_PER_ROW * len(cells):
         return np.unique(key, return_index=True, return_inverse=True)[1:]
-    index, table = key.astype(np.intp), np.full(int(math.prod(spans)), -1)
+    index = key.astype(np.intp)
+    table = np.full(int(math.prod(spans)), -1)
     table[index] = np.arange(len(cells))
     used = table >= 0
     return table[used], (np.cumsum(used) - 1)[index]
@@ -30,6 +37,7 @@ def one_in_each(points: np.ndarray, size: float) -> np.ndarray:
 
 
 def occupied(points: np.ndarray, size: float) -> np.ndarray:
+    """The cells of this size that hold a point."""
     return np.floor(points[one_in_each(points, size)] / size)
 
 
@@ -47,6 +55,5 @@ def around(cells: np.ndarray, low: int, high: int) -> tuple[np.ndarray, np.ndarr
 
 def divided(cells: np.ndarray, parts: int) -> np.ndarray:
     """The cells, `parts` times smaller, that make up these."""
-    return (parts * cells[:, None] + offsets(cells.shape[1], 0, parts - 1)).reshape(
-        -1, cells.shape[1]
-    )
+    d = cells.shape[1]
+    return (parts * cells[:, None] + offsets(d, 0, parts - 1)).reshape(-1, d)

@@ -69,7 +69,8 @@ def _converted(values: Any, argument: str) -> np.ndarray:
 
 def _naming_the_column(values: Any, argument: str) -> TypeError | None:
     """The error for a frame that is not all numbers, or None if no one column is at fault."""
-    names, wrong = column_names(values), []
+    names = column_names(values)
+    wrong = []
     for k in range(len(names or ())):
         try:
             _converted(labels.column_of(values, k) if labels.table_names(values) else values, "")
@@ -96,6 +97,7 @@ def check_real(array: Any, argument: str) -> None:
 
 
 def check_layout(rows: Any) -> None:
+    """Raise unless an array, wherever it is held, has the type and shape of a sample."""
     check_real(rows, "X")
     if rows.ndim not in (1, 2):
         raise ValueError(f"X has shape {rows.shape}; it must be (n, d) or (n,), a row per point")
@@ -243,10 +245,12 @@ def as_corners(
 
 
 def shaped_as_points(points: Any, d: int, argument: str = "P") -> Any:
+    """An array as (m, d). One point, or one column of points, may have a single axis."""
     if points.ndim < 2 and (d == 1 or points.size == d):
         points = points.reshape(-1, d)
     if points.ndim != 2 or points.shape[1] != d:
-        hint = f"; rows are points, so try {argument}.T" if points.shape[::-1][1:] == (d,) else ""
+        is_transposed = points.ndim == 2 and len(points) == d
+        hint = f"; rows are points, so try {argument}.T" if is_transposed else ""
         raise ValueError(
             f"{argument} has shape {points.shape}; it must be (m, {d}) like the sample{hint}"
         )
@@ -328,7 +332,8 @@ def as_fixed(sample: Any, values: Any) -> dict[int, float]:
         raise ValueError(
             f"give values for some of the {sample.d} column(s) but not all, as in {{0: 1.5}}"
         )
-    columns, own = sample.columns(values), _units_of(sample)
+    columns = sample.columns(values)
+    own = _units_of(sample)
     given = zip(values.values(), columns, strict=True)
     numbers = as_numbers([units.in_unit(value, own[k], "values") for value, k in given], "values")
     if numbers.ndim != 1 or not np.isfinite(numbers).all():

@@ -10,6 +10,8 @@ from gpukde.data.foreign import is_from
 Names = tuple[str, ...]
 #: How the types for times begin, in pandas, Polars and Arrow. Polars would turn them into numbers.
 _TIMES = ("date", "time", "duration", "period")
+#: An error lists up to this many names.
+_MOST_LISTED = 12
 
 
 def column_names(X: Any) -> Names | None:
@@ -75,7 +77,8 @@ def are_numbers(names: Names) -> bool:
 
 
 def _brief(names: Names) -> str:
-    return str(list(names)) if len(names) <= 12 else f"{list(names[:12])} and more"
+    listed = str(list(names[:_MOST_LISTED]))
+    return listed if len(names) <= _MOST_LISTED else f"{listed} and more"
 
 
 def with_columns(table: Any, order: Sequence[int]) -> Any:

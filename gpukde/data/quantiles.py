@@ -60,7 +60,8 @@ def of_store(store: Store, shares: Any, size: float) -> np.ndarray:
 
     def list_values(rows: Array, weights: Array) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each column, the different values in its listed bins, and their weights."""
-        xp, found = namespace(rows), []
+        xp = namespace(rows)
+        found = []
         for k, is_listed in enumerate(are_listed):
             index = xp.flatnonzero(beside(rows, is_listed)[bins_of(rows, k)])
             values, group = np.unique(to_host(rows[:, k][index]), return_inverse=True)

@@ -186,7 +186,8 @@ class Sample:
     def sources(self, backend: Backend) -> Sources:
         """The rows on the backend's device, uploaded once, with a largest weight of 1."""
         if backend.key not in self._uploaded:
-            store, heaviest = self.store, self.heaviest
+            store = self.store
+            heaviest = self.heaviest
             if heaviest != 1:
                 store = store.with_weights(lambda _, weights: weights / heaviest)
             if isinstance(store, InOnePlace):
@@ -312,7 +313,8 @@ class Sample:
 
     def transformed(self, matrix: np.ndarray) -> "Sample":
         """The sample in the coordinates matrix (x - `centre`), with no faint rows."""
-        frame, limits = Frame(self.centre, matrix), None
+        frame = Frame(self.centre, matrix)
+        limits = None
         if self.on_cluster:
             # A box around the old one saves a pass, and is enough for the checks that read it.
             middle = matrix @ (self.limits.mean(axis=0) - frame.origin)
@@ -389,7 +391,7 @@ class Sample:
     def bulk(self) -> "Sample":
         """The sample without its far outliers, which would mislead a bandwidth selector.
 
-        What a plot or a grid shows is another matter: see `window`.
+        What a plot or a grid shows is another matter: see `window.bulk_rows`.
         """
         return self._without_outliers or self
 

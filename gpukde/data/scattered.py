@@ -20,14 +20,18 @@ from gpukde.runtime.settings import Settings
 
 #: The most rows that are brought to the client: the sparse ones that no lattice holds.
 MOST_GATHERED = 1 << 21
+#: Each block sends back a lattice and a worker holds several, so none may have more nodes.
+_MOST_NODES = 1 << 23
+#: Spreading a row on a lattice takes about as long as summing it at this many targets.
+_LEAST_TARGETS = 64
 
 
 def on_worker(
     settings: Settings, rows: np.ndarray, weights: np.ndarray | None, m: int = 0
 ) -> Sources:
-    """A block on the worker's backend. Dask supplies the threads, unless `n_jobs` was given."""
-    backend = replace(settings, n_jobs=settings.n_jobs or 1).backend_for(max(m, 64) * len(rows))
-    return placed(backend, rows, weights)
+    """A block on the worker's best backend for sums at m targets."""
+    settings = replace(settings, n_jobs=settings.n_jobs or 1)  # Dask supplies the threads.
+    return placed(settings.backend_for(max(m, _LEAST_TARGETS) * len(rows)), rows, weights)
 
 
 class Scattered(Sources):
@@ -52,7 +56,7 @@ class Scattered(Sources):
 
     @property
     def spare_nodes(self) -> int:
-        return min(self.n // 2, 1 << 23)  # Each block sends one, and a worker holds several.
+        return min(self.n // 2, _MOST_NODES)
 
     def weight_sum(self, power: int) -> float:
         if not self.rows.is_weighted:
@@ -68,9 +72,8 @@ class Scattered(Sources):
 
     def split(self, frame: Frame, box: np.ndarray, reach: float) -> list[Sources]:
         def zone(k: int, rows: np.ndarray, weights: np.ndarray | None) -> Block:
-            return stores.taken(
-                zones(placed(NumpyBackend(), rows, None), frame, box, reach)[k], rows, weights
-            )
+            index = zones(placed(NumpyBackend(), rows, None), frame, box, reach)[k]
+            return stores.taken(index, rows, weights)
 
         counts = stores.compute(
             self.delayed(lambda own: [len(z) for z in zones(own, frame, box, reach)])

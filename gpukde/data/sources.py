@@ -15,6 +15,10 @@ from gpukde.data.thinning import spread_indices
 
 #: The median of so many rows is central enough to measure the others from.
 CENTRAL_ROWS = 63
+#: Among this many times the root of n rows, tens of twins show if each row has one.
+_PROBED_PER_ROOT = 8
+#: Fewer probed rows than this come from a sample too small to be worth merging.
+_LEAST_PROBED = 256
 
 
 def probe(backend: Backend, rows: Array, count: int, start: float = 0.0) -> np.ndarray:
@@ -34,7 +38,9 @@ class Sources:
     """Rows, (n, d), and weights, (n,) or (1,) if shared. The sample's largest weight is 1."""
 
     def __init__(self, backend: Backend, rows: Array, weights: Array) -> None:
-        self.backend, self.rows, self.weights = backend, rows, weights
+        self.backend = backend
+        self.rows = rows
+        self.weights = weights
         self.n, self.d = rows.shape
         #: The engine keeps its last spatial order of these rows here, under the whitener's bytes.
         self.orders: dict[bytes, Any] = {}
@@ -45,6 +51,7 @@ class Sources:
         return self.n // 2
 
     def weight_sum(self, power: int) -> float:
+        """The sum of this power of the weights."""
         return float((self.weights**power).sum()) * (self.n if len(self.weights) == 1 else 1)
 
     @cached_property
@@ -79,15 +86,16 @@ class Sources:
     @cached_property
     def distinct_share(self) -> float:
         """Roughly the share of the rows that is left once identical ones are merged."""
-        sample = probe(self.backend, self.rows, 8 * math.isqrt(self.n))
-        if len(sample) < 256:
+        probed = probe(self.backend, self.rows, _PROBED_PER_ROOT * math.isqrt(self.n))
+        if len(probed) < _LEAST_PROBED:
             return 1.0
-        copies = np.unique(_fingerprints(np, sample), return_counts=True)[1]
-        twins = float((copies * (copies - 1)).sum()) / len(sample)
-        alone = float((copies == 1).sum()) / len(sample)
-        return min(
-            1.0, alone + len(copies) / self.n, 1 / (1 + twins * self.n / len(sample)) + alone
-        )
+        copies = np.unique(_fingerprints(np, probed), return_counts=True)[1]
+        twins = float((copies * (copies - 1)).sum()) / len(probed)  # for each probed row
+        alone = float((copies == 1).sum()) / len(probed)
+        # Rows that were seen once may all differ. The rest merge into the values that were seen,
+        # or else into groups of the size that their twins imply.
+        group = 1 + twins * self.n / len(probed)
+        return min(1.0, alone + len(copies) / self.n, alone + 1 / group)
 
     def merged(self) -> "Sources":
         """The same distribution, with identical rows made into one of greater weight."""
@@ -112,7 +120,7 @@ def placed(backend: Backend, rows: Array, weights: Array | None) -> Sources:
 
 
 def _fingerprints(xp: Array, rows: Array) -> Array:
-    """One integer for each row, the same for identical rows."""
+    """One integer for each row, the same for identical rows: a multiplicative hash of its bits."""
     bits = rows.view(np.uint64)
     result = xp.zeros(len(rows), np.uint64)
     for k in range(rows.shape[1]):
@@ -122,10 +130,12 @@ def _fingerprints(xp: Array, rows: Array) -> Array:
 
 def box_depths(backend: Backend, rows: Array, frame: Frame, box: np.ndarray) -> Array:
     """How far inside the box, (2, d), each row lies, by its nearest face. Outside is negative."""
-    xp, result = backend.xp, backend.xp.full(len(rows), np.inf)
+    xp = backend.xp
+    result = xp.full(len(rows), np.inf)
 
     def measure(part: slice) -> None:
-        y, depth = coordinates(xp, rows[part], frame), result[part]
+        y = coordinates(xp, rows[part], frame)
+        depth = result[part]
         for k, (low, high) in enumerate(box.T.tolist()):
             if low > -np.inf:
                 xp.minimum(depth, y[k] - low, out=depth)
@@ -139,6 +149,7 @@ def box_depths(backend: Backend, rows: Array, frame: Frame, box: np.ndarray) -> 
 def zones(sources: Sources, frame: Frame, box: np.ndarray, reach: float) -> list[Array]:
     """Indices of the rows: inside the box; inside, near a face; outside, near one; outside."""
     depths = box_depths(sources.backend, sources.rows, frame, box)
-    inside, close = depths >= 0, sources.backend.xp.abs(depths) < reach
+    inside = depths >= 0
+    close = abs(depths) < reach
     masks = inside, inside & close, ~inside & close, ~inside
     return [sources.backend.xp.flatnonzero(mask) for mask in masks]

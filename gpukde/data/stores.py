@@ -31,6 +31,9 @@ Task = Callable[[Array, Array], Any]
 _CACHED_NUMBERS = 1 << 18
 #: A pass over a cluster is costly, so it brings back this many rows for all later glances.
 _GLANCED_ROWS = 1 << 16
+#: Workers that are given every block at once may load them faster than they use them, and run out
+#: of memory. So they get waves of this many blocks for each thread.
+_BLOCKS_PER_THREAD = 4
 
 
 class WeightSums(NamedTuple):
@@ -63,7 +66,7 @@ class Store(ABC):
         self.n = n
         self.d = d
         self.is_weighted = is_weighted
-        self.known_limits = limits
+        self.known_limits = limits  # None until they are asked for
 
     def __len__(self) -> int:
         return self.n
@@ -318,7 +321,8 @@ class OnCluster(Store):
     def fetch(self, index: np.ndarray) -> Block:
         if not len(index):
             return np.empty((0, self.d)), np.empty(0) if self.is_weighted else None
-        steps, is_row_by_row = self.steps, self.is_row_by_row
+        steps = self.steps
+        is_row_by_row = self.is_row_by_row
 
         def pick(block: Block, own: np.ndarray) -> Block:
             if is_row_by_row:
@@ -348,8 +352,12 @@ class OnCluster(Store):
     def pairs(
         self, task: Callable[[Block, Block | None], Any], other: "OnCluster | None"
     ) -> list[Any]:
-        """The delayed task for each two blocks of this and the other, or within this one."""
-        own, work = self.delayed(_whole), shared(task)
+        """The delayed task for each two blocks of this and the other, or within this one.
+
+        A block paired with itself is given as task(block, None).
+        """
+        own = self.delayed(_whole)
+        work = shared(task)
         if other is not None:
             return [work(a, b) for b in other.delayed(_whole) for a in own]
         return [work(a, None if a is b else b) for k, a in enumerate(own) for b in own[k:]]
@@ -417,18 +425,20 @@ def reduced(results: list[Any], combine: Callable[[Any, Any], Any]) -> Any:
 
 
 def _waves(results: list[Any]) -> list[list[Any]]:
-    """A few for each thread. Given all, workers may load blocks faster than they use them."""
+    """The results in groups, to be computed one group after another."""
     from dask.base import get_scheduler
 
     client: Any = getattr(get_scheduler(), "__self__", None)
     threads = os.cpu_count()
     if hasattr(client, "nthreads"):
         threads = sum(client.nthreads().values())
-    size = 4 * (threads or 1)
+    size = _BLOCKS_PER_THREAD * (threads or 1)
     return [results[start : start + size] for start in range(0, len(results), size)]
 
 
 class _Holder:
+    """Keeps Dask from looking inside a function, or from calling it as a task."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
 

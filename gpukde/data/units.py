@@ -92,6 +92,8 @@ def of_points(P: Any, units: Units, argument: str) -> Any:
 
 def of_covariance(matrix: Any, units: Units, argument: str) -> np.ndarray:
     """In plain numbers, for a quantity of shape (d, d) in squared units."""
-    roots, argument = abs(matrix) ** 0.5, f"the root of {argument}"
+    roots = abs(matrix) ** 0.5
+    argument = f"the root of {argument}"
     signs = np.sign(in_unit(matrix, unit_of(matrix) or "", argument))
+    # One root takes the unit of its row, and the other that of its column.
     return signs * by_column(roots, units, argument) * of_points(roots, units, argument)

@@ -4,6 +4,11 @@ A column is shown whole if a row of nodes across it is fine enough for the estim
 the window is as wide as the nodes allow, and lies where it holds the most weight. The rule reads
 exact quantiles and sums of weights, so neither the rows' order nor their units matter, and rows on
 a GPU or a cluster stay there.
+
+This is about what is shown, and may leave out whole groups of rows. `Sample.bulk` is another rule:
+it only keeps far outliers from misleading a bandwidth selector.
+
+`marks` are a column's quantiles at even steps, and the stretches between them are its slices.
 """
 
 from functools import partial
@@ -11,8 +16,9 @@ from functools import partial
 import numpy as np
 
 from gpukde.backends.base import Array
+from gpukde.data.extremes import extremes, joined_extremes
 from gpukde.data.foreign import namespace, to_host
-from gpukde.data.sample import Sample, extremes
+from gpukde.data.sample import Sample
 from gpukde.data.stores import Block, taken
 
 #: Nodes this many bandwidths apart still sum a lone Gaussian kernel to 0.03%.
@@ -25,7 +31,8 @@ _LEAST_PEAKS = 20
 #: The densest quarter of a normal column is this many standard deviations wide.
 _NORMAL_QUARTER = 0.637
 #: However sharp the peak, a window may be twice as wide as the densest 80% of a column.
-_BODY, _LEAST_BODIES = 0.8, 2
+_BODY = 0.8
+_LEAST_BODIES = 2
 #: A column no longer than this many of those stretches has no tails to cut.
 _TAILLESS = 5
 #: Quantiles cut a column into slices of equal weight, whose widths show where it is dense.
@@ -41,6 +48,10 @@ _MOST = 0.75
 _GLANCE = 1 << 14
 #: The share of its width by which their verdict must be clear: several times their sampling error.
 _DOUBT = 0.15
+#: A length below this share of a bandwidth, or of a window, is taken as none.
+_NEGLIGIBLE = 1e-9
+#: Windows are this much wider, so that rounded values do not lie on an end, in or out by chance.
+_HAIR = 1 + 1e-6
 
 
 def bulk_limits(sample: Sample, h: np.ndarray, nodes: int) -> np.ndarray:
@@ -52,7 +63,8 @@ def bulk_limits(sample: Sample, h: np.ndarray, nodes: int) -> np.ndarray:
     if not columns:
         return sample.limits
     box = np.full((2, sample.d), [[-np.inf], [np.inf]])
-    rows, marks = sample, _marks(sample)
+    rows = sample
+    marks = _marks(sample)
     for k in columns:
         width, whole = _allowed(marks[:, k], h[k], nodes)
         if not width or rows.limits[1, k] <= rows.limits[0, k] + whole:
@@ -67,14 +79,13 @@ def bulk_limits(sample: Sample, h: np.ndarray, nodes: int) -> np.ndarray:
             marks = _marks(rows)
     if np.isinf(box).all():
         return sample.limits
-    ends = np.array(sample.each(lambda *block: extremes(_within(box, *block)[0])))
-    found = np.array([ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)])
+    found = joined_extremes(sample.each(lambda *block: extremes(_within(box, *block)[0])))
     # With many columns cut, no row need be inside them all.
     return found if np.isfinite(found).all() else np.clip(box, *sample.limits)
 
 
 def bulk_rows(sample: Sample, nodes: int = 0) -> Sample:
-    """The rows that a default window shows, before any bandwidth is known."""
+    """The rows that a default window shows, before any bandwidth is known. Not `Sample.bulk`."""
     return rows_within(sample, bulk_limits(sample, np.zeros(sample.d), nodes)) or sample
 
 
@@ -106,7 +117,7 @@ def _long_columns(sample: Sample, h: np.ndarray, nodes: int) -> list[int]:
     if not columns or sample.n <= _GLANCE:
         return columns
     # A few rows say little if the weight may nearly all be in the others.
-    if sample.weights is not None and (sample.are_counts or sample.size < sample.n / 2):
+    if sample.is_weighted and (sample.are_counts or sample.size < sample.n / 2):
         return columns
     marks = _marks(sample.thinned(_GLANCE))
     wholes = {k: _allowed(marks[:, k], h[k], nodes)[1] for k in columns}
@@ -121,7 +132,7 @@ def _marks(sample: Sample) -> np.ndarray:
 
 def _are_piles(marks: np.ndarray, h: float) -> np.ndarray:
     """Which slices hold only one value, but for rounding."""
-    return np.diff(marks) <= np.maximum(1e-9 * h, 4 * np.spacing(np.abs(marks[1:])))
+    return np.diff(marks) <= np.maximum(_NEGLIGIBLE * h, 4 * np.spacing(np.abs(marks[1:])))
 
 
 def _densest(marks: np.ndarray, h: float, share: float) -> float:
@@ -141,8 +152,7 @@ def _allowed(marks: np.ndarray, h: float, nodes: int) -> tuple[float, float]:
         max(nodes / _NODES_ON_PEAK, _LEAST_PEAKS) * peak,
         _LEAST_BODIES * body,
     )
-    # A hair more, so that rounded values do not lie on the window's end, in or out by chance.
-    return widest * (1 + 1e-6), max(widest, _TAILLESS * body) * (1 + 1e-6)
+    return widest * _HAIR, max(widest, _TAILLESS * body) * _HAIR
 
 
 def _core(marks: np.ndarray, h: float, width: float) -> tuple[float, float]:
@@ -160,11 +170,15 @@ def _fullest(
 ) -> tuple[tuple[float, float], float]:
     """The heaviest stretch of column k that has this width and holds the core, and its share."""
     low, high = core
-    step = max(width - (high - low), 1e-9 * width) / _PLACES
+    step = max(width - (high - low), _NEGLIGIBLE * width) / _PLACES
 
     def weigh(rows: Array, weights: Array) -> np.ndarray:
-        """The weight by steps from the core: in it, at 1 to _PLACES, beyond. Below, then above."""
-        xp, values = namespace(rows), rows[:, k]
+        """The weight below the core and above it, (2, _PLACES + 2), by steps away from it.
+
+        The core's own weight is at [0, 0], and the last entries hold all beyond _PLACES steps.
+        """
+        xp = namespace(rows)
+        values = rows[:, k]
         total = len(rows) if weights is None else float(weights.sum())
         found = np.zeros((2, _PLACES + 2))
         for side, (end, outside) in enumerate([(low, values < low), (high, values > high)]):
@@ -177,7 +191,7 @@ def _fullest(
         found[0, 0] = total - found.sum()
         return found
 
-    masses = np.sum(sample.each(weigh), axis=0)
+    masses = sample.summed(weigh)
     below, above = np.cumsum(masses[:, :-1], axis=1) / masses.sum()
     shares = below + above[::-1]
     # Sums of weights differ in their last bits with the rows' order.

@@ -18,6 +18,8 @@ _EDGE = 1 + 1e-9
 _SHORT = 0.05
 #: Gauss-Legendre nodes that are exact to rounding on either side of 0 in a short stretch.
 _SHORT_NODES = 6
+#: Stands for an open end: beyond any kernel, yet with finite powers.
+_FAR = 1e9
 _BASES = {
     "floating": (_BIWEIGHT, Profile.of(lambda u: (1 - u) ** 2, -_EDGE, 1)),
     "zero": (_BIWEIGHT, _BIWEIGHT.times(lambda u: u)),
@@ -35,7 +37,7 @@ def scott(family: str, c: np.ndarray) -> list[tuple[np.ndarray, Profile]]:
 
 def linear(kernel: Profile, low: np.ndarray, high: np.ndarray) -> list[tuple[np.ndarray, Profile]]:
     """The kernel times the line that restores its integral and mean, once cut to [low, high]."""
-    low, high = np.maximum(low, -1e9), np.minimum(high, 1e9)
+    low, high = np.maximum(low, -_FAR), np.minimum(high, _FAR)
     # The moments are in this unit, so that their products do not underflow.
     unit: np.ndarray | float = 1.0
     if np.all(high - low < _SHORT):
@@ -72,6 +74,7 @@ def _moments(kernel: Profile, t: np.ndarray) -> np.ndarray:
         from scipy.special import ndtr
 
         # The default kernel's closed form is many times faster than its fitted integrals.
-        mass, height = ndtr(t), kernel(0.0) * np.exp(-np.minimum(t * t / 2, 700))
+        mass = ndtr(t)
+        height = kernel(0.0) * np.exp(-np.minimum(t * t / 2, 700))  # Underflow is slow.
         return np.array([mass, -height, mass - t * height])
     return np.array([each.integral(t) for each in powers(kernel)])

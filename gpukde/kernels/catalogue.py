@@ -9,6 +9,9 @@ from numpy.polynomial import Polynomial
 
 from gpukde.kernels.profile import Piece, Profile
 
+#: The deviation times the roughness of Epanechnikov's kernel, which no other of order 2 is below.
+_LEAST_PRODUCT = 0.6 / 5**0.5
+
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
@@ -73,22 +76,24 @@ class Kernel:
 
     @cached_property
     def deviation(self) -> float:
-        mass, mean = self.base.integrate(lambda k, t: k), self.moment(1)
+        mass = self.base.integrate(lambda k, t: k)
+        mean = self.moment(1)
         variance = self.base.integrate(lambda k, t: k * (t - mean) ** 2) / mass
         return 1.0 if self.base.gauss else math.sqrt(variance)
 
     @property
     def efficiency(self) -> float:
-        return self.deviation * self.roughness / (0.6 / 5**0.5) if self.order == 2 else math.nan
+        return self.deviation * self.roughness / _LEAST_PRODUCT if self.order == 2 else math.nan
 
     def amise(self, h: float, n: float, roughness: float) -> float:
-        """At the bandwidth h, if the density's `order`-th derivative has this roughness."""
-        scale, p = h / self.deviation, self.order
-        bias = scale**p * self.moment(p) / math.factorial(p)
+        """The AMISE at bandwidth h, if the density's `order`-th derivative has this roughness."""
+        scale = h / self.deviation
+        bias = scale**self.order * self.moment(self.order) / math.factorial(self.order)
         return self.roughness / (n * scale) + bias**2 * roughness
 
 
 def sphere_area(d: int) -> float:
+    """The surface of the unit ball in d dimensions."""
     return 2 * math.pi ** (d / 2) / math.gamma(d / 2)
 
 
@@ -98,7 +103,9 @@ def _beta(k: int) -> Profile:
 
 @cache
 def _catalogue() -> dict[str, Kernel]:
-    normal, inf = Profile.of(lambda t: 1, -math.inf, math.inf, gauss=0.5), math.inf
+    inf = math.inf
+    normal = Profile.of(lambda t: 1, -inf, inf, gauss=0.5)
+    # Taylor's series of cos(pi t / 2), far enough to be exact in float64.
     cosine = [
         (-1) ** (j // 2) * (math.pi / 2) ** j / math.factorial(j) * (1 - j % 2) for j in range(21)
     ]
@@ -109,23 +116,23 @@ def _catalogue() -> dict[str, Kernel]:
     skewed = Profile.of(lambda t: (t + 2 / 7) ** 3 * (5 / 7 - t) ** 9, -2 / 7, 5 / 7)
     shifted = Profile.of(lambda t: 1, -1, inf, decay=1, anchor=-1)
     kernels = [
-        Kernel("gaussian", normal, inf),
+        Kernel("gaussian", normal, derivatives=inf),
         Kernel("uniform", _beta(0)),
         Kernel("triangle", Profile.of(lambda t: 1 - t, 0, 1).two_sided()),
         Kernel("epanechnikov", _beta(1)),
-        Kernel("biweight", _beta(2), 1),
-        Kernel("triweight", _beta(3), 2),
-        Kernel("tricube", Profile.of(lambda t: (1 - t**3) ** 3, 0, 1).two_sided(), 2),
+        Kernel("biweight", _beta(2), derivatives=1),
+        Kernel("triweight", _beta(3), derivatives=2),
+        Kernel("tricube", Profile.of(lambda t: (1 - t**3) ** 3, 0, 1).two_sided(), derivatives=2),
         Kernel("cosine", Profile((Piece(-1, 1, 0, np.array(cosine)),))),
-        Kernel("indifferent", Profile(spline).two_sided(), 1),
+        Kernel("indifferent", Profile(spline).two_sided(), derivatives=1),
         Kernel("double-exponential", Profile.of(lambda t: 1, 0, inf, decay=1).two_sided()),
         Kernel("double-epanechnikov", Profile.of(lambda t: t * (1 - t), 0, 1).two_sided()),
-        Kernel("skewed", skewed, 2, symmetric=False),
+        Kernel("skewed", skewed, derivatives=2, symmetric=False),
         Kernel("shifted-exponential", shifted, symmetric=False),
         Kernel("backward-difference", Profile.of(lambda t: 1, 0, 1), order=1, symmetric=False),
         Kernel("central-difference", Profile.of(lambda t: 1, -0.5, 0.5), symmetric=False),
         *(Kernel(f"polynomial{p}", _beta(1), order=p) for p in (4, 6, 8)),
-        *(Kernel(f"gaussian{p}", normal, inf, p) for p in (4, 6, 8)),
+        *(Kernel(f"gaussian{p}", normal, derivatives=inf, order=p) for p in (4, 6, 8)),
     ]
     return {kernel.name: kernel for kernel in kernels}
 

@@ -9,9 +9,15 @@ import numpy as np
 
 from gpukde.kernels.profile import Profile
 
-#: A scale for each source or target rides along as a last coordinate, shrunk by this so that
-#: it adds nothing to distances.
+#: Where each source or target has a bandwidth of its own, a number that sets it rides along as a
+#: last coordinate, the passenger. It is multiplied by this, so that it adds nothing to distances.
 PASSENGER = 2.0**-100
+
+#: Where each number is in a factor's part of the `packed` table. From AXES on is a 1 or 0 for each
+#: axis, and then come the pieces. kernels_cuda/common.cuh has the same names.
+ARGUMENT, PIECES, TERMS, DECAY, ANCHOR, GAUSS, AXES = range(7)
+#: The same for a piece. From COEFFICIENTS on are its TERMS coefficients, highest first.
+LOW, HIGH, ORIGIN, COEFFICIENTS = range(4)
 
 
 class Argument(IntEnum):
@@ -24,12 +30,14 @@ class Argument(IntEnum):
 
 
 class Factor(NamedTuple):
+    """A profile, as a function of some axes of y."""
+
     profile: Profile
     axes: tuple[int, ...]
     argument: Argument = Argument.COORDINATE
 
     def argument_of(self, y: np.ndarray) -> np.ndarray:
-        """From differences, (d, ...)."""
+        """What the profile is evaluated at, for differences y, (d, ...)."""
         if self.argument == Argument.COORDINATE:
             return y[self.axes[0]]
         squared = (y[list(self.axes)] ** 2).sum(axis=0)
@@ -40,7 +48,8 @@ class Factor(NamedTuple):
 
 def squared_reach(factors: Sequence[Factor], bits: Any) -> Any:
     """The squared distance beyond which the product is below 2^-bits. Passengers are at least 1."""
-    total, covered = 0.0, set[int]()
+    total = 0.0
+    covered: set[int] = set()
     for profile, axes, argument in factors:
         if not covered.issuperset(axes):  # A later factor on the same axes is only a multiplier.
             squared = argument in (Argument.SQUARE, Argument.SCALED)
@@ -50,11 +59,9 @@ def squared_reach(factors: Sequence[Factor], bits: Any) -> Any:
 
 
 def packed(factors: Sequence[Factor], d: int) -> np.ndarray:
-    """The table that compiled kernels read.
+    """The table that compiled kernels read: the number of factors, and then each one's part.
 
-    It holds the number of factors, and then for each: its argument, how many pieces and how
-    many coefficients in each, its decay, anchor and gauss for powers of 2, and a 1 or 0 for
-    each axis; then its profile's `table`.
+    Its rates of decay are for powers of 2.
     """
     table: list[Any] = [len(factors)]
     for profile, axes, argument in factors:

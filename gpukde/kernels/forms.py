@@ -1,4 +1,8 @@
-"""Kernels in several dimensions: a product of one for each axis, or one function of the radius."""
+"""Kernels in several dimensions: a product of one for each axis, or one function of the radius.
+
+Both are in standard form, as in `catalogue`, and have the same methods. `deviation` is the standard
+deviation along an axis, and `roughness` the integral of the square.
+"""
 
 import math
 from collections import Counter
@@ -10,9 +14,10 @@ from numpy.polynomial import Polynomial
 
 from gpukde.kernels.catalogue import Kernel, sphere_area
 from gpukde.kernels.factors import Argument, Factor
-from gpukde.kernels.gaussian import Monomial
+from gpukde.kernels.gaussian import Monomial, over_axis, times_axis
 from gpukde.kernels.profile import Piece, Profile, quadrature
 
+#: A marginal's integrand bends sharply near 0, so its range is cut at these shares of itself.
 _PANELS = np.append(0, 4.0 ** np.arange(-10, 1))
 #: In more dimensions than this, the powers in a spherical kernel's constants overflow.
 MAX_SPHERICAL = 100
@@ -35,9 +40,11 @@ class Product:
 
     def normal_bias(self) -> float:
         """The integrated squared bias for standard normal data, over h^(2 order)."""
-        p, d = self.kernel.order, self.d
+        p = self.kernel.order
+        d = self.d
         # Each is the mean of a power of a frequency, whose density is exp(-w^2) / sqrt(pi).
-        same, mixed = _normal_moment(2 * p, 0.5), _normal_moment(p, 0.5) ** 2
+        same = _normal_moment(2 * p, 0.5)
+        mixed = _normal_moment(p, 0.5) ** 2
         squared = (d * same + d * (d - 1) * mixed) * (4 * math.pi) ** (-d / 2)
         return (self.kernel.moment(p) / math.factorial(p)) ** 2 * squared
 
@@ -54,6 +61,7 @@ class Product:
 
     @property
     def uniforms(self) -> int:
+        """How many uniform numbers `draw` takes for a point."""
         return self.d
 
     def draw(self, uniform: np.ndarray) -> np.ndarray:
@@ -74,7 +82,8 @@ class Spherical:
         """As a function of the radius."""
         if self.hidden:
             return _marginal(self._whole.profile, self.hidden)
-        base, coefficients = self.kernel.base, self.kernel.correction(self.d)
+        base = self.kernel.base
+        coefficients = self.kernel.correction(self.d)
         pieces = tuple(
             piece._replace(low=max(piece.low, 0)) for piece in base.pieces if piece.high > 0
         )
@@ -87,10 +96,12 @@ class Spherical:
 
     @cached_property
     def deviation(self) -> float:
-        d, moment = self.d + self.hidden, self.kernel.radial_moment
+        d = self.d + self.hidden
+        moment = self.kernel.radial_moment
         return 1.0 if self.kernel.base.gauss else math.sqrt(moment(d + 1) / moment(d - 1) / d)
 
     def _over_space(self, power: int, of_kernel: int) -> float:
+        """The integral over all of space of r^power k(r)^of_kernel."""
         power += self.d - 1
         integral = self.profile.integrate(lambda k, r: k**of_kernel * r**power, power)
         return sphere_area(self.d) * integral
@@ -101,7 +112,8 @@ class Spherical:
 
     def normal_bias(self) -> float:
         """The integrated squared bias for standard normal data, over h^(2 order)."""
-        p, d = self.kernel.order, self.d
+        p = self.kernel.order
+        d = self.d
         along_one = self._over_space(p, 1) * _normal_moment(p, 1) / math.prod(range(d, d + p, 2))
         squared = math.prod(range(d, d + 2 * p, 2)) / 2**p * (4 * math.pi) ** (-d / 2)
         return (along_one / math.factorial(p)) ** 2 * squared
@@ -123,10 +135,9 @@ class Spherical:
             profiles.append(profiles[-1].derivative())
             before, terms = terms, Counter()
             for (j, monomial), count in before.items():
-                terms[j + 1, tuple(sorted((*monomial, k)))] += 2 * count
+                terms[j + 1, times_axis(monomial, k)] += 2 * count
                 if k in monomial:
-                    at = monomial.index(k)
-                    terms[j, monomial[:at] + monomial[at + 1 :]] += count * monomial.count(k)
+                    terms[j, over_axis(monomial, k)] += count * monomial.count(k)
         line = Profile.of(lambda t: t, -math.inf, math.inf)
         return [
             [
@@ -138,7 +149,8 @@ class Spherical:
 
     def twice(self) -> list[Factor]:
         """The kernel convolved with itself, if it is even."""
-        k, radius = self.profile, self.profile.reach(20)
+        k = self.profile
+        radius = k.reach(20)  # Beyond it, the kernel is under a millionth.
         unit, weights = quadrature(np.linspace(0, 1, 3))
 
         def overlap(distance: np.ndarray) -> np.ndarray:
@@ -182,10 +194,11 @@ Form = Product | Spherical
 
 @cache
 def form_of(kernel: Kernel, d: int, product: bool, hidden: int = 0) -> Form:
-    """A kernel that is not symmetric has no spherical form."""
+    """The kernel in d dimensions. One that is not symmetric can only be a product."""
     if product or not kernel.symmetric or d == 0:
         return Product(kernel, d)
-    hidden *= not kernel.base.gauss  # The marginals of these are of their own kind.
+    if kernel.base.gauss:
+        hidden = 0  # A marginal of a Gaussian kernel, of any order, is the same kernel.
     if d + hidden == 1 or kernel.name == "gaussian":
         return Product(kernel, d)
     if d + hidden > MAX_SPHERICAL:
@@ -207,6 +220,7 @@ def _normal_moment(power: int, variance: float) -> float:
 
 @cache
 def _correlated(profile: Profile) -> Profile:
+    """The integral over t of profile(t) profile(t - u), as a function of u."""
     ends = profile.finite_breaks(40)
 
     def overlap(u: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ phi_A is the N(0, A) density. Distances are in bandwidths: y = W u, with W' W = 
 """
 
 import math
+import sys
 from collections import defaultdict
 from functools import cache, lru_cache
 
@@ -17,6 +18,8 @@ Monomial = tuple[int, ...]
 BASE2 = math.sqrt(0.5 / math.log(2))
 #: A whitener with more `cancellation` than this would have lost over 3 digits, and is refined.
 _THIN = 30.0
+#: The bounds on a tail hold only beyond the kernel's last wave, so no looser tolerance is used.
+_LOOSEST = 0.1
 
 
 def whitener(covariance: np.ndarray) -> np.ndarray:
@@ -65,7 +68,7 @@ def in_coordinates(matrix: np.ndarray, covariance: np.ndarray) -> np.ndarray:
 
 def _leading_bits(matrix: np.ndarray) -> np.ndarray:
     """Each row, rounded to so few bits that the inner product of two such rows is exact."""
-    bits = (53 - len(matrix).bit_length()) // 2
+    bits = (sys.float_info.mant_dig - len(matrix).bit_length()) // 2
     step = np.ldexp(1.0, np.frexp(np.abs(matrix).max(axis=1, keepdims=True))[1] - bits)
     return np.round(matrix / step) * step
 
@@ -80,6 +83,15 @@ def log_peak(whiten: np.ndarray) -> float:
     return float(np.log(whiten.diagonal()).sum()) - 0.5 * len(whiten) * math.log(2 * math.pi)
 
 
+def times_axis(monomial: Monomial, k: int) -> Monomial:
+    return tuple(sorted((*monomial, k)))
+
+
+def over_axis(monomial: Monomial, k: int) -> Monomial:
+    at = monomial.index(k)
+    return monomial[:at] + monomial[at + 1 :]
+
+
 def derivative_polynomial(directions: np.ndarray) -> dict[Monomial, float]:
     """The polynomial p for which differentiating exp(-|y|^2 / 2) gives p(y) exp(-|y|^2 / 2).
 
@@ -91,11 +103,9 @@ def derivative_polynomial(directions: np.ndarray) -> dict[Monomial, float]:
         result: dict[Monomial, float] = defaultdict(float)
         for k in np.flatnonzero(direction).tolist():
             for monomial, coefficient in polynomial.items():
-                result[tuple(sorted((*monomial, k)))] -= direction[k] * coefficient
+                result[times_axis(monomial, k)] -= direction[k] * coefficient
                 if k in monomial:
-                    at = monomial.index(k)
-                    lowered = monomial[:at] + monomial[at + 1 :]
-                    result[lowered] += direction[k] * coefficient * monomial.count(k)
+                    result[over_axis(monomial, k)] += direction[k] * coefficient * monomial.count(k)
         polynomial = dict(result)
     return polynomial
 
@@ -118,10 +128,11 @@ def laplacian_polynomial(d: int, power: int) -> Polynomial:
 
 def reach(tolerance: float, order: int = 0) -> float:
     """The distance beyond which a derivative of exp(-|y|^2 / 2) is below `tolerance`."""
-    return _reach(math.log(min(tolerance, 0.1)), order)
+    return _reach(math.log(min(tolerance, _LOOSEST)), order)
 
 
 def _reach(log_tolerance: float, order: int) -> float:
+    # A derivative is below (q + order)^(order / 2) exp(-q / 2). A few steps solve that for q.
     squared = base = -2 * log_tolerance
     for _ in range(3):
         squared = base + order * math.log(squared + order)
@@ -134,9 +145,9 @@ def reach_for_peak(tolerance: float, d: int, order: int = 0) -> float:
     Beyond r, exp(-q / 2) <= exp(-r^2 (1 - 1/s^2) / 2) exp(-q / (2 s^2)). The sum of the
     last factor is a smoothing of the estimate, so it is at most s^d times the peak.
     """
-    s = reach(tolerance, order) / math.sqrt(d) + 0.5
-    s = max(s, 1.5)
-    log_tolerance = min(math.log(tolerance) - d * math.log(s), math.log(0.1))
+    # Any s above 1 gives a true bound, and this one gives nearly the shortest.
+    s = max(reach(tolerance, order) / math.sqrt(d), 1) + 0.5
+    log_tolerance = min(math.log(tolerance) - d * math.log(s), math.log(_LOOSEST))
     return _reach(log_tolerance, order) / math.sqrt(1 - 1 / s**2)
 
 

@@ -11,7 +11,15 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 from numpy.polynomial.legendre import leggauss
 
+#: The degree of a fitted piece, and the most times that a stretch is halved to make it fit.
 _DEGREE = 12
+_MOST_HALVINGS = 40
+#: Gauss-Legendre nodes in each interval. They are exact for products of three fitted pieces.
+_NODES = 24
+#: Where a profile is still above 0 in float64, each power of a adds up to about so many bits.
+_BITS_PER_POWER = 5
+#: Quantiles are read from a table of the cumulative mass at this many points.
+_QUANTILE_POINTS = 1 << 15
 
 
 class Piece(NamedTuple):
@@ -59,7 +67,8 @@ class Profile:
         def fit(low: float, high: float, depth: int) -> list[Piece]:
             series = Chebyshev.interpolate(function, _DEGREE, domain=[low, high])
             middle = (low + high) / 2
-            if np.abs(series.coef[-2:]).sum() > error * max(1, abs(series.coef[0])) and depth < 40:
+            is_poor = np.abs(series.coef[-2:]).sum() > error * max(1, abs(series.coef[0]))
+            if is_poor and depth < _MOST_HALVINGS:
                 return fit(low, middle, depth + 1) + fit(middle, high, depth + 1)
             powers = np.polynomial.chebyshev.cheb2poly(series.coef)
             return [Piece(low, high, middle, powers / (high - middle) ** np.arange(len(powers)))]
@@ -71,10 +80,12 @@ class Profile:
         return self.polynomial(a) * np.exp(self.exponent(a))
 
     def polynomial(self, a: np.ndarray) -> np.ndarray:
+        """The function without its exponential."""
         low, high, origin, highest, *others = self.table.T
         within = (low[0] <= a) & (a < high[-1])
         piece = np.searchsorted(low[1:], a, "right") if len(low) > 1 else 0
-        u, result = np.where(within, a - origin[piece], 0), highest[piece]
+        u = np.where(within, a - origin[piece], 0)
+        result = highest[piece]
         for coefficient in others:
             result = result * u + coefficient[piece]
         return np.where(within, result, 0)
@@ -105,8 +116,8 @@ class Profile:
         """The |a| beyond which the function is below 2^-bits."""
         if not self.decays:
             return max(-self.breaks[0], self.breaks[-1])
-        # The allowance for the polynomial holds wherever the result is a float above 0.
-        nats = (bits + 5 * (len(self.pieces[-1].coefficients) - 1)) * math.log(2)
+        degree = len(self.pieces[-1].coefficients) - 1
+        nats = (bits + _BITS_PER_POWER * degree) * math.log(2)
         return (nats / self.gauss) ** 0.5 if self.gauss else nats / self.decay + abs(self.anchor)
 
     def changed(self, change: Callable[[Any, Any], Any]) -> "Profile":
@@ -119,7 +130,7 @@ class Profile:
         return self.times(lambda a: factor)
 
     def derivative(self) -> "Profile":
-        """Within the pieces, and above the anchor."""
+        """The derivative, which holds within each piece and above the anchor."""
         return self.changed(lambda p, a: p.deriv() - p * (self.decay + 2 * self.gauss * a))
 
     def mirrored(self) -> "Profile":
@@ -151,7 +162,7 @@ class Profile:
         return replace(self, pieces=self.mirrored().pieces + self.pieces)
 
     def finite_breaks(self, bits: float = 64) -> np.ndarray:
-        """Ends of short intervals, on each of which the function is smooth."""
+        """Ends of short intervals, on each of which the function is smooth, out to `reach`."""
         far = self.reach(bits)
         inner = np.arange(-far // 2, far / 2) * 2 if self.decays else [0]  # |a| has a corner at 0.
         low, high = max(self.breaks[0], -far), min(self.breaks[-1], far)
@@ -159,6 +170,7 @@ class Profile:
 
     def integrate(self, formula: Callable[[Any, Any], Any], power: int = 0) -> float:
         """The integral of formula(value, a), which may have a high power of a as a factor."""
+        # A high power moves the integral's mass outwards and steepens it: go further, more finely.
         ends = self.finite_breaks(200 + 8 * power)
         a, weights = quadrature(np.linspace(ends[:-1], ends[1:], 2 + power // 12).T)
         return float((weights * formula(self(a), a)).sum())
@@ -169,7 +181,8 @@ class Profile:
         plain = (
             Profile.fitted(self, self.finite_breaks(56).tolist(), 1e-14) if self.decays else self
         )
-        pieces, total = [], 0.0
+        pieces = []
+        total = 0.0
         for piece in plain.pieces:
             rising = Polynomial(piece.coefficients).integ(k=total, lbnd=piece.low - piece.origin)
             pieces.append(piece._replace(coefficients=rising.coef))
@@ -178,7 +191,7 @@ class Profile:
 
     def mass_between(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """The integral from each low to each high. They may be infinite."""
-        first, *_, last, _ = self.integral.breaks
+        first, last = self.integral.breaks[0], self.integral.breaks[-2]  # Beyond them it is flat.
         total = self.integral.pieces[-1].coefficients[0]
         result = total * ((high >= last).astype(float) - (low >= last))
         for sign, end in (1, high), (-1, low):
@@ -187,9 +200,9 @@ class Profile:
         return result
 
     def quantiles(self, shares: np.ndarray, power: int = 0) -> np.ndarray:
-        """Of the density that is proportional to a^power times the function's size."""
+        """Quantiles of the density that is proportional to a^power times the function's size."""
         ends = self.finite_breaks(40 + 6 * power)
-        edges = np.linspace(ends[0], ends[-1], 1 << 15)
+        edges = np.linspace(ends[0], ends[-1], _QUANTILE_POINTS)
         middles = (edges[1:] + edges[:-1]) / 2
         mass = np.append(0, np.cumsum(np.abs(self(middles)) * (middles / ends[-1]) ** power))
         return np.interp(shares * mass[-1], mass, edges)
@@ -200,11 +213,10 @@ def quadrature(breaks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     nodes, weights = _legendre()
     half = np.diff(breaks)[..., None] / 2
     shape = (*breaks.shape[:-1], -1)
-    return (breaks[..., :-1, None] + half * (1 + nodes)).reshape(shape), (half * weights).reshape(
-        shape
-    )
+    points = breaks[..., :-1, None] + half * (1 + nodes)
+    return points.reshape(shape), (half * weights).reshape(shape)
 
 
 @cache
 def _legendre() -> tuple[np.ndarray, np.ndarray]:
-    return leggauss(24)
+    return leggauss(_NODES)

@@ -10,12 +10,20 @@ from functools import cache
 
 import numpy as np
 
+#: The widths of window, in nodes, that the planner chooses among.
 ORDERS = (4, 6, 8, 12)
 
 #: The local error bound is a multiple of the sum taken with a kernel this much wider.
 ENVELOPE = 1.25
 
+#: The spacings that are tried.
 _SPACINGS = np.geomspace(0.004, 0.8, 96)
+#: Nodes for integrals over the Gaussian's transform, which is below 1e-31 beyond them.
+_FREQUENCIES = np.linspace(-12, 12, 121)
+#: The distances from a source at which its error is held to the envelope.
+_DISTANCES = np.arange(0, 7.6, 0.25)
+#: Each axis has an alias on both sides, at both ends of a pair. A tenth more is for further copies.
+_ALIASES_PER_AXIS = 4.4
 
 
 @cache
@@ -64,16 +72,13 @@ def _widest(errors: np.ndarray, tolerance: float) -> float | None:
     return float(_SPACINGS[fits - 1]) if fits else None
 
 
-_FREQUENCIES = np.linspace(-12, 12, 121)
-
-
 def _aliases(order: int, d: int, derivative: int) -> np.ndarray:
     """Quadrature terms, shape (spacings, frequencies), of the alias on one side."""
     w = _FREQUENCIES
     cycles = np.clip(_SPACINGS[:, None] * w / (2 * math.pi), -0.5, 0.5)
     gaussian = np.exp(-(w**2) / 2) * (w[1] - w[0]) / math.sqrt(2 * math.pi)
-    # Both sides, at both ends of a pair, on each axis; 1.1 allows for the further copies.
-    return 4.4 * d * gaussian * (cycles / (1 - cycles)) ** order * (w**2 + d) ** (derivative / 2)
+    shares = (cycles / (1 - cycles)) ** order
+    return _ALIASES_PER_AXIS * d * gaussian * shares * (w**2 + d) ** (derivative / 2)
 
 
 @cache
@@ -83,10 +88,10 @@ def _pair_errors(order: int, d: int, derivative: int) -> np.ndarray:
 
 @cache
 def _point_errors(order: int, d: int, derivative: int) -> np.ndarray:
-    distance = np.arange(0, 7.6, 0.25)
-    waves = np.exp(1j * _FREQUENCIES[:, None] * distance)
+    waves = np.exp(1j * _FREQUENCIES[:, None] * _DISTANCES)
     error = np.abs(np.einsum("sw,wx->sx", _aliases(order, d, derivative), waves))
     # What the cut-off adds does not fall with distance, and is allowed for separately.
-    error -= 4.4 * d * np.array([cut_off_error(s, derivative) for s in _SPACINGS])[:, None]
-    worst = (error * np.exp(distance**2 / (2 * ENVELOPE**2))).max(axis=1)
+    cut_off = np.array([cut_off_error(spacing, derivative) for spacing in _SPACINGS])
+    error -= _ALIASES_PER_AXIS * d * cut_off[:, None]
+    worst = (error * np.exp(_DISTANCES**2 / (2 * ENVELOPE**2))).max(axis=1)
     return np.maximum.accumulate(np.maximum(worst, _pair_errors(order, d, derivative)))

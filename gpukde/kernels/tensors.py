@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukde.kernels.gaussian import Monomial, log_peak, whitener
+from gpukde.kernels.gaussian import Monomial, log_peak, times_axis, whitener
 
 
 @cache
@@ -28,7 +28,7 @@ def multiplicities(d: int, order: int) -> np.ndarray:
 def _raised(d: int, order: int) -> np.ndarray:
     """(entries, d): where each entry is stored, one order up, once index k is added to it."""
     place = {entry: i for i, entry in enumerate(entries(d, order + 1))}
-    return np.array([[place[tuple(sorted((*e, k)))] for k in range(d)] for e in entries(d, order)])
+    return np.array([[place[times_axis(e, k)] for k in range(d)] for e in entries(d, order)])
 
 
 @cache
@@ -62,7 +62,9 @@ class Tensor(NamedTuple):
 
     def transformed(self, M: np.ndarray) -> "Tensor":
         """The tensor with the matrix applied to every index."""
-        d, mixed = self.d, self.values[None]  # (entries that are done, entries still to do)
+        d = self.d
+        # One index is turned at a time. Rows run over those turned, and columns over the rest.
+        mixed = self.values[None]
         for done in range(1, self.order + 1):
             turned = np.einsum("abl,kl->abk", mixed[:, _raised(d, self.order - done)], M)
             mixed = turned[_lowered(d, done)[:, 0], :, _indices(d, done)[:, 0]]
@@ -77,13 +79,16 @@ def normal_derivatives(A: np.ndarray, order: int, u: np.ndarray | None = None) -
 
     With P = A^-1 and z = P u, T[k, rest] = -z_k T[rest] - sum over l in rest of P_kl T[rest - l].
     """
-    d, whiten = len(A), whitener(A)
+    d = len(A)
+    whiten = whitener(A)
     u = np.zeros(d) if u is None else u
     precision = whiten.T @ whiten
     z = precision @ u
-    before, values = np.zeros(0), np.array([math.exp(log_peak(whiten) - u @ z / 2)])
+    values = np.array([math.exp(log_peak(whiten) - u @ z / 2)])  # of the order reached
+    before = np.zeros(0)  # of the order below it
     for j in range(1, order + 1):
-        index, rest = _indices(d, j), _lowered(d, j)[:, 0]
+        index = _indices(d, j)
+        rest = _lowered(d, j)[:, 0]
         result = -z[index[:, 0]] * values[rest]
         if j > 1:
             lower = before[_lowered(d, j - 1)[rest]]
@@ -99,7 +104,8 @@ def laplacian_with_gradient(lower: Tensor, upper: Tensor) -> tuple[float, np.nda
     equation, d phi_A / dA = D^2 phi_A / 2, gives the derivative.
     """
     r = lower.order // 2
-    value, hessian = lower.traced(r).values[0], upper.traced(r).as_matrices()[0]
+    value = lower.traced(r).values[0]
+    hessian = upper.traced(r).as_matrices()[0]
     return (-1) ** r * float(value), (-1) ** r * hessian / 2
 
 

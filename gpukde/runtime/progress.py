@@ -8,13 +8,17 @@ from typing import Any
 DELAY = 1.5
 #: Seconds for which a batch should keep Ctrl-C waiting.
 BATCH = 0.2
+#: A batch is at most this many times the last, whose time may have been too short to measure.
+_MOST_GROWTH = 16
 
 
 class Progress:
     """A bar on standard error, if that is a terminal. With no total it counts steps."""
 
     def __init__(self, label: str, total: float | None = None) -> None:
-        self.label, self.total, self.done = label, total, 0.0
+        self.label = label
+        self.total = total
+        self.done = 0.0
         self._began = perf_counter()
         self._bar: Any = None
 
@@ -45,17 +49,22 @@ class Progress:
 
 
 def paced(count: int, first: int) -> Iterator[slice]:
-    """Slices of range(count), resized by the clock. For work whose bits do not depend on them."""
-    start, size = 0, max(1, first)
+    """Slices of range(count), resized so that each takes about `BATCH` seconds.
+
+    They differ from run to run, so use them only where the result does not depend on them.
+    """
+    start = 0
+    size = max(1, first)
     while start < count:
         began = perf_counter()
         yield slice(start, start + size)
         start += size
-        size = max(1, int(size * min(16, BATCH / (perf_counter() - began + 1e-9))))
+        seconds = max(perf_counter() - began, BATCH / _MOST_GROWTH)
+        size = max(1, int(size * BATCH / seconds))
 
 
 def row_blocks(label: str, n: int, nanoseconds_each: float) -> Iterator[slice]:
-    """Slices of range(n) that the input alone decides, with a bar."""
+    """Slices of range(n) of about `BATCH` seconds each, with a bar. They are the same each run."""
     blocks = max(1, round(n * nanoseconds_each / (1e9 * BATCH)))
     size = -(-n // blocks)
     with Progress(label, n) as progress:

@@ -35,9 +35,10 @@ class Step:
     def __str__(self) -> str:
         work = "all pairs" if self.targets is None else f"{self.targets:,} targets"
         times = ", ".join(f"{route} {seconds:.2g} s" for route, seconds in self.estimates.items())
+        predicted = f" (predicted: {times})" if times else ""
         return (
             f"{self.route} on {self.backend} in {self.precision}, {self.sources:,} rows, {work}: "
-            f"{self.reason}{times and f' (predicted: {times})'}"
+            f"{self.reason}{predicted}"
         )
 
 
@@ -75,5 +76,6 @@ def explain() -> Iterator[Steps]:
 
 
 def record(step: Step) -> None:
+    """Add a step to the list of every `explain` block that the call is within."""
     for steps in _listeners.get():
         steps.append(step)

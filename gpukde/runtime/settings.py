@@ -53,6 +53,7 @@ class Settings:
         return "direct" if self.rtol == 0 else self.algorithm
 
     def backend_for(self, pairs: float) -> backends.Backend:
+        """The backend for work as long as a sum over this many pairs of rows."""
         return backends.choose(self.backend, pairs, self.threads)
 
 
