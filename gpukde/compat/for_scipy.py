@@ -10,6 +10,10 @@ from gpukde.bandwidth.result import Bandwidth
 from gpukde.compat.precision import rtol_for
 from gpukde.estimators.kde import KDE
 
+#: The tolerances of a box's mass: in up to two dimensions, and in more, where digits cost more.
+_PLANE_RTOL = 1e-10
+_SPACE_RTOL = 1e-6
+
 
 class gaussian_kde(scipy.stats.gaussian_kde):
     """`scipy.stats.gaussian_kde`, in which the sums over the sample are fast.
@@ -51,13 +55,10 @@ class gaussian_kde(scipy.stats.gaussian_kde):
     ) -> float:
         """The mass of a box. It takes no random numbers, so `maxpts` and `rng` have no effect."""
         low, high = (np.broadcast_to(each, self.d) for each in (low_bounds, high_bounds))
-        box = KDE(self.covariance, rtol=1e-10 if self.d <= 2 else 1e-6).fit(
-            self.dataset.T, sample_weight=self.weights
-        )
-        return float(
-            (-1) ** (low > high).sum()
-            * box.probability(np.minimum(low, high), np.maximum(low, high))
-        )
+        kde = KDE(self.covariance, rtol=_PLANE_RTOL if self.d <= 2 else _SPACE_RTOL)
+        kde.fit(self.dataset.T, sample_weight=self.weights)
+        sign = (-1) ** (low > high).sum()  # As in an integral whose limits are the wrong way round.
+        return float(sign * kde.probability(np.minimum(low, high), np.maximum(low, high)))
 
     def marginal(self, dimensions: ArrayLike) -> "gaussian_kde":
         """The estimate of these dimensions alone."""

@@ -14,6 +14,9 @@ from gpukde.compat.precision import rtol_for
 from gpukde.estimators.kde import KDE
 from gpukde.kernels.forms import form_of
 
+#: A row exactly one radius away counts on neither side, so a flat kernel is this much narrower.
+_JUST_UNDER = 1 - 1e-12
+#: gpukde's names for scikit-learn's kernels.
 _KERNELS = {
     "gaussian": "gaussian",
     "tophat": "uniform",
@@ -44,6 +47,7 @@ class KernelDensity(sklearn.neighbors.KernelDensity):
             )
         rows = self._checked(X, reset=True)
         n, d = rows.shape
+        # Each of scikit-learn's rules is a power of this.
         rules = {"scott": n, "silverman": n * (d + 2) / 4}
         self.bandwidth_ = (
             rules[self.bandwidth] ** (-1 / (d + 4)) if self.bandwidth in rules else self.bandwidth
@@ -51,7 +55,7 @@ class KernelDensity(sklearn.neighbors.KernelDensity):
         kernel = _KERNELS[self.kernel]
         deviation = self.bandwidth_ * form_of(kernels.get(kernel), d, False).deviation
         if kernel == "uniform":
-            deviation *= 1 - 1e-12  # A row exactly one bandwidth away counts on neither side.
+            deviation *= _JUST_UNDER
         if isinstance(sample_weight, Real):
             sample_weight = np.full(n, sample_weight)
         self.__dict__.pop("tree_", None)
@@ -61,9 +65,12 @@ class KernelDensity(sklearn.neighbors.KernelDensity):
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """The log density, shape (m,), at the rows of X, shape (m, d)."""
         check_is_fitted(self)
-        points, kde = self._checked(X, reset=False), self._kde
-        if rtol := self.rtol if 0 < self.rtol < 1 else rtol_for(kde._sample.n, len(points)):
-            kde = KDE(kde.bandwidth_, kernel=kde.kernel)._fit(kde._sample.with_settings(rtol=rtol))
+        points = self._checked(X, reset=False)
+        kde = self._kde
+        sample = kde.estimate_.sample
+        rtol = self.rtol if 0 < self.rtol < 1 else rtol_for(sample.n, len(points))
+        if rtol:  # The fitted estimator is exact.
+            kde = KDE(kde.bandwidth_, kernel=kde.kernel).fit(sample.with_settings(rtol=rtol))
         return kde.logpdf(points)
 
     def _checked(self, X: Any, reset: bool) -> np.ndarray:
@@ -77,7 +84,7 @@ class KernelDensity(sklearn.neighbors.KernelDensity):
         """A tree over the rows that have weight, built when it is first asked for."""
         if not hasattr(self, "_kde"):
             raise AttributeError("tree_ is set by fit")
-        sample = self._kde._sample
+        sample = self._kde.estimate_.sample
         weights = None if sample.weights is None else sample.weights * sample.weight_unit
         return sklearn.neighbors.KDTree(sample.rows, self.leaf_size, sample_weight=weights)
 
@@ -86,6 +93,5 @@ class KernelDensity(sklearn.neighbors.KernelDensity):
         check_is_fitted(self)
         if self.kernel in ("gaussian", "tophat"):
             return super().sample(n_samples, random_state)
-        return self._kde.sample(
-            n_samples, sklearn.utils.check_random_state(random_state).randint(2**31)
-        )
+        seed = sklearn.utils.check_random_state(random_state).randint(2**31)
+        return self._kde.sample(n_samples, seed)

@@ -7,4 +7,5 @@ EXACT_PAIRS = 1 << 25
 
 
 def rtol_for(n: int, m: int) -> float:
+    """The tolerance for n rows at m points."""
     return 0.0 if n * m <= EXACT_PAIRS else DEFAULT_RTOL

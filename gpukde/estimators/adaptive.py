@@ -1,10 +1,10 @@
 """Estimators whose bandwidth varies: with the row, or with the point of estimation."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,22 +14,91 @@ from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import settle_bandwidth
 from gpukde.bandwidth.spread import default_form
 from gpukde.data.sample import Sample
-from gpukde.engine import scaled
-from gpukde.engine.field import Field
-from gpukde.engine.neighbours import Neighbours
+from gpukde.engine import Accuracy, Expansion, KernelSums, Neighbours
 from gpukde.estimators.base import Estimator
-from gpukde.estimators.grid import spread_bulk
+from gpukde.estimators.estimate import Estimate, logarithm
+from gpukde.estimators.grid import MARGIN, spread_bulk
 from gpukde.kernels.catalogue import sphere_area
 from gpukde.kernels.gaussian import log_peak, whitener
 from gpukde.runtime.settings import DEFAULT_RTOL, check_choice
 
 KINDS = ("abramson", "clustered", "balloon", "knn", "zero-bias")
+_SCALED_BY_POINT = ("balloon", "zero-bias")
 #: Abramson's scales are held below this, or rows far in the tails would spoil the bias.
 MOST_SCALE = 5.0
 #: The limits of a balloon's scale.
 BALLOON = (0.25, 2.0)
 #: The scales at which a zero of the bias is looked for.
 _LADDER = 2.0 ** np.arange(-1, 8.1, 0.5)
+#: The most steps of the search for that zero, once it is bracketed.
+_MOST_STEPS = 40
+#: A smaller step in the log scale than this is lost in the rounding of the sums.
+_LEAST_STEP = 1e-11
+#: With "auto", Abramson's h is this many times the one for a slope, as its bias is smaller.
+_ABRAMSON_WIDENING = 1.1
+#: Its pilot's h is this many times its own, so that noise does not set the scales.
+_PILOT_WIDENING = 1.5
+#: A pilot's tolerance is this share of rtol, as a kernel's tail magnifies an error in its scale.
+_PILOT_SHARE = 1 / 30
+#: Choosing the clusters' scales takes a sum for each pair of clusters.
+_MOST_CLUSTERS = 64
+
+
+@dataclass(eq=False)
+class AdaptiveEstimate(Estimate):
+    kind: str
+    chosen: Bandwidth
+    scales: np.ndarray | None  # (n,), for the kinds that have a scale for each row
+    share: float  # of the weight that a ball of nearest neighbours holds
+
+    def density(self, points: np.ndarray, log: bool) -> np.ndarray:
+        if not len(points):
+            return np.zeros(0)
+        sums = KernelSums(self.sample, self.chosen.H)
+        if self.scales is not None:
+            logs = sums.logs_with_row_scales(points, self.scales)
+        elif self.kind == "knn":
+            logs = self._logs_by_neighbours(points)
+        else:
+            scales_at = _balloon_scales if self.kind == "balloon" else _zero_bias_scales
+            scales = scales_at(self.sample, self.chosen.H, points)
+            logs = sums.logs_with_point_scales(points, scales)
+        return logs if log else np.exp(logs)
+
+    @property
+    def H(self) -> np.ndarray:
+        if self.kind != "knn":
+            return self.chosen.H
+        # A ball that holds the share at the centre of a normal sample.
+        covariance = self.chosen.H / rules.normal_factor(self.sample, 0)
+        return covariance * self.share ** (2 / self.sample.d)
+
+    @property
+    def support(self) -> np.ndarray:
+        if self.scales is None:
+            return super().support
+        reach = MARGIN * self.scales[:, None] * self.chosen.h
+        rows = self.sample.rows
+        return np.array([(rows - reach).min(axis=0), (rows + reach).max(axis=0)])
+
+    def saved(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("kind", "chosen", "scales", "share")}
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(self.sample, self.chosen.H)
+
+    def _logs_by_neighbours(self, points: np.ndarray) -> np.ndarray:
+        radii, shares = self._neighbours.balls(points, self.share)
+        if not radii.all():
+            raise ValueError(
+                "all the rows lie on one of the points, so no ball holds them; use KDE"
+            )
+        d = self.sample.d
+        log_unit_ball = (
+            math.log(sphere_area(d) / d) - np.log(whitener(self.chosen.H).diagonal()).sum()
+        )
+        return np.log(shares) - log_unit_ball - d * np.log(radii)
 
 
 class AdaptiveKDE(Estimator):
@@ -65,6 +134,9 @@ class AdaptiveKDE(Estimator):
         For the first two kinds, the scale of each row that has weight.
     """
 
+    estimate_: AdaptiveEstimate
+    _estimate_type = AdaptiveEstimate
+
     def __init__(
         self,
         bandwidth: ArrayLike | Bandwidth | str = "auto",
@@ -79,38 +151,39 @@ class AdaptiveKDE(Estimator):
         n_jobs: int | None = None,
         nan_policy: str = "raise",
     ) -> None:
-        self.bandwidth, self.kind, self.form = bandwidth, kind, form
-        self.clusters, self.neighbours = clusters, neighbours
-        self.backend, self.rtol, self.algorithm = backend, rtol, algorithm
-        self.n_jobs, self.nan_policy = n_jobs, nan_policy
+        self.bandwidth = bandwidth
+        self.kind = kind
+        self.form = form
+        self.clusters = clusters
+        self.neighbours = neighbours
+        super().__init__(backend, rtol, algorithm, n_jobs, nan_policy)
 
-    def _fit(self, sample: Sample) -> Self:
-        kind, scales = self.kind, None
-        check_choice("kind", kind, KINDS)
-        if kind == "zero-bias" and sample.d > 1:
+    @property
+    def bandwidth_(self) -> Bandwidth:
+        return self.estimate_.chosen
+
+    @property
+    def scales_(self) -> np.ndarray | None:
+        return self.estimate_.scales
+
+    def _estimate_of(self, sample: Sample) -> AdaptiveEstimate:
+        check_choice("kind", self.kind, KINDS)
+        if self.kind == "zero-bias" and sample.d > 1:
             raise ValueError(f"kind='zero-bias' is defined for one column, and X has {sample.d}")
-        k = round(math.sqrt(sample.size)) if self.neighbours is None else self.neighbours
-        for name, value, most in (
-            ("neighbours", k, sample.size + 1e-6),
-            ("clusters", self.clusters, 64),
-        ):
-            if not (isinstance(value, Integral) and 1 <= value <= most):
-                raise ValueError(f"{name} is {value!r}; give a whole number from 1 to {int(most)}")
+        neighbours = round(math.sqrt(sample.size)) if self.neighbours is None else self.neighbours
+        # The effective size of equal weights may round to just under a whole number.
+        _check_count("neighbours", neighbours, int(sample.size + 1e-6))
+        _check_count("clusters", self.clusters, _MOST_CLUSTERS)
+        if self.kind not in _SCALED_BY_POINT:
+            sample = sample.local  # A scale for each row, or a tree of them, is held on the host.
         chosen = self._choose(sample)
-        if kind == "abramson":
-            logs = (
-                self._pilot(sample, chosen.H * (1.5**2 if self._is_auto else 1), 0)
-                .at(sample.rows)
-                .log
-            )
-            scales = np.exp(
-                np.minimum(
-                    (np.average(logs, weights=sample.weights) - logs) / 2, math.log(MOST_SCALE)
-                )
-            )
-        elif kind == "clustered":
+        scales = None
+        if self.kind == "abramson":
+            widening = _PILOT_WIDENING if self._is_auto else 1
+            scales = _abramson_scales(sample, chosen.H * widening**2)
+        elif self.kind == "clustered":
             scales = clustered.scales(sample, chosen.H, self.clusters)
-        return self._restore(sample, kind, chosen, scales, k / sample.size)
+        return AdaptiveEstimate(sample, self.kind, chosen, scales, neighbours / sample.size)
 
     @property
     def _is_auto(self) -> bool:
@@ -124,111 +197,73 @@ class AdaptiveKDE(Estimator):
         if self.kind == "knn":  # Only the shape of H matters.
             bulk = spread_bulk(sample, form=self.form or default_form(sample.d))
             return settle_bandwidth(bulk, "normal", self.form)
-        if self.kind == "abramson":  # Its smaller bias allows more smoothing than a fixed kernel's.
+        if self.kind == "abramson":
             chosen = settle_bandwidth(sample, "auto", self.form, 1)
-            return replace(chosen, H=1.1**2 * chosen.H)
+            return replace(chosen, H=_ABRAMSON_WIDENING**2 * chosen.H)
         return settle_bandwidth(sample, "auto", self.form, 2)  # The pilot must show f''.
 
-    def _saved(self) -> dict[str, Any]:
-        return {
-            "kind": self._kind,
-            "chosen": self.bandwidth_,
-            "scales": self.scales_,
-            "share": self._share,
-        }
 
-    def _restore(
-        self, sample: Sample, kind: str, chosen: Bandwidth, scales: np.ndarray | None, share: float
-    ) -> Self:
-        vars(self).pop("_tree", None)
-        self._fitted, self._kind, self._share = sample, kind, share
-        self.bandwidth_, self.scales_ = chosen, scales
-        return self
+def _check_count(name: str, value: Any, most: int) -> None:
+    if not (isinstance(value, Integral) and 1 <= int(value) <= most):
+        raise ValueError(f"{name} is {value!r}; give a whole number from 1 to {most}")
 
-    @property
-    def _scale(self) -> np.ndarray:
-        d = self._sample.d
-        if self._kind == "knn":  # A ball of that share at the centre of a normal sample.
-            return self.bandwidth_.H / rules.normal_factor(self._sample, 0) * self._share ** (2 / d)
-        return self.bandwidth_.H
 
-    @property
-    def _support(self) -> np.ndarray:
-        if self.scales_ is None:
-            return super()._support
-        reach = 4 * self.scales_[:, None] * self.bandwidth_.h
-        return np.array(
-            [(self._sample.rows - reach).min(axis=0), (self._sample.rows + reach).max(axis=0)]
-        )
+def _pilot(sample: Sample, H: np.ndarray, points: np.ndarray, order: int = 0) -> Expansion:
+    """The fixed estimate that scales are chosen by, with its derivatives up to this order."""
+    accuracy = Accuracy(rtol=sample.settings.rtol * _PILOT_SHARE)
+    return KernelSums(sample, H, accuracy).expansion_at(points, order)
 
-    def _density(self, points: np.ndarray, log: bool) -> np.ndarray:
-        sample, H = self._sample, self.bandwidth_.H
-        if not len(points):
-            return np.zeros(0)
-        if self.scales_ is not None:
-            logs = scaled.logs_by_row(sample, H, self.scales_, points)
-        elif self._kind == "knn":
-            radii, held = self._tree.balls(points, self._share)
-            if not radii.all():
-                raise ValueError(
-                    "all the rows lie on one of the points, so no ball holds them; use KDE"
-                )
-            log_ball = (
-                math.log(sphere_area(sample.d) / sample.d) - np.log(whitener(H).diagonal()).sum()
-            )
-            logs = np.log(held) - log_ball - sample.d * np.log(radii)
-        else:
-            scales = self._balloon(points) if self._kind == "balloon" else self._unbiased(points)
-            logs = scaled.logs_by_target(sample, H, points, scales)
-        return logs if log else np.exp(logs)
 
-    @cached_property
-    def _tree(self) -> Neighbours:
-        return Neighbours(self._sample, self.bandwidth_.H)
+def _abramson_scales(sample: Sample, H: np.ndarray) -> np.ndarray:
+    """(f / its geometric mean)^(-1/2) at each row."""
+    logs = _pilot(sample, H, sample.rows).log
+    log_scales = (np.average(logs, weights=sample.weights) - logs) / 2
+    return np.exp(np.minimum(log_scales, math.log(MOST_SCALE)))
 
-    @staticmethod
-    def _pilot(sample: Sample, H: np.ndarray, order: int) -> Field:
-        # In a kernel's tail, an error in its scale is magnified.
-        return Field(sample, H, order, sample.settings.rtol / 30, 0.0, repeated=False)
 
-    def _balloon(self, points: np.ndarray) -> np.ndarray:
-        """(d R(K) f / (n (Laplacian f)^2))^(1 / (d + 4)), in the coordinates where H is I."""
-        sample, H, d = self._sample, self.bandwidth_.H, self._sample.d
-        logs, _, bend = self._pilot(sample, H, 2).at(points)
-        variance = math.log(d / sample.size) + log_peak(whitener(2 * H))
-        bias = logs + 2 * np.log(np.abs(np.einsum("mkk->m", bend)) + 1e-300)
-        return np.exp(np.clip((variance - bias) / (d + 4), *np.log(BALLOON)))
+def _balloon_scales(sample: Sample, H: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """(d R(K) f / (n (Laplacian f)^2))^(1 / (d + 4)), in the coordinates where H is I."""
+    log_f, _, hessian_over_f = _pilot(sample, H, points, order=2)
+    laplacian_over_f = np.einsum("mkk->m", hessian_over_f)
+    log_variance = math.log(sample.d / sample.size) + log_peak(whitener(2 * H))
+    log_bias = log_f + 2 * logarithm(np.abs(laplacian_over_f))
+    return np.exp(np.clip((log_variance - log_bias) / (sample.d + 4), *np.log(BALLOON)))
 
-    def _unbiased(self, points: np.ndarray) -> np.ndarray:
-        sample, H = self._sample, self.bandwidth_.H
-        logs, _, bend = self._pilot(sample, H, 2).at(points)
-        finer = sample.with_settings(rtol=sample.settings.rtol / 30)
 
-        def excess(index: np.ndarray, u: np.ndarray) -> np.ndarray:
-            """The log of the pilot smoothed at the scale exp(u), over the pilot."""
-            return (
-                scaled.logs_by_target(finer, H, points[index], np.sqrt(1 + np.exp(2 * u)))
-                - logs[index]
-            )
+def _zero_bias_scales(sample: Sample, H: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Where f is convex, the least scale at which smoothing f leaves it unchanged; elsewhere 1.
 
-        # For each point, two log scales that bracket a zero, and the excess at each.
-        ends, values = np.full((2, 2, len(points)), np.nan)
-        index = np.flatnonzero(bend[:, 0, 0] > 0)
-        for scale in _LADDER:
-            found = self._pilot(sample, H * (1 + scale**2), 0).at(points[index]).log - logs[index]
-            side = (found <= 0).astype(int)
-            ends[side, index], values[side, index] = math.log(scale), found
-            index = index[found > 0]
-        index, u = np.flatnonzero(np.isfinite(ends).all(axis=0)), np.zeros(len(points))
-        for _ in range(40 if len(index) else 0):  # False position, halving the end that stays.
-            (a, b), (fa, fb) = ends[:, index], values[:, index]
-            before, u[index] = u[index], (a * fb - b * fa) / (fb - fa)
-            found = excess(index, u[index])
-            side = (found <= 0).astype(int)
-            values[1 - side, index] /= np.where(ends[side, index] == before, 2, 1)
-            ends[side, index], values[side, index] = u[index], found
-            if not len(
-                index := index[np.abs(u[index] - before) > max(sample.settings.rtol / 30, 1e-11)]
-            ):
-                break
-        return np.exp(u)
+    The search is for a zero of the excess: the log of the smoothed f, less the log of f.
+    """
+    log_f, _, hessian_over_f = _pilot(sample, H, points, order=2)
+    # For each point, the log scales below and above a zero, and the excess at each.
+    ends, excesses = np.full((2, 2, len(points)), np.nan)
+    unsettled = np.flatnonzero(hessian_over_f[:, 0, 0] > 0)
+    for scale in _LADDER:
+        smoothed = _pilot(sample, H * (1 + scale**2), points[unsettled]).log
+        excess = smoothed - log_f[unsettled]
+        side = (excess <= 0).astype(int)
+        ends[side, unsettled] = math.log(scale)
+        excesses[side, unsettled] = excess
+        unsettled = unsettled[excess > 0]
+
+    # False position. When one end moves twice in a row, the other's excess is halved.
+    rtol = sample.settings.rtol * _PILOT_SHARE
+    sums = KernelSums(sample, H, Accuracy(rtol=rtol))
+    log_scales = np.zeros(len(points))
+    unsettled = np.flatnonzero(np.isfinite(ends).all(axis=0))
+    for _ in range(_MOST_STEPS):
+        if not len(unsettled):
+            break
+        low, high = ends[:, unsettled]
+        at_low, at_high = excesses[:, unsettled]
+        before = log_scales[unsettled]
+        guess = (low * at_high - high * at_low) / (at_high - at_low)
+        widths = np.sqrt(1 + np.exp(2 * guess))
+        excess = sums.logs_with_point_scales(points[unsettled], widths) - log_f[unsettled]
+        side = (excess <= 0).astype(int)
+        excesses[1 - side, unsettled] /= np.where(ends[side, unsettled] == before, 2, 1)
+        ends[side, unsettled] = log_scales[unsettled] = guess
+        excesses[side, unsettled] = excess
+        unsettled = unsettled[np.abs(guess - before) > max(rtol, _LEAST_STEP)]
+    return np.exp(log_scales)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,23 +10,162 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde import kernels
+from gpukde.backends.base import Array
 from gpukde.bandwidth import rules, shifts
-from gpukde.bandwidth.kernels import converted
-from gpukde.bandwidth.recording import Recording
 from gpukde.bandwidth.select import Selector
-from gpukde.data import cells, inputs
+from gpukde.data import cells, foreign, inputs
+from gpukde.data.nodes import grid_nodes
+from gpukde.data.picking import gathered
 from gpukde.data.sample import Sample
-from gpukde.data.window import peak_scales
-from gpukde.engine.density import grid_nodes
-from gpukde.engine.shaped import FactorSums
-from gpukde.estimators.base import Estimator, logarithm
-from gpukde.estimators.grid import Grid, as_counts, check_memory, spread_bulk, window_for
+from gpukde.data.stores import Block, taken
+from gpukde.engine import OF_PEAK, FactorKernel, KernelSums
+from gpukde.estimators.base import Estimator
+from gpukde.estimators.bins import Bins, chosen_bins, half_widths, merged
+from gpukde.estimators.estimate import Estimate, logarithm
+from gpukde.estimators.grid import Grid, check_memory, counts_for, spread_bulk, window_for
 from gpukde.kernels.factors import Factor
-from gpukde.kernels.forms import Product
 from gpukde.runtime.settings import DEFAULT_RTOL, check_choice
 
-#: The default number of bins on an axis is at most this, by dimension.
-_MOST_BINS = {1: 4096, 2: 512, 3: 128}
+#: Above this many dimensions, the default shifts come from the normal reference, which is quick.
+_MOST_SELECTED = 3
+
+
+@dataclass(eq=False)
+class Histogram(Estimate):
+    """Its `sample` has the indices of the occupied bins for rows."""
+
+    bins: Bins
+    kernel: kernels.Kernel
+    polygon: bool
+    given: list[int] | str | None  # the shifts, or how to choose them
+    totals: np.ndarray  # the sum of the weights as they were given, and the sum of their squares
+
+    @cached_property
+    def shifts(self) -> np.ndarray:
+        """They are chosen when first needed, as `partial_fit` may add many more rows before."""
+        counts, method = self.sample, self.given
+        if isinstance(method, list):
+            return np.array(method)
+        if method is None and counts.d <= _MOST_SELECTED:
+            H = Selector("auto", "diagonal").select(counts).H
+        else:
+            counts = spread_bulk(counts, int(self.bins.shape.min()))
+            H = (rules.oversmoothed if method else rules.normal)(counts, "diagonal")
+        half = half_widths(H, self.kernel, counts)
+        if method:
+            return shifts.cross_validated(gathered(counts), self.kernel, method, np.ceil(half))
+        return np.maximum(np.round(half), 1).astype(int)
+
+    def density(self, points: np.ndarray, log: bool) -> np.ndarray:
+        if not len(points):
+            return np.zeros(0)
+        if self.polygon:  # Each point is then among the centres of 2^d bins, from this one up.
+            points = points - self.bins.widths / 2
+        lowest = self.bins.indices(points)
+        first, place = cells.distinct(lowest)
+        indices, corners = cells.around(lowest[first], 0, int(self.polygon))
+        values = self._smoothed(self.sample, list(range(self.sample.d)), indices)[corners][place]
+        if self.polygon:
+            fractions = (points - self.bins.window[:, 0]) / self.bins.widths - lowest
+            for fraction in fractions.T:
+                low, high = np.split(values, 2, axis=1)
+                values = low + fraction[:, None] * (high - low)
+        return logarithm(values[:, 0]) if log else values[:, 0]
+
+    def slice(self, fixed: dict[int, float]) -> Grid:
+        """The density at the centres of the window's bins, in the columns that are not fixed."""
+        free = [k for k in range(self.sample.d) if k not in fixed]
+        shape = self.bins.shape[free].tolist()
+        check_memory(shape)
+        indices = [np.arange(float(count)) for count in shape]
+        lows, widths = self.bins.window[free, 0], self.bins.widths[free]
+        axes = tuple(low + (i + 0.5) * w for low, i, w in zip(lows, indices, widths, strict=True))
+        counts = self.sample
+        if fixed:
+            rows, weights = self._near_plane(fixed)
+            if not weights.any():
+                return Grid(axes, np.zeros(shape))
+            counts = merged(counts.with_rows(rows.take(free, axis=1), weights))
+        return Grid(axes, self._smoothed(counts, free, grid_nodes(indices)).reshape(shape))
+
+    def including(self, sample: Sample) -> "Histogram":
+        """With these rows counted too."""
+        totals = _totals(sample)
+        old = gathered(self.sample)
+        new = gathered(merged(sample.moved(self.bins.indices)))
+        rows = np.concatenate([old.rows, new.rows])
+        weights = np.concatenate([old.shares * self.totals[0], new.shares * totals[0]])
+        totals += self.totals
+        return replace(self, sample=_as_counts(old.with_rows(rows, weights), totals), totals=totals)
+
+    @cached_property
+    def centres(self) -> Sample:
+        return self.sample.moved(self.bins.centres)
+
+    @property
+    def H(self) -> np.ndarray:
+        variances = (self.shifts * self.kernel.deviation) ** 2 + 1 / 12  # A bin has its own.
+        return np.diag(variances * self.bins.widths**2)
+
+    @property
+    def window(self) -> np.ndarray:
+        return self.bins.window.T
+
+    def saved(self) -> dict[str, Any]:
+        return {
+            "window": self.bins.window,
+            "bins": self.bins.shape,
+            "given": self.given,
+            "totals": self.totals,
+            "kernel": self.kernel.name,
+            "polygon": self.polygon,
+            "chosen": vars(self).get("shifts"),
+        }
+
+    @classmethod
+    def restored(cls, sample: Sample, saved: dict[str, Any]) -> Self:
+        bins = Bins(saved["window"], saved["bins"])
+        kernel = kernels.get(saved["kernel"])
+        result = cls(sample, bins, kernel, saved["polygon"], saved["given"], saved["totals"])
+        if saved.get("chosen") is not None:
+            result.shifts = saved["chosen"]
+        return result
+
+    def _near_plane(self, fixed: dict[int, float]) -> Block:
+        """The bins whose kernels reach the fixed values, and the counts that they bring there."""
+        tables = {k: np.pad(shifts.weights(self.kernel, self.shifts[k]), 1) for k in fixed}
+        places = {}
+        for k, value in fixed.items():
+            place = float((value - self.bins.window[k, 0]) / self.bins.widths[k])
+            places[k] = place - 0.5 if self.polygon else math.floor(place)
+
+        def near(rows: Array, weights: Array) -> Block:
+            xp = foreign.namespace(rows)
+            is_near = xp.ones(len(rows), bool)
+            for k, place in places.items():
+                is_near &= xp.abs(rows[:, k] - place) < len(tables[k]) // 2
+            rows, weights = taken(xp.flatnonzero(is_near), rows, weights)
+            weights = xp.ones(len(rows)) if weights is None else weights
+            return foreign.to_host(rows), foreign.to_host(weights)
+
+        rows, weights = map(np.concatenate, zip(*self.sample.each(near), strict=True))
+        for k, table in tables.items():
+            offsets = np.arange(len(table)) - len(table) // 2
+            weights *= np.interp(places[k] - rows[:, k], offsets, table)
+        return rows, weights
+
+    def _smoothed(self, counts: Sample, axes: list[int], indices: np.ndarray) -> np.ndarray:
+        """The density in the bins with these indices, from counts on these axes."""
+        factors = []
+        for j, m in enumerate(self.shifts[axes].tolist()):
+            last = len(shifts.weights(self.kernel, m)) // 2
+            profile = self.kernel.profile.stretched(m).on_whole_numbers(last)
+            total = profile(np.arange(-last, last + 1)).sum()
+            factors.append(Factor(profile.scaled(1 / total), (j,)))
+        sums = KernelSums(counts, FactorKernel(np.eye(len(axes)), factors), OF_PEAK).at(indices)
+        if self.kernel.order <= 2:
+            sums = np.maximum(sums, 0)
+        return sums / (self.sample.total * self.bins.widths.prod())
 
 
 class ASH(Estimator):
@@ -58,6 +197,9 @@ class ASH(Estimator):
     bins_, shifts_ : ndarray of int, shape (d,)
     """
 
+    estimate_: Histogram
+    _estimate_type = Histogram
+
     def __init__(
         self,
         bins: int | Sequence[int] | None = None,
@@ -72,10 +214,24 @@ class ASH(Estimator):
         n_jobs: int | None = None,
         nan_policy: str = "raise",
     ) -> None:
-        self.bins, self.shifts, self.window = bins, shifts, window
-        self.kernel, self.polygon = kernel, polygon
-        self.backend, self.rtol, self.algorithm = backend, rtol, algorithm
-        self.n_jobs, self.nan_policy = n_jobs, nan_policy
+        self.bins = bins
+        self.shifts = shifts
+        self.window = window
+        self.kernel = kernel
+        self.polygon = polygon
+        super().__init__(backend, rtol, algorithm, n_jobs, nan_policy)
+
+    @property
+    def window_(self) -> np.ndarray:
+        return self.estimate_.bins.window
+
+    @property
+    def bins_(self) -> np.ndarray:
+        return self.estimate_.bins.shape
+
+    @property
+    def shifts_(self) -> np.ndarray:
+        return self.estimate_.shifts
 
     def partial_fit(
         self,
@@ -86,24 +242,14 @@ class ASH(Estimator):
         counts: ArrayLike | None = None,
     ) -> Self:
         """Add more rows, as for `fit`. The first call sets the bins; shifts suit all the rows."""
-        if not hasattr(self, "_fitted"):
-            return self._fit(Sample.prepare(X, sample_weight, counts, self._settings()))
-        old = self._fitted
-        sample = Sample.prepare(
-            inputs.matched(X, old, "X"), sample_weight, counts, self._settings()
-        )
+        if not hasattr(self, "estimate_"):
+            return self.fit(X, sample_weight=sample_weight, counts=counts)
+        old = self.estimate_.sample
+        sample = self._prepared(inputs.matched(X, old, "X"), sample_weight, counts)
         if sample.d != old.d:
             raise ValueError(f"X has {sample.d} column(s), and the rows before had {old.d}")
-        rows = np.concatenate([old.rows, self._indices(sample.rows, self.window_, self.bins_)])
-        weights, totals = _raw(sample)
-        earlier = old.shares * self._totals[0]
-        totals += self._totals
-        merged = _merged(
-            old, rows, np.concatenate([earlier, np.broadcast_to(weights, len(sample.rows))]), totals
-        )
-        saved = self._saved()
-        saved.update(totals=totals, chosen=None)
-        return self._restore(merged, **saved)
+        self.estimate_ = self.estimate_.including(sample)
+        return self
 
     def grid(
         self,
@@ -123,223 +269,38 @@ class ASH(Estimator):
 
         It is the joint density there: divide it by its integral for the conditional one.
         """
-        bins, fixed = self._sample, inputs.as_fixed(self._sample, values) if values else {}
-        free = [k for k in range(bins.d) if k not in fixed]
-        check_memory(self.bins_[free].tolist())
-        axes = tuple(
-            self.window_[k, 0] + (np.arange(self.bins_[k]) + 0.5) * self._widths[k] for k in free
-        )
-        if fixed:
-            index, weights = self._near_plane(fixed)
-            if not weights.any():
-                return Grid(axes, np.zeros(self.bins_[free]))
-            bins = _merged(bins, bins.rows[index][:, free], weights, None)
-        nodes = grid_nodes([np.arange(float(self.bins_[k])) for k in free])
-        return Grid(axes, self._smoothed(bins, free, nodes).reshape(self.bins_[free]))
+        estimate = self.estimate_
+        return estimate.slice(inputs.as_fixed(estimate.sample, values) if values else {})
 
-    @cached_property
-    def shifts_(self) -> np.ndarray:
-        bins, given, kernel = self._sample, self._given, kernels.get(self._kernel)
-        if given is not None and not isinstance(given, str):
-            return np.array(given)
-        if given is None and bins.d <= 3:
-            H = Selector("auto", "diagonal").select(bins).H
-        else:
-            bins = spread_bulk(bins, int(self.bins_.min()))
-            H = (rules.oversmoothed if given else rules.normal)(bins, "diagonal")
-        most = np.sqrt(converted(H, Product(kernel, bins.d), bins, 0).diagonal()) / kernel.deviation
-        if given:
-            return shifts.cross_validated(bins, kernel, given, np.ceil(most))
-        return np.maximum(np.round(most), 1).astype(int)
-
-    def _near_plane(self, fixed: dict[int, float]) -> tuple[np.ndarray, np.ndarray]:
-        """The bins whose kernels reach the fixed values, and the counts that they bring there."""
-        bins, kernel = self._sample, kernels.get(self._kernel)
-        tables = {k: np.pad(shifts.weights(kernel, self.shifts_[k]), 1) for k in fixed}
-        places = {k: (value - self.window_[k, 0]) / self._widths[k] for k, value in fixed.items()}
-        places = {k: at - 0.5 if self._polygon else math.floor(at) for k, at in places.items()}
-        found = []
-        for start in range(0, len(bins.rows), 1 << 14):  # A block stays in the cache.
-            rows = bins.rows[start : start + (1 << 14)]
-            near = [np.abs(rows[:, k] - at) < len(tables[k]) // 2 for k, at in places.items()]
-            found.append(start + np.flatnonzero(np.logical_and.reduce(near)))
-        index = np.concatenate(found)
-        weights = np.ones(len(index)) if bins.weights is None else bins.weights[index]
-        for k, p in tables.items():
-            weights *= np.interp(
-                places[k] - bins.rows[index, k], np.arange(len(p)) - len(p) // 2, p
-            )
-        return index, weights
-
-    def _fit(self, sample: Sample) -> Self:
-        kernel, given = kernels.get(self.kernel), self.shifts
+    def _estimate_of(self, sample: Sample) -> Histogram:
+        kernel = kernels.get(self.kernel)
+        given: Any = self.shifts
         if isinstance(given, str):
             check_choice("shifts", given, ("ucv", "bcv"))
         elif given is not None:
-            given = as_counts(inputs.per_column(given, sample, "shifts"), sample.d, "shifts")
-        window, bins = self._bins_for(sample, kernel, given)
-        weights, totals = _raw(sample)
-        merged = _merged(sample, self._indices(sample.rows, window, bins), weights, totals)
-        return self._restore(merged, window, bins, given, totals, kernel.name, bool(self.polygon))
-
-    def _bins_for(
-        self, sample: Sample, kernel: kernels.Kernel, given: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
-        d = sample.d
-        window = None if self.window is None else window_for(self.window, sample)
-        bins = inputs.per_column(self.bins, sample, "bins")
-        bins = None if bins is None else np.array(as_counts(bins, d, "bins"))
-        if window is not None and bins is not None:
-            return window, bins
-        # The bins suit the bulk. Far rows fall in bins beyond the window, where they still count.
-        n = sample.n
-        sample = spread_bulk(sample, _MOST_BINS.get(d, 64) if bins is None else int(bins.min()))
-        scales = (
-            rules.robust_scales(sample, 1.349) if d == 1 else np.sqrt(sample.covariance.diagonal())
+            given = counts_for(given, sample, "shifts")
+        bins = chosen_bins(
+            sample,
+            kernel,
+            window=None if self.window is None else window_for(self.window, sample),
+            shape=None if self.bins is None else np.array(counts_for(self.bins, sample, "bins")),
+            shifts=np.array(given) if isinstance(given, list) else None,
         )
-        if sample.n < n:
-            # What is left of a long tail still makes the spread far wider than the peak.
-            peaks = peak_scales(sample)
-            scales = np.where(peaks > 0, np.minimum(scales, 2 * peaks), scales)
-        H = converted(
-            np.diag(scales**2) * rules.normal_factor(sample, 0), Product(kernel, d), sample, 0
-        )
-        half = np.sqrt(H.diagonal()) / kernel.deviation
-        m = np.array(given) if isinstance(given, list) else np.full(d, {1: 16, 2: 8}.get(d, 4))
-        if window is None and bins is not None:
-            # Room for the kernels of the outermost rows, so that the window holds all the mass.
-            margin = (
-                np.ptp(sample.limits, axis=0) * m / np.maximum(bins - 2 * m, m)
-                if isinstance(given, list)
-                else half
-            )
-            return (sample.limits + np.array([[-1], [1]]) * margin).T, bins
-        low, high = sample.limits if window is None else window.T
-        widths = np.maximum(half / m, (high - low) / _MOST_BINS.get(d, 64))
-        if window is not None:
-            return window, np.ceil((high - low) / widths).astype(int)
-        # Rounded values go in the middle of their share of a bin.
-        units = Recording(sample).units
-        widths = np.where(
-            units > 0, np.maximum(np.round(widths / (units + (units == 0))), 1) * units, widths
-        )
-        margin = np.ceil(np.maximum(half / widths, m) * kernel.base.reach(16)) * widths
-        low = low - margin - np.where(units > 0, units, widths) / 2
-        bins = np.ceil((high + margin - low) / widths).astype(int)
-        return np.column_stack([low, low + bins * widths]), bins
-
-    @staticmethod
-    def _indices(points: np.ndarray, window: np.ndarray, bins: np.ndarray) -> np.ndarray:
-        place = points - window[:, 0]
-        place /= np.diff(window)[:, 0] / bins
-        return np.floor(place, out=place)
-
-    def _saved(self) -> dict[str, Any]:
-        return {
-            "window": self.window_,
-            "bins": self.bins_,
-            "given": self._given,
-            "totals": self._totals,
-            "kernel": self._kernel,
-            "polygon": self._polygon,
-            "chosen": vars(self).get("shifts_"),
-        }
-
-    def _restore(
-        self,
-        sample: Sample,
-        window: np.ndarray,
-        bins: np.ndarray,
-        given: Any,
-        totals: np.ndarray,
-        kernel: str,
-        polygon: bool,
-        chosen: np.ndarray | None = None,
-    ) -> Self:
-        """`sample` holds the indices of the occupied bins."""
-        self._fitted, self.window_, self.bins_, self._given = sample, window, bins, given
-        self._totals, self._kernel, self._polygon = totals, kernel, polygon
-        self._widths = np.diff(window)[:, 0] / bins
-        for name in "shifts_", "_layout":
-            vars(self).pop(name, None)
-        if chosen is not None:
-            self.shifts_ = chosen
-        return self
-
-    @cached_property
-    def _layout(self) -> Sample:
-        bins = self._sample
-        rows, limits = (
-            self.window_[:, 0] + (a + 0.5) * self._widths for a in (bins.rows, bins.limits)
-        )
-        return replace(bins, rows=rows, limits=limits)
-
-    @property
-    def _scale(self) -> np.ndarray:
-        variances = (self.shifts_ * kernels.get(self._kernel).deviation) ** 2 + 1 / 12
-        return np.diag(variances * self._widths**2)
-
-    @property
-    def _support(self) -> np.ndarray:
-        assert self._sample  # It raises if there has been no fit.
-        return self.window_.T
-
-    @property
-    def _window(self) -> np.ndarray:
-        return self._support
-
-    def _density(self, points: np.ndarray, log: bool) -> np.ndarray:
-        d, m = self._sample.d, len(points)
-        if not m:
-            return np.zeros(0)
-        shift = self._widths / 2 * self._polygon
-        corner = self._indices(points - shift, self.window_, self.bins_)
-        first, place = cells.distinct(corner)
-        nodes, of_cell = cells.around(corner[first], 0, int(self._polygon))
-        values = self._smoothed(self._sample, list(range(d)), nodes)[of_cell]
-        if self._polygon:
-            along = (points - shift - self.window_[:, 0]) / self._widths - corner
-            values = values[place]
-            for t in along.T:
-                low, high = np.split(values, 2, axis=1)
-                values = low + t[:, None] * (high - low)
-        values = values[:, 0] if self._polygon else values[place, 0]
-        return logarithm(values) if log else values
-
-    def _smoothed(self, bins: Sample, axes: list[int], nodes: np.ndarray) -> np.ndarray:
-        """The estimate in the bins with the indices `nodes`, from counts on these axes."""
-        kernel, factors = kernels.get(self._kernel), []
-        for place, m in enumerate(self.shifts_[axes].tolist()):
-            last = len(shifts.weights(kernel, m)) // 2
-            profile = kernel.profile.stretched(m).on_whole_numbers(last)
-            factors.append(
-                Factor(profile.scaled(1 / profile(np.arange(-last, last + 1)).sum()), (place,))
-            )
-        sums = FactorSums(bins, np.eye(len(axes)), factors, len(nodes)).at(nodes)
-        total = len(self._sample.rows) if self._sample.weights is None else self._sample.size
-        return (sums if kernel.order > 2 else np.maximum(sums, 0)) / (total * self._widths.prod())
+        totals = _totals(sample)
+        counts = _as_counts(replace(sample, kept=None, faint=None).moved(bins.indices), totals)
+        return Histogram(counts, bins, kernel, bool(self.polygon), given, totals)
 
 
-def _raw(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-    """The weights as they were given, and their sum and the sum of their squares."""
-    if sample.weights is None:
-        return np.ones(1), np.full(2, float(len(sample.rows)))
-    weights = sample.weights * sample.weight_unit
-    return weights, np.array([weights.sum(), (weights if sample.are_counts else weights**2).sum()])
+def _totals(sample: Sample) -> np.ndarray:
+    """`Histogram.totals`. A count stands for so many weights of 1."""
+    total = sample.total * sample.weight_unit
+    return np.array([total, total * (total / sample.size)])
 
 
-def _merged(
-    like: Sample, indices: np.ndarray, weights: np.ndarray, totals: np.ndarray | None
-) -> Sample:
-    """Bins as a sample of counts, scaled to the effective size that `totals` gives."""
-    limits = np.array([[x.min(), x.max()] for x in indices.T]).T
-    # Where nearly every row has a bin of its own, merging would cost much and save nothing.
-    if np.log(np.ptp(limits, axis=0) + 1).sum() < math.log(64 * len(indices)):
-        first, place = cells.distinct(indices)
-        indices, weights = indices[first], np.bincount(place, np.broadcast_to(weights, len(place)))
-    elif len(weights) < len(indices):
-        return replace(like, rows=indices, limits=limits, weights=None, are_counts=False, kept=None)
-    scale = 1 if totals is None else totals[0] / totals[1]
-    return replace(
-        like, rows=indices, limits=limits, weights=weights * scale, are_counts=True, kept=None
-    )
+def _as_counts(indices: Sample, totals: np.ndarray) -> Sample:
+    """The occupied bins, with counts that add up to the effective size of these totals."""
+    counts = merged(indices)
+    if not counts.is_weighted:
+        return counts
+    scale = float(totals[0] / totals[1] * totals[0] / counts.total)
+    return counts.with_weights(lambda _, weights: weights * scale, are_counts=True)

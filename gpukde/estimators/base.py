@@ -1,50 +1,45 @@
-"""What every estimator does alike: parameters, checked points, grids and pickling."""
+"""What every estimator does alike: parameters, fitting, checking points, grids and pickling."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpukde import backends
-from gpukde.bandwidth.result import Bandwidth
-from gpukde.data import foreign, inputs, per_row
+from gpukde.data import foreign
+from gpukde.data.nodes import grid_nodes
+from gpukde.data.points import DaskPoints, Evaluate, evaluated
+from gpukde.data.preparing import prepare
 from gpukde.data.sample import Sample
-from gpukde.engine.density import beside_rows, grid_nodes
-from gpukde.estimators.estimate import Estimate
-from gpukde.estimators.grid import Grid, around, in_order, make_axes, shown_limits
+from gpukde.data.stores import put_back
+from gpukde.engine import KernelSums
+from gpukde.estimators.estimate import Estimate, from_plain, to_plain
+from gpukde.estimators.grid import Grid
 from gpukde.runtime.settings import Settings
 
 #: The layout of a pickled estimator. Every later release must read each earlier one.
 FORMAT = 1
-_SAMPLE_FIELDS = (
-    "rows",
-    "limits",
-    "weights",
-    "are_counts",
-    "names",
-    "precision",
-    "kept",
-    "weight_unit",
-    "units",
-    "faint",
-)
+
+
+class NotFittedError(ValueError, AttributeError):
+    """As an AttributeError, it makes `hasattr` false for what `fit` sets."""
 
 
 class Estimator:
-    """A subclass stores its keywords under their own names, and defines the private methods."""
+    """A subclass stores its keywords under their own names, and defines `_estimate_of`."""
 
-    backend: str
-    rtol: float
-    algorithm: str
-    n_jobs: int | None
-    nan_policy: str
-    _prepare: Callable[..., Sample] = Sample.prepare
-    #: Turns results into the kind of array that was fitted.
-    _like_sample: Callable[[Any], Any] = staticmethod(foreign.converter(None))
+    _estimate_type: type[Estimate]
+
+    def __init__(
+        self, backend: str, rtol: float, algorithm: str, n_jobs: int | None, nan_policy: str
+    ) -> None:
+        self.backend = backend
+        self.rtol = rtol
+        self.algorithm = algorithm
+        self.n_jobs = n_jobs
+        self.nan_policy = nan_policy
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("gpukde.estimators"):
@@ -68,17 +63,13 @@ class Estimator:
             Sampling weights, or how often each row occurred. They give the same density
             for one bandwidth, but different bandwidths.
         """
-        if isinstance(X, Sample):
-            return self._fit(X)
-        self._fit(self._prepare(X, sample_weight, counts, self._settings()))
-        self._like_sample = foreign.converter(X)
+        self.estimate_ = self._estimate_of(self._prepared(X, sample_weight, counts))
         return self
 
-    @property
+    @cached_property
     def estimate_(self) -> Estimate:
-        """The fitted state, for gpukde's own features and plots."""
-        assert self._sample  # It raises if there has been no fit.
-        return Estimate(lambda name: getattr(self, "_" + name))
+        # `fit` sets the attribute, so this runs only before a fit.
+        raise NotFittedError(f"this {type(self).__name__} has no sample yet; call fit(X) first")
 
     def pdf(self, P: ArrayLike) -> np.ndarray:
         """The density, shape (m,), at points P of shape (m, d), (d,) or, if d = 1, (m,)."""
@@ -99,8 +90,7 @@ class Estimator:
         log: bool = False,
     ) -> Grid:
         """The density, or its log, at the nodes of a regular grid, as for `KDE.grid`."""
-        axes = self._axes(size, window)
-        return self._grid_of(axes, self._density(self._nodes(axes), log))
+        return self._at_nodes(size, window, partial(self.estimate_.density, log=log))
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """`logpdf`, under scikit-learn's name."""
@@ -117,10 +107,10 @@ class Estimator:
 
     def set_params(self, **parameters: Any) -> Self:
         """Change the constructor's keywords. They take effect at the next `fit`."""
-        for name in parameters.keys() - self.get_params().keys():
-            raise ValueError(
-                f"{type(self).__name__} has no parameter {name!r}; it has {list(self.get_params())}"
-            )
+        known = list(self.get_params())
+        for name in parameters:
+            if name not in known:
+                raise ValueError(f"{type(self).__name__} has no parameter {name!r}; it has {known}")
         vars(self).update(parameters)
         return self
 
@@ -131,7 +121,7 @@ class Estimator:
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fitted")
+        return hasattr(self, "estimate_")
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import Tags, TargetTags
@@ -139,15 +129,9 @@ class Estimator:
         return Tags("density_estimator", TargetTags(required=False))
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {
-            "format": FORMAT,
-            "parameters": {k: _to_state(v) for k, v in self.get_params().items()},
-        }
-        if hasattr(self, "_fitted"):
-            sample = {name: getattr(self._fitted.local, name) for name in _SAMPLE_FIELDS}
-            fitted = {name: _to_state(value) for name, value in self._saved().items()}
-            state |= {"sample": sample, "settings": vars(self._fitted.settings), "fitted": fitted}
-        return state
+        parameters = {name: to_plain(value) for name, value in self.get_params().items()}
+        fitted = self.estimate_.to_state() if hasattr(self, "estimate_") else {}
+        return {"format": FORMAT, "parameters": parameters, **fitted}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > FORMAT:
@@ -155,151 +139,76 @@ class Estimator:
                 f"this estimator was saved in format {state['format']} by a later gpukde, and "
                 f"this one reads up to {FORMAT}; upgrade gpukde"
             )
-        parameters = {name: _from_state(value) for name, value in state["parameters"].items()}
+        parameters = {name: from_plain(value) for name, value in state["parameters"].items()}
         type(self).__init__(self, **parameters)
         if "sample" in state:
-            backend = state["settings"]["backend"]
-            if backend in backends.NAMES and backends.why_unavailable(backend):
-                backend = self.backend = "auto"
-            settings = Settings(**state["settings"] | {"backend": backend})
-            fitted = {name: _from_state(value) for name, value in state["fitted"].items()}
-            self._restore(Sample(settings=settings, **state["sample"]), **fitted)
+            self.estimate_ = self._estimate_type.from_state(state)
+            if self.estimate_.sample.settings.backend != state["settings"]["backend"]:
+                self.backend = "auto"
 
-    def _fit(self, sample: Sample) -> Self:
-        """Make the choices, and hand them to `_restore`."""
+    def _estimate_of(self, sample: Sample) -> Estimate:
+        """Check the parameters against the sample, and make the choices that they leave open."""
         raise NotImplementedError
 
-    def _saved(self) -> dict[str, Any]:
-        """The keywords of `_restore`: plain values and arrays, or a `Bandwidth`."""
-        raise NotImplementedError
-
-    #: Takes the sample and the keywords of `_saved`, sets `_fitted`, and returns the estimator.
-    _restore: Callable[..., Self]
-    _fitted: Sample
-
-    def _density(self, points: np.ndarray, log: bool) -> np.ndarray:
-        raise NotImplementedError
-
-    @property
-    def _scale(self) -> np.ndarray:
-        """The covariance of a Gaussian kernel that smooths about as much, (d, d)."""
-        raise NotImplementedError
-
-    @property
-    def _support(self) -> np.ndarray:
-        """(2, d): a box that holds all but a trace of the estimate."""
-        return around(self._sample.limits, np.sqrt(self._scale.diagonal()))
-
-    @property
-    def _window(self) -> np.ndarray:
-        """(2, d): the default window. It is the support, less any tails that a grid cannot show."""
-        h = np.sqrt(self._scale.diagonal())
-        shown = shown_limits(self._layout, h)
-        trimmed = np.clip(around(shown, h), *self._support)
-        return np.where(shown == self._layout.limits, self._support, trimmed)
-
-    @property
-    def _sample(self) -> Sample:
-        if not hasattr(self, "_fitted"):
-            raise ValueError(f"this {type(self).__name__} has no sample yet; call fit(X) first")
-        return self._fitted
-
-    @property
-    def _layout(self) -> Sample:
-        """Weighted points that show where the estimate's mass lies, wherever they are held."""
-        return self._sample
-
-    @property
-    def _rows(self) -> Sample:
-        """The same, in memory."""
-        return self._layout.local
-
-    @property
-    def _is_plain(self) -> bool:
-        """Whether it is the fixed Gaussian estimate with the bandwidth `_scale`."""
-        return False
-
-    def _plain(self, purpose: str) -> tuple[Sample, np.ndarray]:
-        """The sample and H, for work that holds only for a plain Gaussian estimate."""
-        if not self._is_plain:
-            raise ValueError(f"{purpose} needs a KDE with the Gaussian kernel and no bounds")
-        return self._rows, self._scale
-
-    def _settings(self) -> Settings:
-        return Settings(self.backend, self.rtol, self.algorithm, self.n_jobs, self.nan_policy)
-
-    def _axes(self, size: Any, window: Any) -> tuple[np.ndarray, ...]:
-        default = self._window if window is None else self._support
-        return make_axes(*in_order(size, window, self._layout), default)
-
-    def _nodes(self, axes: Sequence[np.ndarray]) -> Any:
-        return beside_rows(self._sample, grid_nodes(axes))
-
-    def _grid_of(self, axes: tuple[np.ndarray, ...], values: Any) -> Grid:
-        return Grid(axes, self._like_sample(values.reshape(tuple(map(len, axes)))))
+    def _prepared(self, X: Any, sample_weight: Any, counts: Any) -> Sample:
+        """gpukde's own code may pass a prepared sample, which keeps its own settings."""
+        if isinstance(X, Sample):
+            return X
+        settings = Settings(self.backend, self.rtol, self.algorithm, self.n_jobs, self.nan_policy)
+        return prepare(X, sample_weight, counts, settings)
 
     def _pdf(self, P: ArrayLike, log: bool) -> np.ndarray:
-        return self._at(P, partial(self._density, log=log))
+        estimate = self.estimate_
+        is_one_sum = estimate.is_plain and estimate.centres is estimate.sample
+        if is_one_sum and estimate.sample.on_cluster and foreign.is_dask(P):
+            return KernelSums(estimate.sample, estimate.H).at(P, log=log)
+        return self._at(P, partial(estimate.density, log=log))
 
-    def _at(
-        self, P: Any, evaluate: Callable[[np.ndarray], np.ndarray], is_cdf: bool = False
-    ) -> np.ndarray:
-        """The values at the points, as the same kind of array, in the same place.
+    def _at(self, P: Any, evaluate: Evaluate, is_cdf: bool = False) -> np.ndarray:
+        """The values at a user's points, as the same kind of array, in the same place.
 
-        A plain estimate evaluates points that are on a GPU where they are. A cdf is evaluated
-        on the host, and takes infinite points too.
+        A cdf is evaluated on the host, and takes infinite points too.
         """
-        sample = self._layout
-        if foreign.is_dask(P):
-            like = np.full((1, *evaluate(self._rows.rows[:1]).shape[1:]), np.nan)
-            return per_row.Rows(P, sample).lazily(evaluate, like)
-        on_gpu = not is_cdf and self._is_plain and sample.settings.backend in ("auto", "cuda")
-        if on_gpu and foreign.is_on_gpu(P):
-            given = inputs.shaped_as_points(foreign.unwrapped(P), sample.d)
-            points = given.astype(np.float64, order="C", copy=False)
-            if given.dtype.kind != "c" and bool(foreign.cupy().isfinite(points).all()):
-                return foreign.converter(P)(evaluate(points))
-        points = inputs.points_for(P, sample)
-        if is_cdf:
-            points = np.nan_to_num(points, nan=np.nan)
-        keep = inputs.finite_rows(points, "P", sample.settings.nan_policy, sample.names)
-        return foreign.converter(P)(evaluated_where(evaluate, points, keep, np.nan))
+        centres = self.estimate_.centres
+        if centres.on_cluster and foreign.is_dask(P):
+            return _block_by_block(evaluate, DaskPoints(P, centres, takes_infinite=is_cdf))
+        takes_gpu = self.estimate_.takes_gpu_points and not is_cdf
+        return evaluated(evaluate, P, centres, takes_gpu=takes_gpu, takes_infinite=is_cdf)
+
+    def _at_nodes(self, size: Any, window: Any, evaluate: Evaluate) -> Grid:
+        axes = self.estimate_.grid_axes(size, window)
+        nodes = grid_nodes(axes)
+        if self.estimate_.takes_gpu_points:
+            nodes = self.estimate_.sample.beside(nodes)
+        return self._grid_of(axes, evaluate(nodes))
+
+    def _grid_of(self, axes: tuple[np.ndarray, ...], values: Any) -> Grid:
+        return Grid(axes, self.estimate_.like_sample(values.reshape(tuple(map(len, axes)))))
+
+    # The names that features and plots have yet to give up.
+    _sample: Any = property(lambda self: self.estimate_.sample)
+    _layout: Any = property(lambda self: self.estimate_.centres)
+    _rows: Any = property(lambda self: self.estimate_.centres.local)
+    _scale: Any = property(lambda self: self.estimate_.H)
+    _is_plain: Any = property(lambda self: self.estimate_.is_plain)
+    _window: Any = property(lambda self: self.estimate_.window)
+    _axes: Any = property(lambda self: self.estimate_.grid_axes)
+    _like_sample: Any = property(lambda self: self.estimate_.like_sample)
+
+    def _plain(self, purpose: str) -> tuple[Sample, np.ndarray]:
+        sample, H = self.estimate_.plain(purpose)
+        return sample.local, H
+
+    def _fit(self, sample: Sample) -> Self:
+        return self.fit(sample)
 
 
-def evaluated_where(
-    evaluate: Callable[[np.ndarray], np.ndarray],
-    points: np.ndarray,
-    keep: np.ndarray | None,
-    other: float,
-) -> np.ndarray:
-    """The values at the points that `keep` marks, or at all for None, and `other` at the rest."""
-    if keep is None or keep.all():
-        return evaluate(points)
-    values = evaluate(points[keep])
-    result = np.full((len(points), *values.shape[1:]), other, values.dtype)
-    result[keep] = values
-    return result
+def _block_by_block(evaluate: Evaluate, blocks: DaskPoints) -> Any:
+    """For a sample in Dask: each block needs passes over it, which only the client can start."""
+    import dask.array
 
-
-def logarithm(values: np.ndarray) -> np.ndarray:
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.log(values)
-
-
-def reweighted(sample: Sample, logs: np.ndarray) -> Sample:
-    """With each row's weight times exp(log). Rows left with next to none are dropped."""
-    logs = logs + np.log(sample.shares)
-    weights = np.exp(logs - logs.max())
-    return replace(sample, weights=weights, are_counts=False, kept=None).subset(weights > 1e-300)
-
-
-def _to_state(value: Any) -> Any:
-    return {"Bandwidth": vars(value)} if isinstance(value, Bandwidth) else value
-
-
-def _from_state(value: Any) -> Any:
-    return (
-        Bandwidth(**value["Bandwidth"])
-        if isinstance(value, dict) and "Bandwidth" in value
-        else value
-    )
+    found = []
+    for block in blocks.delayed(lambda points, kept: (points, kept)):
+        points, kept = block.compute()
+        found.append(dask.array.from_array(put_back(evaluate(points), kept, np.nan)))
+    return dask.array.concatenate(found)

@@ -9,17 +9,19 @@ near them, not by the values that happen to fall on their nodes.
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import Legendre
 from numpy.polynomial.legendre import leggauss, legvander
 
-from gpukde.data import bounds
-from gpukde.data.sources import central_point
-from gpukde.engine.density import density, grid_nodes
+from gpukde.backends.base import Array
+from gpukde.data import bounds, foreign
+from gpukde.data.cells import distinct
+from gpukde.data.nodes import grid_nodes
+from gpukde.data.sample import Sample
+from gpukde.engine import KernelSums
 from gpukde.estimators.row_masses import box_mass
 from gpukde.estimators.sections import Section
 
@@ -43,6 +45,9 @@ _CLEAR = 0.2
 _ROUND = 0.9
 #: Cells are not halved more often than this, as their indices must stay exact.
 _DEEPEST = 24
+#: The density of rows near a cell is needed only to this tolerance, and this many blurs away.
+_ROUGHLY = 0.1
+_BLURS = 4
 #: Cells whose values are taken at once.
 _CELLS_AT_ONCE = 1 << 15
 #: Points that are looked up at once.
@@ -79,23 +84,23 @@ class Table:
         self.negative = negative
         self.d = len(section.H)
         low, high = bounds.limits(section.box)
-        self.origin = np.where(np.isfinite(high), high, central_point(section.rows.rows))
+        self.origin = np.where(np.isfinite(high), high, section.rows.centre)
         self.origin = np.where(np.isfinite(low), low, self.origin)
         # A correlated kernel is this thin along each axis.
-        self.h = 1 / np.sqrt(np.linalg.inv(section.H).diagonal())
+        h = 1 / np.sqrt(np.linalg.inv(section.H).diagonal())
         is_smooth = section.smoother.kernel.base.gauss and self.d == 3
-        self.sides = self.h * (_SMOOTH_SIDE if is_smooth else _COMPACT_SIDE)
+        self.sides = h * (_SMOOTH_SIDE if is_smooth else _COMPACT_SIDE)
         for k in np.flatnonzero(np.isfinite(high - low)):
             self.sides[k] = (high[k] - low[k]) / math.ceil((high[k] - low[k]) / self.sides[k])
         self.margin = _MARGINS[self.d]
-        has_factors = section.smoother.is_product or bool(section.smoother.own)
+        has_factors = section.smoother.is_product or bool(section.smoother.edges)
         #: Whether the integrand may have corners in planes across the axes.
         self.has_planes = has_factors and (negative or not section.smoother.kernel.base.gauss)
         #: The estimated error of any box's mass.
         self.error = math.inf
 
     @classmethod
-    def of(cls, section: Section, negative: bool, tolerance: float) -> "Table | None":
+    def of(cls, section: Section, tolerance: float, negative: bool) -> "Table | None":
         """As near to the tolerance as a few seconds allow; None if the cells would be too many."""
         if len(section.H) not in _MOST_VALUES:
             return None
@@ -107,9 +112,6 @@ class Table:
         spare = _MOST_VALUES[self.d] // _ORDER**self.d
         if (indices := self._cover(tolerance, spare // 2)) is None:
             return False
-        squares = self.section.rows.merged()
-        squares = replace(squares, weights=squares.shares**2)
-        self._squares = squares.with_settings(rtol=0.1, algorithm="auto")
         halves = grid_nodes([np.arange(2.0)] * self.d)
         cells = self._measured(indices, np.zeros(len(indices), int))
         spare -= len(indices)
@@ -130,20 +132,28 @@ class Table:
         self.error = cells.error()
         cells = cells.where(np.flatnonzero(cells.masses.any(axis=1)))
         self._levels = {k: cells.where(cells.depths == k) for k in np.unique(cells.depths).tolist()}
-        del self._squares
+        vars(self).pop("_squares", None)  # It is as large as the sample.
         return True
 
     def masses(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """For boxes, from their corners, each (m, d)."""
-        return box_mass(
-            self._below, np.where(low > bounds.limits(self.section.box)[0], low, -np.inf), high
-        )
+        # Nothing lies below a bound, so a corner there need not be looked up.
+        is_inside = low > bounds.limits(self.section.box)[0]
+        return box_mass(self._below, np.where(is_inside, low, -np.inf), high)
 
     def _cover(self, tolerance: float, most: int) -> np.ndarray | None:
         """The indices of the first cells, (c, d): all that a kernel reaches."""
         down, up = self.section.extent(-math.log2(tolerance))
-        rows = self.section.rows.rows
-        indices = _distinct(np.floor((rows - self.origin + down) / self.sides))
+        origin, sides = self.origin, self.sides
+
+        def lowest_cells(rows: Array) -> Array:
+            xp = foreign.namespace(rows)
+            return xp.floor((rows - xp.asarray(origin) + xp.asarray(down)) / xp.asarray(sides))
+
+        occupied = self.section.rows.moved(lowest_cells).merged()
+        if occupied.n > _MOST_OVERLAP * most:
+            return None
+        indices = _distinct(occupied.thinned(occupied.n).rows)
         first, last = np.round((bounds.limits(self.section.box) - self.origin) / self.sides)
         for k, axis in enumerate(self.section.box):
             count = math.ceil((up[k] - down[k]) / self.sides[k]) + 1
@@ -171,9 +181,12 @@ class Table:
         return _Cells(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _measured_at(self, indices: np.ndarray, depth: int) -> _Cells:
-        sides, rule = self.sides / 2**depth, _rule(self.d)
+        sides = self.sides / 2**depth
+        rule = _rule(self.d)
         points = self.origin + (indices[:, None] + rule.nodes) * sides
-        values = self.section.density(points.reshape(-1, self.d), False).reshape(len(indices), -1)
+        values = self.section.density(points.reshape(-1, self.d), log=False).reshape(
+            len(indices), -1
+        )
         values *= sides.prod()
         missed = np.zeros(len(values))
         if self.negative:
@@ -197,11 +210,18 @@ class Table:
         blur = 2 * self.section.H + np.diag(sides**2 / 4)
         squares = self._squares
         if any(axis.has("periodic") for axis in self.section.box):
-            squares = bounds.with_images(
-                squares, self.section.box, blur.diagonal() ** -0.5, 4, False
-            )
-        nearby = density(squares, blur, centres, log=False) * self.sides.prod()
+            scales = blur.diagonal() ** -0.5
+            squares = bounds.with_images(squares, self.section.box, scales, _BLURS, every=False)
+        nearby = KernelSums(squares, blur).at(centres) * self.sides.prod()
         return nearby * 2.0 ** (-depth * (2 * self.d + 3))
+
+    @cached_property
+    def _squares(self) -> Sample:
+        """The distinct rows, with their weights squared."""
+        rows = self.section.rows.merged()
+        if rows.is_weighted:
+            rows = rows.with_weights(lambda _, weights: weights * weights)
+        return rows.with_settings(rtol=_ROUGHLY, algorithm="auto")
 
     def _below(self, points: np.ndarray) -> np.ndarray:
         result = np.zeros(len(points))
@@ -228,28 +248,29 @@ class _Rule(NamedTuple):
 @cache
 def _rule(d: int) -> _Rule:
     def cubed(array: np.ndarray) -> np.ndarray:
-        return array if d == 1 else np.kron(array, array if d == 2 else np.kron(array, array))
+        return reduce(np.kron, [array] * d)
 
     nodes, weights = leggauss(_ORDER)
     to_terms = np.linalg.inv(legvander(nodes, _ORDER - 1)).T
     degrees = grid_nodes([np.arange(_ORDER)] * d)
     # In the mean, a Legendre polynomial's square is 1 / (2 degree + 1).
     sizes = cubed(to_terms) / np.sqrt(2 * degrees + 1).prod(axis=1)
-    boole = np.array([7, 32, 12, 32, 7]) / 90
+    boole = np.array([7, 32, 12, 32, 7]) / 90  # Boole's rule, for five evenly spaced nodes
     return _Rule(
-        grid_nodes([(1 + nodes) / 2] * d),
-        cubed(weights / 2),
-        sizes[:, degrees.max(axis=1) == _ORDER - 1],
-        sizes[:, (_ORDER - 1) * _ORDER ** np.arange(d)[::-1]],
-        cubed(to_terms @ legvander(np.linspace(-1, 1, len(boole)), _ORDER - 1).T),
-        cubed(boole),
+        nodes=grid_nodes([(1 + nodes) / 2] * d),
+        weights=cubed(weights / 2),
+        to_highest_terms=sizes[:, degrees.max(axis=1) == _ORDER - 1],
+        to_bends=sizes[:, (_ORDER - 1) * _ORDER ** np.arange(d)[::-1]],
+        to_even_nodes=cubed(to_terms @ legvander(np.linspace(-1, 1, len(boole)), _ORDER - 1).T),
+        even_weights=cubed(boole),
     )
 
 
 @cache
 def _shares_below() -> list[Callable[[np.ndarray], np.ndarray]]:
     """For each node on a line, the share of its mass that lies below a place in the cell."""
-    nodes, shares = leggauss(_ORDER)[0], []
+    nodes = leggauss(_ORDER)[0]
+    shares = []
     for j in range(_ORDER):
         rising = Legendre.fromroots(np.delete(nodes, j)).integ(lbnd=-1)
         shares.append(Legendre((rising / rising(1)).coef, domain=[0, 1]))
@@ -280,7 +301,11 @@ def _below_in(cells: _Cells, places: np.ndarray) -> np.ndarray:
 def _dominated(
     values: np.ndarray, groups: np.ndarray, keys: np.ndarray, asked: np.ndarray, ends: np.ndarray
 ) -> np.ndarray:
-    """For each query, the sum of its group's values whose keys are all below its ends."""
+    """For each query, the sum of its group's values whose keys are all below its ends.
+
+    Value i, a row of `values`, is in `groups[i]` and has `keys[i]`. Query j is about the group
+    `asked[j]` and has `ends[j]`. The work is that of sorting, not of every value for every query.
+    """
     names, asked = np.unique(asked, return_inverse=True)
     places = np.searchsorted(names, groups)
     wanted = names.take(places, mode="clip") == groups
@@ -289,10 +314,14 @@ def _dominated(
     if not len(values):
         return result
     # Ranks among the ends stand for the keys. With no keys, every value counts.
-    span, ranks, tops = 2, np.zeros(len(values), int), np.ones(len(asked), int)
+    span = 2
+    ranks = np.zeros(len(values), int)
+    tops = np.ones(len(asked), int)
     if keys.shape[1]:
-        distinct, tops = np.unique(ends[:, 0], return_inverse=True)
-        span, ranks, tops = len(distinct) + 1, distinct.searchsorted(keys[:, 0], "right"), tops + 1
+        different, places = np.unique(ends[:, 0], return_inverse=True)
+        span = len(different) + 1
+        ranks = different.searchsorted(keys[:, 0], "right")
+        tops = places + 1
     if keys.shape[1] <= 1:
         codes = groups * span + ranks
         order = np.argsort(codes)
@@ -311,15 +340,8 @@ def _dominated(
 
 def _labels(rows: np.ndarray) -> np.ndarray:
     """Whole numbers from 0 that are equal just where the rows are."""
-    labels = np.zeros(len(rows), int)
-    for k, column in enumerate(rows.T):
-        distinct, ranks = np.unique(column, return_inverse=True)
-        labels = np.unique(labels * len(distinct) + ranks, return_inverse=True)[1] if k else ranks
-    return labels
+    return distinct(rows)[1] if rows.size else np.zeros(len(rows), int)
 
 
 def _distinct(rows: np.ndarray) -> np.ndarray:
-    labels = _labels(rows)
-    result = np.empty((labels.max() + 1, rows.shape[1]))
-    result[labels] = rows
-    return result
+    return rows[distinct(rows)[0]]

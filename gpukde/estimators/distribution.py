@@ -1,10 +1,9 @@
 """An estimate as a distribution: the masses of boxes, quantiles and draws.
 
-This chooses among four ways to a mass. `kernel_sums` and `row_masses` add up each kernel's own,
+This chooses among four ways to a mass. `product_masses` and `row_masses` add up each kernel's own,
 `cells` integrates the density, and `draws` counts quasi-random points.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,8 +13,8 @@ from gpukde.data import bounds
 from gpukde.estimators import draws
 from gpukde.estimators.cells import Table
 from gpukde.estimators.gaps import ClosedGaps
-from gpukde.estimators.kernel_sums import KernelSums
-from gpukde.estimators.row_masses import MOST_JOINED, RowMasses, joined_axes
+from gpukde.estimators.product_masses import ProductMasses
+from gpukde.estimators.row_masses import MOST_JOINED, RowKernel, RowMasses
 from gpukde.estimators.sections import Section
 
 #: The error allowed above three dimensions, where only draws can find some masses.
@@ -29,6 +28,10 @@ _BOXES_ON_A_LINE = 1000
 _CHECKS = 24
 #: About how many values of the density a table or a cloud of draws takes.
 _MANY_POINTS = 1 << 20
+#: Quantiles are found to this share of the bandwidth.
+_QUANTILE_ERROR = 1e-9
+#: For up to so many quantiles, a call of the cdf costs more than its points do.
+_FEW_QUANTILES = 64
 
 
 class Distribution:
@@ -59,15 +62,26 @@ class Distribution:
     @cached_property
     def clipped_mass(self) -> float:
         """The integral of the positive part."""
-        return float(self._unscaled(self.ends[:1], self.ends[1:])[0])
+        section = self.section
+        everything = self.ends[:1], self.ends[1:]
+        if section.smoother.edges and not section.fixed:
+            return float(self._unscaled(*everything)[0])
+        unclipped = 1.0 if section.fixed else section.smoother.mass
+        return unclipped + float(self._from(self._negative_part, *everything)[0])
 
-    @property
-    def support(self) -> np.ndarray:
-        """(2, d): a box that holds all of the mass that float64 can tell."""
-        ends = self.section.rows.limits + self.section.extent(56)
-        # One more float on each side, as the rows' rounding may be coarser than a kernel.
-        ends = np.nextafter(ends, [[-np.inf], [np.inf]])
-        return bounds.held_within(self.section.box, ends)
+    def quantiles(self, shares: np.ndarray) -> np.ndarray:
+        """For one column. An interval around each is cut into equal parts again and again."""
+        section = self.section
+        error = _QUANTILE_ERROR * np.sqrt(section.H[0, 0])
+        parts = 8 if len(shares) <= _FEW_QUANTILES else 2
+        each = np.arange(len(shares))
+        low, high = np.full((2, len(shares)), section.whole_support)
+        while (high - low > np.maximum(error, 4 * np.abs(np.spacing(high)))).any():
+            cuts = np.linspace(low, high, parts + 1)
+            below = self.cdf(cuts[1:-1].reshape(-1, 1)).reshape(parts - 1, -1) < shares
+            place = np.cumprod(below, axis=0).sum(axis=0)
+            low, high = cuts[place, each], cuts[place + 1, each]
+        return np.select([shares == 0, shares == 1], list(section.ends), (low + high) / 2)
 
     def draw(self, n: int, random: np.random.Generator) -> np.ndarray:
         alone = self.section.alone
@@ -82,18 +96,19 @@ class Distribution:
         return masses + self._from(self._negative_part, low, high) if self.clips else masses
 
     def _unclipped(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        section, alone = self.section, self.section.alone
+        section = self.section
+        alone = section.alone
         moved = (low - section.origin, high - section.origin) if section.fixed else (low, high)
-        if self._kernel_sums is not None and self._kernel_sums.suits(moved[0]):
-            return self._kernel_sums.masses(*moved)
+        if self._product_masses is not None and self._product_masses.suits(moved[0]):
+            return self._product_masses.masses(*moved)
         if self._row_masses is not None:
             boxes = max(len(low), _BOXES_ON_A_LINE) if low.shape[1] == 1 else len(low)
             is_slow = boxes > 2 * _CHECKS and self._row_masses.seconds(boxes) > _TABLE_SECONDS
             if is_slow and self._table:
                 return self._from(self._table, low, high)
             return self._row_masses.masses(low, high)
-        if alone is not None and not alone.own:
-            return draws.KernelDraws(alone).masses(*moved)
+        if alone is not None and not alone.edges:
+            return draws.shares_in_boxes(alone, *moved)
         return self._from(self._cloud, low, high)
 
     def _from(self, source: Table | draws.Cloud, low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -101,27 +116,30 @@ class Distribution:
 
     @cached_property
     def _closed(self) -> ClosedGaps:
-        """What tables and clouds evaluate, on the backend that suits all their sums together."""
+        """The estimate as tables and clouds evaluate it."""
         smoother = self.section.smoother
-        backend = smoother.sample.settings.backend_for(smoother.sample.n * _MANY_POINTS)
-        sample = smoother.sample.with_settings(backend=backend.name)
+        sample = smoother.sample
+        if sample.in_memory:  # They make many calls, so choose a backend for all of those together.
+            backend = sample.settings.backend_for(sample.n * _MANY_POINTS)
+            sample = sample.with_settings(backend=backend.name)
         return ClosedGaps(Section(replace(smoother, sample=sample), self.section.fixed))
 
     @cached_property
-    def _kernel_sums(self) -> KernelSums | None:
+    def _product_masses(self) -> ProductMasses | None:
         alone = self.section.alone
-        return KernelSums.of(alone) if alone and self.section.is_alone_exact else None
+        return ProductMasses.of(alone) if alone and self.section.is_alone_exact else None
 
     @cached_property
     def _row_masses(self) -> RowMasses | None:
-        smoother, fixed = self.section.smoother, self.section.fixed
-        is_served = len(joined_axes(smoother, fixed)) <= MOST_JOINED
+        smoother = self.section.smoother
+        fixed = self.section.fixed
+        is_served = len(RowKernel(smoother, fixed).joined) <= MOST_JOINED
         return RowMasses(smoother, fixed) if is_served else None
 
     @cached_property
     def _table(self) -> Table | None:
         """The estimate's own table, if it is within the tolerance."""
-        table = Table.of(self._closed.section, False, self.tolerance)
+        table = Table.of(self._closed.section, self.tolerance, negative=False)
         if table is None or table.error > self.tolerance:
             return None
         assert self._row_masses is not None
@@ -132,30 +150,15 @@ class Distribution:
 
     @cached_property
     def _cloud(self) -> draws.Cloud:
-        return draws.Cloud(self._closed.section, False, _BY_DRAWS)
+        return draws.Cloud(self._closed.section, _BY_DRAWS, negative=False)
 
     @cached_property
     def _negative_part(self) -> Table | draws.Cloud:
         """A table or, where that misses the tolerance and draws do better, a cloud of those."""
         section = self._closed.section
-        tolerance = self.tolerance if len(section.H) <= 3 else _BY_DRAWS
-        table = Table.of(section, True, tolerance)
+        tolerance = self.tolerance if len(section.H) <= MOST_JOINED else _BY_DRAWS
+        table = Table.of(section, tolerance, negative=True)
         if table and table.error <= max(tolerance, draws.LEAST_ERROR):
             return table
-        cloud = draws.Cloud(section, True, tolerance)
+        cloud = draws.Cloud(section, tolerance, negative=True)
         return table if table and table.error <= cloud.error else cloud
-
-
-def quantiles(
-    cdf: Callable[[np.ndarray], np.ndarray], shares: np.ndarray, support: np.ndarray, h: float
-) -> np.ndarray:
-    """To 1e-9 h, by cutting each interval into equal parts again and again."""
-    low, high = np.full((2, len(shares)), support)
-    # For a few shares, a call of the cdf costs more than its points do.
-    parts, each = 8 if len(shares) <= 64 else 2, np.arange(len(shares))
-    while (high - low > np.maximum(1e-9 * h, 4 * np.abs(np.spacing(high)))).any():
-        cuts = np.linspace(low, high, parts + 1)
-        below = cdf(cuts[1:-1].reshape(-1, 1)).reshape(parts - 1, -1) < shares
-        place = np.cumprod(below, axis=0).sum(axis=0)
-        low, high = cuts[place, each], cuts[place + 1, each]
-    return (low + high) / 2

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from gpukde import kernels
 from gpukde.data import bounds
-from gpukde.data.sample import Sample
-from gpukde.data.sources import central_point
-from gpukde.engine.density import density
+from gpukde.data.picking import drawn_rows, gathered
+from gpukde.data.sample import FAINT, Sample
+from gpukde.engine import Accuracy, KernelSums
 from gpukde.estimators.sections import Section
 from gpukde.estimators.smoother import Smoother
 from gpukde.kernels.forms import Spherical
@@ -30,6 +29,16 @@ _LEAST_BATCHES = 6
 _PROBES = 8
 #: Rows are drawn less often by this power of the density at them. At 1, draws would be even.
 _TILT = 0.75
+#: That density is needed only roughly.
+_TILT_ACCURACY = Accuracy(rtol=0.1)
+#: Above this many dimensions, rows are too sparse for that to help.
+_MOST_TILTED = 3
+#: Rejection asks for this many times the draws that it expects to need, to finish in one round.
+_SPARE = 1.1
+#: Rows are put in order by blocks that are this many bandwidths wide.
+_BLOCK = 4
+#: Half the spacing of Sobol's numbers, which keeps them off 0.
+_HALF_STEP = 2.0**-31
 #: No cloud is better than the share of one draw.
 LEAST_ERROR = 1 / _MOST_DRAWS
 
@@ -40,12 +49,12 @@ Weighted = tuple[np.ndarray, np.ndarray]
 def from_kernels(smoother: Smoother, n: int, random: np.random.Generator) -> np.ndarray:
     """From an estimate that is never negative: a row, plus a draw from its kernel."""
     sample = smoother.sample
-    chosen = random.choice(sample.n, n, p=None if sample.weights is None else sample.shares)
+    rows = drawn_rows(sample, n, random)
     if smoother.is_gaussian:
         noise = random.standard_normal((n, sample.d))
     else:
         noise = smoother.form.draw(random.random((n, smoother.form.uniforms)))
-    return _placed(smoother, chosen, noise)
+    return _placed(smoother, rows, noise)
 
 
 def by_rejection(section: Section, n: int, random: np.random.Generator) -> np.ndarray:
@@ -67,53 +76,48 @@ def by_rejection(section: Section, n: int, random: np.random.Generator) -> np.nd
         highest = max(highest, ratios.max())
         points = np.concatenate([points, tries])
         scores = np.concatenate([scores, ratios / (1 - random.random(more))])
-        points, scores = points[scores > highest], scores[scores > highest]
+        is_kept = scores > highest
+        points, scores = points[is_kept], scores[is_kept]
         tried += more
-        needed = 1.1 * (n - len(points)) * tried / max(len(points), 1)
+        needed = _SPARE * (n - len(points)) * tried / max(len(points), 1)
         more = int(np.clip(needed, _LEAST_TRIES, _MOST_DRAWS))
     return points[:n]
 
 
-class KernelDraws:
-    """Masses of an estimate with no boundary kernels, as the share of its draws in a box."""
+def shares_in_boxes(smoother: Smoother, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """With no boundary kernels, the masses of boxes, each (m, d), as their shares of the draws."""
+    first, last = bounds.limits(smoother.box)
+    if (low == first).all() and (high == last).all():
+        return np.full(len(low), smoother.mass)
 
-    def __init__(self, smoother: Smoother) -> None:
-        self.smoother = smoother
+    def batches() -> Iterator[Weighted]:
+        """They are too many to keep. Where the kernel is negative, a draw counts against a box."""
+        for points, uniform in _even_draws(smoother):
+            if isinstance(smoother.form, Spherical) and not smoother.is_positive:
+                yield points, smoother.form.signs(uniform)
+            else:
+                yield points, np.ones(len(points))
 
-    def masses(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """For boxes, from their corners, each (m, d). The draws are too many to keep."""
-        ends = bounds.limits(self.smoother.box)
-        if (low == ends[0]).all() and (high == ends[1]).all():
-            return np.full(len(low), self.smoother.mass)
-        found = _in_boxes(self._batches(), np.vstack([low, ends[0]]), np.vstack([high, ends[1]]))
-        return self.smoother.mass * found[:-1] / found[-1]
-
-    def _batches(self) -> Iterator[Weighted]:
-        form = self.smoother.form
-        for points, uniform in _even_draws(self.smoother):
-            signs = np.ones(len(points))
-            if isinstance(form, Spherical) and not self.smoother.is_positive:
-                signs = form.signs(uniform)
-            yield points, signs
+    found = _in_boxes(batches(), np.vstack([low, first]), np.vstack([high, last]))
+    return smoother.mass * found[:-1] / found[-1]
 
 
 class Cloud:
     """Masses of an estimate or, with `negative`, of max(-estimate, 0), by importance sampling."""
 
-    def __init__(self, section: Section, negative: bool, tolerance: float) -> None:
-        rows = section.rows
-        if negative and rows.d <= 3:
+    def __init__(self, section: Section, tolerance: float, negative: bool) -> None:
+        rows = gathered(section.rows)
+        if negative and rows.d <= _MOST_TILTED:
             # Where rows are dense, their kernels' negative parts are seldom left over.
-            crowding = density(rows.with_settings(rtol=0.1), section.H, rows.rows, log=True)
+            crowding = KernelSums(rows, section.H, _TILT_ACCURACY).at_rows(log=True)
             tilted = rows.shares * np.exp(_TILT * (crowding.min() - crowding))
-            rows = replace(
-                rows, weights=np.maximum(tilted / tilted.max(), 1e-300), are_counts=False
-            )
+            rows = rows.with_weights(np.maximum(tilted / tilted.max(), FAINT))
         cover = _cover(section, rows)
         self.batches: list[Weighted] = []
         # How the batches differ below a few rows, and over everything, shows the error.
         high = np.vstack([section.rows.thinned(_PROBES).rows, np.full(rows.d, np.inf)])
-        low, found = np.full(high.shape, -np.inf), []
+        low = np.full(high.shape, -np.inf)
+        found = []
         #: The estimated error of any box's mass.
         self.error = math.inf
         for points, _ in _even_draws(cover):
@@ -134,19 +138,19 @@ class Cloud:
 
 def _cover(section: Section, rows: Sample) -> Smoother:
     """An estimate from these rows that is never negative, and that reaches wherever this does."""
-    d, base = rows.d, section.smoother.kernel.base
     # A wider kernel covers the tails better, but in many dimensions it misses the middle.
-    H = section.H * (1 + 3 / (d + 1))
+    H = section.H * (1 + 3 / (rows.d + 1))
     low, high = bounds.limits(section.box)
     narrowing = np.minimum(1, (high - low) / np.sqrt(H.diagonal()))
     H = H * narrowing * narrowing[:, None]
     box = bounds.as_mirrors(section.box)
-    kernel = kernels.get("double-exponential" if base.decay else "gaussian")
+    kernel = kernels.get("double-exponential" if section.smoother.kernel.base.decay else "gaussian")
     return Smoother(rows, H, kernel, section.smoother.is_product, box)
 
 
 def _ratios(section: Section, cover: Smoother, points: np.ndarray) -> np.ndarray:
-    values, covering = section.density(points, False), cover.density(points, False)
+    values = section.density(points, log=False)
+    covering = cover.density(points, log=False)
     return np.divide(values, covering, out=np.zeros(len(points)), where=covering > 0)
 
 
@@ -155,25 +159,25 @@ def _even_draws(smoother: Smoother) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     from scipy.special import ndtri
     from scipy.stats.qmc import Sobol
 
-    sample, form = smoother.sample, smoother.form
+    sample = gathered(smoother.sample)
+    form = smoother.form
     # In this order, rows that are near each other take neighbouring shares of the sequence.
-    blocks = (sample.rows - central_point(sample.rows)) // (4 * np.sqrt(smoother.H.diagonal()))
+    blocks = (sample.rows - sample.centre) // (_BLOCK * np.sqrt(smoother.H.diagonal()))
     order = np.lexsort(blocks.T)
     shares = np.cumsum(sample.shares[order])
     sequence = Sobol(1 + form.uniforms, seed=0)
     with Progress("draws", _MOST_DRAWS) as progress:
         for _ in range(_MOST_DRAWS // _BATCH):
-            uniform = sequence.random(_BATCH) + 2.0**-31
+            uniform = sequence.random(_BATCH) + _HALF_STEP
             chosen = order[np.searchsorted(shares, uniform[:, 0] * shares[-1])]
             noise = ndtri(uniform[:, 1:]) if smoother.is_gaussian else form.draw(uniform[:, 1:])
-            yield _placed(smoother, chosen, noise), uniform[:, 1:]
+            yield _placed(smoother, sample.rows.take(chosen, axis=0), noise), uniform[:, 1:]
             progress.advance(_BATCH)
 
 
-def _placed(smoother: Smoother, chosen: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """The chosen rows plus noise in the standard form, folded into the bounds."""
-    points = smoother.sample.rows.take(chosen, axis=0)
-    points += noise @ np.linalg.inv(smoother.whiten).T
+def _placed(smoother: Smoother, rows: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The rows plus noise in the standard form, folded into the bounds."""
+    points = rows + noise @ np.linalg.inv(smoother.whiten).T
     for axis, x in zip(smoother.box, points.T, strict=True):
         if axis.is_bounded:
             x[:] = axis.folded(x)
@@ -181,6 +185,7 @@ def _placed(smoother: Smoother, chosen: np.ndarray, noise: np.ndarray) -> np.nda
 
 
 def _in_boxes(batches: Iterable[Weighted], low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The total mass of the points in each box."""
     result = np.zeros(len(low))
     for points, masses in batches:
         columns = np.ascontiguousarray(points.T)

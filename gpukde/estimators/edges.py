@@ -1,12 +1,14 @@
 """The kernel along an axis whose ends have boundary kernels, as a sum of simpler parts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from gpukde.data import bounds
+from gpukde.backends.base import Array
+from gpukde.data import bounds, foreign
 from gpukde.data.bounds import BY_POINT, BY_ROW, Axis
 from gpukde.kernels import boundary
 from gpukde.kernels.profile import Profile, quadrature
@@ -15,184 +17,219 @@ from gpukde.kernels.profile import Profile, quadrature
 _LINE_BITS = 44
 #: For more rows than this, fitting a function of the row is quicker than an integral for each.
 _FEW_ROWS = 256
+#: The error of that fit.
+_FIT_ERROR = 1e-9
 
 
 class Side(NamedTuple):
-    """Which of the targets, or of the rows, take part, and how."""
+    """Which of the points, or of the rows, take part in a sum, and how."""
 
-    which: np.ndarray
-    coefficients: np.ndarray | float = 1.0
-    moved_to: float | None = None
+    which: Array
+    coefficients: Array | float = 1.0
+    moved_to: float | None = None  # Scott's kernels are centred here, wherever they are asked for.
+
+    def of(self, points: Array, k: int) -> Array:
+        """The chosen ones among the points, (m, d), with any move made on axis k."""
+        chosen = points.take(self.which, axis=0)
+        if self.moved_to is not None:
+            chosen[:, k] = self.moved_to
+        return chosen
 
 
 class Part(NamedTuple):
-    """The product of the two sides' coefficients and profile(scale (target - row))."""
+    """The product of the two sides' coefficients and profile(scale (point - row))."""
 
-    targets: Side
-    rows: Side | None  # None for all of them, as they are
+    points: Side
+    #: Gives the side from the rows' values on the axis. None stands for all the rows, as they are.
+    rows: Callable[[Array], Side] | None
     profile: Profile
 
+    def for_rows(self, rows: np.ndarray) -> tuple[Side, np.ndarray]:
+        """The side for these values, (n,), and the centres of its kernels."""
+        side = self.rows(rows) if self.rows else Side(np.arange(len(rows)))
+        return side, side.of(rows[:, None], 0)[:, 0]
 
-def parts(
-    axis: Axis, kernel: Profile, scale: float, x: np.ndarray, rows: np.ndarray
-) -> Iterator[Part]:
-    """For targets x and rows on this axis. `scale` takes differences to the standard form."""
-    plain = np.ones(len(x), bool)
-    for end, inward, kind in axis.ends:
-        if kind in BY_POINT:
-            index, c = _zone(x, end, inward * scale)
-            plain[index] = False
-            for coefficients, profile in boundary.scott(kind.split("-")[0], c):
-                side = Side(index, coefficients, end + inward / scale)
+
+class Edge(NamedTuple):
+    """An axis with boundary kernels. Points and rows are their values on it, (m,) and (n,)."""
+
+    axis: Axis
+    kernel: Profile  # the one that it has far from its ends
+    scale: float  # takes differences to the kernel's standard form
+
+    @property
+    def has_scott(self) -> bool:
+        return self.axis.has(*BY_POINT, *BY_ROW)
+
+    def parts(self, x: np.ndarray) -> Iterator[Part]:
+        """The parts that serve any of the points x."""
+        return (part for part in self._parts(x) if len(part.points.which))
+
+    def line_coefficients(self, x: np.ndarray) -> np.ndarray:
+        """With only linear boundary kernels, a and b in (a + b t) kernel(t) at each x: (2, m)."""
+        result = np.repeat([[1.0], [0.0]], len(x), axis=1)
+        index, line = self._line(x, among=True)
+        for row, (coefficients, _) in zip(result, line, strict=True):
+            row[index] = coefficients
+        return result
+
+    def values(self, x: float, rows: np.ndarray) -> np.ndarray:
+        """Each row's kernel at x, in the standard form."""
+        result = np.zeros(len(rows))
+        for part in self.parts(np.array([x])):
+            side, centres = part.for_rows(rows)
+            place = x if part.points.moved_to is None else part.points.moved_to
+            heights = part.profile(self.scale * (place - centres))
+            result[side.which] += part.points.coefficients * side.coefficients * heights
+        return result
+
+    def masses(self, rows: np.ndarray) -> np.ndarray:
+        """The whole integral of each row's kernel, with its images."""
+        n = len(rows)
+        scales = np.array([self.scale])
+        images, origins = bounds.images(rows[:, None], (self.axis,), scales, self._far, every=False)
+        found = self.masses_between(self.axis.low, self.axis.high, images[:, 0])
+        return found[:n] + np.bincount(origins, found[n:], n)
+
+    def masses_between(self, low: float, high: float, rows: np.ndarray) -> np.ndarray:
+        """The integral of each row's kernel from low to high, which are within the bounds."""
+        # Beyond every row's kernel, any finite point stands for an infinite one.
+        margin = 2 * self._far / self.scale
+        low = max(low, np.nextafter(rows.min() - margin, -np.inf))
+        high = min(high, np.nextafter(rows.max() + margin, np.inf))
+        result = np.zeros(len(rows))
+        if low < high:
+            for start, stop in pairwise(np.unique(np.clip([low, *self._changes, high], low, high))):
+                result += self._stretch_masses(start, stop, rows)
+        return result
+
+    def _parts(self, x: np.ndarray) -> Iterator[Part]:
+        is_plain = np.ones(len(x), bool)
+        for end, inward, kind in self._ends(BY_POINT):
+            for term, profile in enumerate(_scott_profiles(kind)):
+                side = self._scott_side(end, inward, kind, term, x)
+                is_plain[side.which] = False
                 yield Part(side, None, profile.mirrored() if inward > 0 else profile)
-    if axis.has("linear"):
-        index, line = _line(axis, kernel, scale, x, plain)
-        plain[index] = False
-        for coefficients, profile in line:
-            yield Part(Side(index, coefficients), None, profile)
+        if self.axis.has("linear"):
+            index, line = self._line(x, among=is_plain)
+            is_plain[index] = False
+            for coefficients, profile in line:
+                yield Part(Side(index, coefficients), None, profile)
 
-    targets, unchanged = Side(np.flatnonzero(plain)), np.ones(len(rows), bool)
-    for end, inward, kind in axis.ends:
-        if kind in BY_ROW:
-            index, c = _zone(rows, end, inward * scale)
-            unchanged[index] = False
-            for coefficients, profile in boundary.scott(kind.split("-")[0], c):
-                side = Side(index, coefficients, end + inward / scale)
-                yield Part(targets, side, profile if inward > 0 else profile.mirrored())
-    yield Part(targets, None if unchanged.all() else Side(np.flatnonzero(unchanged)), kernel)
+        plain = Side(np.flatnonzero(is_plain))
+        for end, inward, kind in self._ends(BY_ROW):
+            for term, profile in enumerate(_scott_profiles(kind)):
+                rows = partial(self._scott_side, end, inward, kind, term)
+                yield Part(plain, rows, profile if inward > 0 else profile.mirrored())
+        yield Part(plain, self._inner_rows if self.axis.has(*BY_ROW) else None, self.kernel)
 
+    def _ends(self, kinds: tuple[str, ...]) -> list[tuple[float, int, str]]:
+        return [(end, inward, kind) for end, inward, kind in self.axis.ends if kind in kinds]
 
-def lines(axis: Axis, kernel: Profile, scale: float, x: np.ndarray) -> np.ndarray:
-    """With no other boundary kernel, the linear one's coefficients at every target, (2, m)."""
-    result = np.repeat([[1.0], [0.0]], len(x), axis=1)
-    index, line = _line(axis, kernel, scale, x, True)
-    for row, (coefficients, _) in zip(result, line, strict=True):
-        row[index] = coefficients
-    return result
+    def _scott_side(self, end: float, inward: int, kind: str, term: int, x: Array) -> Side:
+        """The values within a half-width of the end, for one of the two terms of Scott's kernel."""
+        depths = (x - end) * (inward * self.scale)
+        index = foreign.namespace(x).flatnonzero(depths < 1)
+        # A coefficient is a straight line in Scott's c, which is minus the depth.
+        at_end, at_one = boundary.scott(_family(kind), np.array([0.0, -1.0]))[term][0].tolist()
+        return Side(index, at_end + (at_one - at_end) * depths[index], end + inward / self.scale)
 
+    def _inner_rows(self, rows: Array) -> Side:
+        """Those that are too far from the ends to have a boundary kernel of their own."""
+        xp = foreign.namespace(rows)
+        is_inner = xp.ones(len(rows), bool)
+        for end, inward, _ in self._ends(BY_ROW):
+            is_inner &= (rows - end) * (inward * self.scale) >= 1
+        return Side(xp.flatnonzero(is_inner))
 
-def values(axis: Axis, kernel: Profile, scale: float, x: float, rows: np.ndarray) -> np.ndarray:
-    """Each row's kernel at x, in the standard form, (n,)."""
-    result = np.zeros(len(rows))
-    for targets, sources, profile in parts(axis, kernel, scale, np.array([x]), rows):
-        if len(targets.which):
-            sources = sources or Side(np.arange(len(rows)))
-            t = scale * (_placed(np.array([x]), targets) - _placed(rows, sources))
-            result[sources.which] += targets.coefficients * sources.coefficients * profile(t)
-    return result
+    @property
+    def _far(self) -> float:
+        """A distance in the standard form that no kernel passes. Scott's reach two half-widths."""
+        return max(self.kernel.reach(_LINE_BITS), 2.0)
 
+    @property
+    def _changes(self) -> list[float]:
+        """The points at which the kernel changes from one sort to another."""
+        changes = [end + inward / self.scale for end, inward, _ in self._ends(BY_POINT)]
+        if self.axis.has("linear"):
+            low, high = self._cuts
+            reach = self.kernel.reach(_LINE_BITS) / self.scale
+            changes += [low + reach, high - reach]
+        return changes
 
-def masses(axis: Axis, kernel: Profile, scale: float, rows: np.ndarray) -> np.ndarray:
-    """The whole integral along the axis of each row's kernel, with its images, (n,)."""
-    images, origins = bounds.images(rows[:, None], (axis,), np.array([scale]), _far(kernel), False)
-    found = masses_between(axis, kernel, scale, axis.low, axis.high, images[:, 0])
-    return found[: len(rows)] + np.bincount(origins, found[len(rows) :], len(rows))
+    @property
+    def _cuts(self) -> list[float]:
+        """Where the linear boundary kernel is cut off, below and above."""
+        # Beyond a reflecting end there are images, as far as the other end's own.
+        beyond = {"linear": 0, "reflect": self.axis.high - self.axis.low}
+        return [end - inward * beyond.get(kind, np.inf) for end, inward, kind in self.axis.ends]
 
+    def _line(
+        self, x: np.ndarray, among: np.ndarray | bool
+    ) -> tuple[np.ndarray, list[tuple[np.ndarray, Profile]]]:
+        """Which points the linear boundary kernel changes, and its two terms there."""
+        low, high = self._cuts
+        depths = np.minimum(x - low, high - x) * self.scale
+        index = np.flatnonzero(among & (depths < self.kernel.reach(_LINE_BITS)))
+        near = x[index]
+        ends = (near - high) * self.scale, (near - low) * self.scale
+        return index, boundary.linear(self.kernel, *ends)
 
-def masses_between(
-    axis: Axis, kernel: Profile, scale: float, low: float, high: float, rows: np.ndarray
-) -> np.ndarray:
-    """The integral of each row's kernel from low to high, which are within the bounds, (n,)."""
-    # The kernel is of one sort between these cuts.
-    zones = [end + inward / scale for end, inward, kind in axis.ends if kind in BY_POINT]
-    if axis.has("linear"):
-        zones += list(_cuts(axis) + np.array([1, -1]) * kernel.reach(_LINE_BITS) / scale)
-    # Beyond every row's kernel, any finite point stands for an infinite one.
-    margin = 2 * _far(kernel) / scale
-    low = max(low, np.nextafter(rows.min() - margin, -np.inf))
-    high = min(high, np.nextafter(rows.max() + margin, np.inf))
-    result = np.zeros(len(rows))
-    if low >= high:
-        return result
-    for start, stop in pairwise(np.unique(np.clip([low, *zones, high], low, high))):
+    def _stretch_masses(self, start: float, stop: float, rows: np.ndarray) -> np.ndarray:
+        """`masses_between`, where none of `_changes` is between."""
         middle = np.array([(start + stop) / 2])
-        if axis.has("linear") and _is_on_line(axis, kernel, scale, middle):
-            result += _line_masses(axis, kernel, scale, start, stop, rows)
-            continue
-        for targets, sources, profile in parts(axis, kernel, scale, middle, rows):
-            if not len(targets.which):
-                continue
-            sources = sources or Side(np.arange(len(rows)))
-            centres = _placed(rows, sources)
-            if targets.moved_to is None:
-                mass = profile.mass_between(scale * (start - centres), scale * (stop - centres))
-            else:
+        parts = list(self.parts(middle))
+        is_scott = parts[0].points.moved_to is not None
+        if self.axis.has("linear") and len(self._line(middle, among=not is_scott)[0]):
+            return self._line_masses(start, stop, rows)
+        result = np.zeros(len(rows))
+        for part in parts:
+            side, centres = part.for_rows(rows)
+            if is_scott:
                 # Only the coefficients vary with the point, and they are straight lines.
-                height = targets.coefficients * profile(scale * (targets.moved_to - centres))
-                mass = scale * (stop - start) * height
-            result[sources.which] += sources.coefficients * mass
-    return result
-
-
-def _far(kernel: Profile) -> float:
-    """A distance in the standard form that no kernel passes. Scott's reach two half-widths."""
-    return max(kernel.reach(_LINE_BITS), 2.0)
-
-
-def _is_on_line(axis: Axis, kernel: Profile, scale: float, x: np.ndarray) -> bool:
-    """Whether the linear boundary kernel serves the one target x."""
-    by_point = any(
-        kind in BY_POINT and len(_zone(x, end, inward * scale)[0])
-        for end, inward, kind in axis.ends
-    )
-    return bool(len(_line(axis, kernel, scale, x, not by_point)[0]))
-
-
-def _line_masses(
-    axis: Axis, kernel: Profile, scale: float, start: float, stop: float, rows: np.ndarray
-) -> np.ndarray:
-    """The integral of each row's linear boundary kernel from start to stop."""
-    breaks, length = kernel.finite_breaks(_LINE_BITS), scale * (stop - start)
-    low, high = (scale * (end - start) for end in _cuts(axis))
-
-    def integrals(centres: np.ndarray) -> np.ndarray:
-        x, weights = quadrature(np.clip(centres[:, None] + breaks, 0, length))
-        line = boundary.linear(kernel, x - high, x - low)
-        return (weights * sum(c * profile(x - centres[:, None]) for c, profile in line)).sum(axis=1)
-
-    centres = scale * (rows - start)
-    near = np.flatnonzero((centres > -breaks[-1]) & (centres < length - breaks[0]))
-    result = np.zeros(len(rows))
-    if len(near) <= _FEW_ROWS:
-        result[near] = integrals(centres[near]) if len(near) else 0
+                heights = part.profile(self.scale * (part.points.moved_to - centres))
+                mass = self.scale * (stop - start) * part.points.coefficients * heights
+            else:
+                ends = self.scale * (start - centres), self.scale * (stop - centres)
+                mass = part.profile.mass_between(*ends)
+            result[side.which] += side.coefficients * mass
         return result
-    # The integral is a smooth function of the row, except where a kernel's piece meets an end.
-    unit = min(1.0, high - low)  # Powers of a much shorter length would underflow.
-    places = centres[near] / unit
-    first, last = places.min(), places.max() + 1e-9  # A profile leaves out its upper end.
-    corners = np.subtract.outer([0, length], kernel.breaks).ravel() / unit
-    pieces = np.unique(np.clip([first, *corners, last], first, last)).tolist()
-    result[near] = Profile.fitted(lambda each: integrals(unit * each), pieces, 1e-9)(places)
-    return result
+
+    def _line_masses(self, start: float, stop: float, rows: np.ndarray) -> np.ndarray:
+        """The integral of each row's linear boundary kernel from start to stop."""
+        # These are in the standard form, and measured from the start.
+        length = self.scale * (stop - start)
+        low, high = (self.scale * (end - start) for end in self._cuts)
+        centres = self.scale * (rows - start)
+        breaks = self.kernel.finite_breaks(_LINE_BITS)
+
+        def integrals(centres: np.ndarray) -> np.ndarray:
+            x, weights = quadrature(np.clip(centres[:, None] + breaks, 0, length))
+            line = boundary.linear(self.kernel, x - high, x - low)
+            heights = sum(c * profile(x - centres[:, None]) for c, profile in line)
+            return (weights * heights).sum(axis=1)
+
+        near = np.flatnonzero((centres > -breaks[-1]) & (centres < length - breaks[0]))
+        result = np.zeros(len(rows))
+        if len(near) <= _FEW_ROWS:
+            result[near] = integrals(centres[near]) if len(near) else 0
+            return result
+        # The integral is a smooth function of the row, except where a kernel's piece meets an end.
+        unit = min(1.0, high - low)  # Powers of a much shorter length would underflow.
+        places = centres[near] / unit
+        first = places.min()
+        last = places.max() + _FIT_ERROR  # A profile leaves out its upper end.
+        corners = np.subtract.outer([0, length], self.kernel.breaks).ravel() / unit
+        pieces = np.unique(np.clip([first, *corners, last], first, last)).tolist()
+        fitted = Profile.fitted(lambda each: integrals(unit * each), pieces, _FIT_ERROR)
+        result[near] = fitted(places)
+        return result
 
 
-def _cuts(axis: Axis) -> list[float]:
-    """Where the linear boundary kernel is cut off, below and above."""
-    # Beyond a reflecting end there are images, as far as the other end's own.
-    length = axis.high - axis.low
-    return [
-        end - inward * {"linear": 0, "reflect": length}.get(kind, np.inf)
-        for end, inward, kind in axis.ends
-    ]
+def _family(kind: str) -> str:
+    """ "floating" or "zero", whether it is chosen by the point or by the row."""
+    return kind.split("-")[0]
 
 
-def _line(
-    axis: Axis, kernel: Profile, scale: float, x: np.ndarray, among: np.ndarray | bool
-) -> tuple[np.ndarray, list[tuple[np.ndarray, Profile]]]:
-    """Which targets the linear boundary kernel changes, and its two parts there."""
-    low, high = _cuts(axis)
-    depths = np.minimum(x - low, high - x) * scale
-    index = np.flatnonzero(among & (depths < kernel.reach(_LINE_BITS)))
-    near = x[index]
-    return index, boundary.linear(kernel, (near - high) * scale, (near - low) * scale)
-
-
-def _placed(x: np.ndarray, side: Side) -> np.ndarray:
-    return x[side.which] if side.moved_to is None else np.full(len(side.which), side.moved_to)
-
-
-def _zone(x: np.ndarray, end: float, scale: float) -> tuple[np.ndarray, np.ndarray]:
-    """Which lie within a half-width of the end, and Scott's c for each."""
-    depth = (x - end) * scale
-    index = np.flatnonzero(depth < 1)
-    return index, -depth[index]
+def _scott_profiles(kind: str) -> list[Profile]:
+    return [profile for _, profile in boundary.scott(_family(kind), np.zeros(1))]

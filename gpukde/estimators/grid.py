@@ -1,6 +1,7 @@
 """Regular grids: the `Grid` record, and the axes that a size and a window describe."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,12 @@ from gpukde.data.window import bulk_limits, bulk_rows
 
 #: The nodes of a default grid for one column.
 LINE_NODES = 1024
+#: The nodes on each axis of a default grid, by dimension.
 _DEFAULT_SIZES = {1: LINE_NODES, 2: 256, 3: 64, 4: 24}
 #: The default window reaches this many bandwidths beyond the rows.
-_MARGIN = 4
+MARGIN = 4
+#: A grid that needs fewer bytes than this is made without asking how much memory is free.
+_SMALL_BYTES = 1 << 28
 
 
 class Grid(NamedTuple):
@@ -34,7 +38,7 @@ class Grid(NamedTuple):
 
 def around(limits: np.ndarray, h: np.ndarray) -> np.ndarray:
     """The box, (2, d), that holds all but a trace of a Gaussian estimate."""
-    return limits + np.array([[-_MARGIN], [_MARGIN]]) * h
+    return limits + np.array([[-MARGIN], [MARGIN]]) * h
 
 
 def shown_limits(sample: Sample, h: np.ndarray) -> np.ndarray:
@@ -53,43 +57,38 @@ def spread_bulk(sample: Sample, nodes: int = 0, form: str = "diagonal") -> Sampl
 
 def grid_axes(sample: Sample, h: np.ndarray, size: Any, window: Any) -> tuple[np.ndarray, ...]:
     """The axes of a grid for a Gaussian estimate with bandwidths h, by default on its bulk."""
-    limits = shown_limits(sample, h) if window is None else sample.limits
-    return make_axes(*in_order(size, window, sample), around(limits, h))
-
-
-def in_order(size: Any, window: Any, sample: Sample) -> tuple[Any, Any]:
-    """A size and a window that a user gave, in the sample's column order and units."""
-    return per_column(size, sample, "size"), per_column(window, sample, "window", pairs=True)
+    return make_axes(sample, size, window, lambda: around(shown_limits(sample, h), h))
 
 
 def window_for(window: Any, sample: Sample) -> np.ndarray:
     """A window that a user gave, (d, 2), in the sample's column order and units."""
-    return as_window(per_column(window, sample, "window", pairs=True), sample.d)
-
-
-def make_axes(size: Any, window: Any, default: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The axes of a grid. With no window they span the box `default`, (2, d)."""
-    d = default.shape[1]
-    if size is None and d not in _DEFAULT_SIZES:
-        raise ValueError(f"a grid in {d} dimensions has no default size; pass size, or use pdf")
-    sizes = as_counts(_DEFAULT_SIZES[d] if size is None else size, d, "size")
-    check_memory(sizes)
-    ends = default.T if window is None else as_window(window, d)
-    return tuple(np.linspace(low, high, n) for (low, high), n in zip(ends, sizes, strict=True))
-
-
-def as_window(window: Any, d: int) -> np.ndarray:
-    """(d, 2)."""
+    window = per_column(window, sample, "window", pairs=True)
     ends = np.atleast_2d(as_numbers(window, "window")).astype(np.float64)
-    if ends.shape != (d, 2):
-        raise ValueError(f"window has shape {ends.shape}; give {d} pair(s) of (low, high)")
+    if ends.shape != (sample.d, 2):
+        raise ValueError(f"window has shape {ends.shape}; give {sample.d} pair(s) of (low, high)")
     for k, (low, high) in enumerate(ends):
         if not -np.inf < low < high < np.inf:
             raise ValueError(f"window {k} is ({low}, {high}); give finite ends with low < high")
     return ends
 
 
-def as_counts(given: Any, d: int, argument: str) -> list[int]:
+def make_axes(
+    sample: Sample, size: Any, window: Any, default_window: Callable[[], np.ndarray]
+) -> tuple[np.ndarray, ...]:
+    """The axes of a grid. The default window, (2, d), is found only if none is given."""
+    d = sample.d
+    if size is None and d not in _DEFAULT_SIZES:
+        raise ValueError(f"a grid in {d} dimensions has no default size; pass size, or use pdf")
+    sizes = counts_for(_DEFAULT_SIZES[d] if size is None else size, sample, "size")
+    check_memory(sizes)
+    ends = default_window().T if window is None else window_for(window, sample)
+    return tuple(np.linspace(low, high, n) for (low, high), n in zip(ends, sizes, strict=True))
+
+
+def counts_for(given: Any, sample: Sample, argument: str) -> list[int]:
+    """A positive integer for each column, from what a user gave."""
+    d = sample.d
+    given = per_column(given, sample, argument)
     counts = np.asarray(given)
     if counts.shape not in [(), (d,)] or counts.dtype.kind not in "iu" or (counts < 1).any():
         raise ValueError(f"{argument} is {given!r}; give one positive integer, or {d} of them")
@@ -97,9 +96,10 @@ def as_counts(given: Any, d: int, argument: str) -> list[int]:
 
 
 def check_memory(sizes: list[int]) -> None:
+    """Refuse a grid that would not fit in the free memory."""
     nodes = math.prod(sizes)
     needed = nodes * 8 * (3 * len(sizes) + 4)  # The nodes, their ordered copies, and the values.
-    if needed < 1 << 28:
+    if needed < _SMALL_BYTES:
         return
     import psutil
 

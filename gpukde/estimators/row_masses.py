@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from gpukde.estimators import edges
-from gpukde.estimators.sections import Given, unweighted
+from gpukde.estimators.estimate import logarithm
+from gpukde.estimators.sections import Cut
 from gpukde.estimators.smoother import Smoother
 from gpukde.kernels.forms import Spherical
 from gpukde.kernels.orthants import Orthants
@@ -18,160 +18,200 @@ from gpukde.runtime.progress import Progress
 MOST_JOINED = 3
 #: Pairs of a box and a row that are held at once.
 _WORKSPACE = 1 << 16
+#: A pass over the rows serves about this many pairs, and at least so many boxes.
+_PAIRS_IN_A_PASS = 1 << 20
+_LEAST_BOXES = 16
 #: Rough seconds for a pair on one axis of a product.
 _PRODUCT_TIME = 3e-8
 #: The same on 0, 1, 2 or 3 joined axes.
 _JOINED_TIMES = (0, 5e-8, 2e-7, 5e-7)
 #: Rough seconds for a box on an axis with boundary kernels.
 _BOUNDARY_TIME = 5e-3
-
-
-def joined_axes(smoother: Smoother, fixed: dict[int, float]) -> list[int]:
-    """The free axes along which the kernel is not a factor of its own."""
-    free = [k for k in smoother.shared if k not in fixed]
-    if not (smoother.is_product and free):
-        return free
-    H = Given.of(smoother.H, free, list(fixed)).H if fixed else smoother.H[np.ix_(free, free)]
-    return [k for k, row in zip(free, H, strict=True) if np.count_nonzero(row) > 1]
+#: A kernel is followed until it is below 2^-this of the tolerance.
+_SPARE_BITS = 10
 
 
 class RowMasses:
-    """For any estimate or conditional with up to `MOST_JOINED` `joined_axes`."""
+    """For any estimate or conditional whose kernel joins up to `MOST_JOINED` free axes."""
 
     def __init__(self, smoother: Smoother, fixed: dict[int, float]) -> None:
-        self.smoother = smoother
-        self.free = [k for k in range(len(smoother.H)) if k not in fixed]
-        self.joined = joined_axes(smoother, fixed)
-        sample, unit = smoother.images
+        kernel = self.kernel = RowKernel(smoother, fixed)
+        sample = smoother.with_near_images
         if any(smoother.box[k].is_bounded for k in fixed):
-            sample = smoother.with_every_image(range(len(smoother.H)))
+            sample = smoother.with_every_image(range(sample.d))
+        if not sample.on_cluster:
+            sample = sample.local  # The kernels' masses are NumPy code, which Dask's workers run.
         if fixed:
-            sample, log_weights = unweighted(sample)
-        self.rows = sample.rows
-        self.weights = unit * (np.ones(sample.n) if sample.weights is None else sample.weights)
-        #: The kernel's shape in the free axes, and how far conditioning moves each row's.
-        self.H = smoother.H[np.ix_(self.free, self.free)]
-        self.shifts = np.zeros((sample.n, 0))
-        #: Each row's distance from the fixed values, if that changes the shape of its kernel.
-        self.distances = np.zeros(sample.n)
+            reweighted = sample.reweighted(lambda rows: kernel.heights(rows)[1])
+            assert reweighted is not None  # A section has mass.
+            sample = reweighted
+            if not smoother.is_positive:
+                sample = sample.with_weights(lambda rows, w: kernel.heights(rows)[0] * w)
+        if kernel.joined:
+            nearest = min(sample.each(lambda rows, _: kernel.distances(rows).min())) if fixed else 0
+            kernel.make_orthants(float(nearest), sample.settings.tolerance)
+        self.sample = sample
+        #: What makes a sum of weight times mass a probability.
+        self.unit = smoother.mass / smoother.sample.total
         if fixed:
-            self._hold(fixed, log_weights)
-        if self.joined:
-            self.orthants = self._orthants()
-            self.totals = self.orthants.totals(self.distances) if fixed else None
-        if fixed:
-            ends = np.array([smoother.box[k][:2] for k in self.free]).T
-            self.weights /= self.masses(ends[:1], ends[1:])[0]
+            ends = np.array([smoother.box[k][:2] for k in kernel.free]).T
+            self.unit = 1 / self.sums(ends[:1], ends[1:])[0]
 
     def seconds(self, m: int) -> float:
         """About how long so many boxes take."""
-        pair = _PRODUCT_TIME * (len(self.free) - len(self.joined)) + _JOINED_TIMES[len(self.joined)]
-        return m * (len(self.rows) * pair + _BOUNDARY_TIME * len(self.smoother.own))
+        joined = len(self.kernel.joined)
+        pair = _PRODUCT_TIME * (len(self.kernel.free) - joined) + _JOINED_TIMES[joined]
+        return m * (self.sample.n * pair + _BOUNDARY_TIME * len(self.kernel.edges))
 
     def masses(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """For boxes within the bounds, from their corners, each (m, d)."""
+        return self.unit * self.sums(low, high)
+
+    def sums(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """The sums over the rows of weight times mass."""
         result = np.zeros(len(low))
-        step = max(1, _WORKSPACE // len(self.rows))
-        with Progress("masses", len(low)) as progress, np.errstate(over="ignore"):
+        step = max(_LEAST_BOXES, _PAIRS_IN_A_PASS // self.sample.n)
+        with Progress("masses", len(low)) as progress:
             for start in range(0, len(low), step):
                 part = slice(start, start + step)
-                result[part] = np.einsum("mn,n->m", self._each(low[part], high[part]), self.weights)
+                result[part] = self.sample.summed(partial(self.kernel.sums, low[part], high[part]))
                 progress.advance(len(result[part]))
         return result
 
-    def _each(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """Each row's mass in each box, (m, n)."""
-        result = np.ones((len(low), len(self.rows)))
-        for j, k in enumerate(self.free):
-            if k in self.smoother.own:
-                along = partial(edges.masses_between, *self.smoother.edge(k), rows=self.rows[:, k])
-                result *= [along(*ends) for ends in zip(low[:, j], high[:, j], strict=True)]
-            elif k not in self.joined:
-                ends = self._standard(low[:, j], k), self._standard(high[:, j], k)
-                result *= self.smoother.kernel.profile.mass_between(*ends)
-        if self.joined:
-            columns = [self.free.index(k) for k in self.joined]
-            result *= box_mass(self._below, low[:, columns], high[:, columns])
-        return result
 
-    def _below(self, points: np.ndarray) -> np.ndarray:
-        """Each row's mass below each point in the joined axes, (m, n)."""
-        result = np.zeros((len(points), len(self.rows)))
-        reach = self.orthants.radii(self.distances)
-        for start in range(0, len(self.rows), _WORKSPACE):
-            rows = slice(start, start + _WORKSPACE)
-            p = np.array([self._standard(points[:, j], k, rows) for j, k in enumerate(self.joined)])
-            least = p.min(axis=0)
-            found = (least >= 0) * (1.0 if self.totals is None else self.totals[rows])
-            cut = np.nonzero(np.abs(least) < reach[rows])
-            found[cut] -= self.orthants.shadows(
-                p[:, cut[0], cut[1]].T, self.distances[rows][cut[1]]
-            )
-            result[:, rows] = found
-        return result
+class RowKernel:
+    """The kernel that each row has in the free axes, once it is cut at any fixed values.
 
-    def _standard(self, x: np.ndarray, k: int, rows: slice = slice(None)) -> np.ndarray:
-        """Values on axis k less the kernels' centres, in the standard form, (m, n)."""
-        j = self.free.index(k)
-        gaps = x[:, None] - self.rows[rows, k]
-        if self.shifts.size:
-            gaps -= self.shifts[rows, j]
-        return gaps * (self.smoother.form.deviation / math.sqrt(self.H[j, j]))
+    It holds no sample, so that it can be sent to wherever a block of rows is.
+    """
 
-    def _hold(self, fixed: dict[int, float], log_weights: np.ndarray) -> None:
-        """Cut each row's kernel at the fixed values. The weights are right up to a constant."""
-        smoother, kernel = self.smoother, self.smoother.kernel
-        for k in fixed.keys() & smoother.own:
-            self.weights *= edges.values(*smoother.edge(k), fixed[k], self.rows[:, k])
-        logs = np.zeros(len(self.rows))
-        if held := [k for k in fixed if k in smoother.shared]:
-            gaps = np.array([fixed[k] for k in held]) - self.rows[:, held]
-            given = Given.of(smoother.H, self.free, held)
-            self.H = given.H
-            self.shifts, squared = given.sections(gaps)
-            if kernel.name == "gaussian":
-                logs = -squared / 2
-            elif smoother.is_product:
-                t = gaps * smoother.whiten.diagonal()[held]
-                self.weights *= kernel.profile.polynomial(t).prod(axis=1)
-                logs = kernel.profile.exponent(t).sum(axis=1)
-            else:
-                assert isinstance(smoother.form, Spherical)
-                profile = smoother.form.profile
-                self.distances = smoother.form.deviation * np.sqrt(squared)
-                self.weights *= self.distances < profile.breaks[-1]
-                if not self.joined:
-                    self.weights *= profile.polynomial(self.distances)
-                    logs = profile.exponent(self.distances)
-        logs = logs + log_weights
-        kept = np.flatnonzero(self.weights)
-        self.weights = self.weights[kept] * np.exp(logs[kept] - logs[kept].max())
-        self.rows, self.shifts = self.rows[kept], self.shifts[kept]
-        self.distances = self.distances[kept]
+    def __init__(self, smoother: Smoother, fixed: dict[int, float]) -> None:
+        self.fixed = fixed
+        self.kernel = smoother.kernel
+        self.form = smoother.form
+        self.edges = smoother.edges
+        self.free = [k for k in range(len(smoother.H)) if k not in fixed]
+        held = {k: value for k, value in fixed.items() if k not in self.edges}
+        self.cut = Cut(smoother.H, self.free, held)
+        shared = [j for j, k in enumerate(self.free) if k not in self.edges]
+        #: The places among the free axes of those along which it is not a factor of its own.
+        self.joined = shared
+        if smoother.is_product:
+            self.joined = [j for j in shared if np.count_nonzero(self.cut.H[j]) > 1]
 
-    def _orthants(self) -> Orthants:
-        form, kernel = self.smoother.form, self.smoother.kernel
+    def heights(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The signs and the logs of the factors that cutting puts on the rows' weights."""
+        factors = np.ones(len(rows))
+        logs = np.zeros(len(rows))
+        for k in self.fixed.keys() & self.edges.keys():
+            factors *= self.edges[k].values(self.fixed[k], rows[:, k])
+        if self.cut.held and self.kernel.name == "gaussian":
+            logs = -self.cut.squared_distances(rows) / 2
+        elif self.cut.held and isinstance(self.form, Spherical):
+            distances = self.distances(rows)
+            factors *= distances < self.form.profile.breaks[-1]
+            if not self.joined:  # Otherwise the height is part of the orthants' masses.
+                factors *= self.form.profile.polynomial(distances)
+                logs = self.form.profile.exponent(distances)
+        elif self.cut.held:
+            t = self.form.deviation * self.cut.whitened_gaps(rows)
+            factors *= self.kernel.profile.polynomial(t).prod(axis=1)
+            logs = self.kernel.profile.exponent(t).sum(axis=1)
+        return np.sign(factors), logs + logarithm(np.abs(factors))
+
+    def distances(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's distance from the fixed values, if that changes the shape of its kernel."""
+        if self.cut.held and isinstance(self.form, Spherical):
+            return self.form.deviation * np.sqrt(self.cut.squared_distances(rows))
+        return np.zeros(len(rows))
+
+    def make_orthants(self, nearest: float, tolerance: float) -> None:
+        """Prepare the masses in the joined axes. `nearest` is the least of the `distances`."""
+        kernel, form = self.kernel, self.form
         if not isinstance(form, Spherical):
             form = Spherical(kernel, len(self.joined))
         # A far section of an exponential would underflow, so it is measured from the nearest.
-        profile = replace(form.profile, anchor=float(self.distances.min()))
-        reach = kernel.profile.reach(10 - math.log2(self.smoother.sample.settings.tolerance))
+        profile = replace(form.profile, anchor=nearest)
+        reach = kernel.profile.reach(_SPARE_BITS - math.log2(tolerance))
         if kernel.base.decay:
             reach += 2 * (form.d + form.hidden)  # The mass moves outwards with each dimension.
-        columns = [self.free.index(k) for k in self.joined]
-        h = np.sqrt(self.H.diagonal())
-        correlation = (self.H / h / h[:, None])[np.ix_(columns, columns)]
-        return Orthants(profile, [0, *(b for b in kernel.base.breaks if b > 0)], correlation, reach)
+        h = np.sqrt(self.cut.H.diagonal())
+        correlation = (self.cut.H / h / h[:, None])[np.ix_(self.joined, self.joined)]
+        breaks = [0, *(b for b in kernel.base.breaks if b > 0)]
+        self.orthants = Orthants(profile, breaks, correlation, reach)
+
+    def sums(
+        self, low: np.ndarray, high: np.ndarray, rows: np.ndarray, weights: np.ndarray | None
+    ) -> np.ndarray:
+        """For each box, the sum over these rows of weight times mass."""
+        result = np.zeros(len(low))
+        weights = np.ones(len(rows)) if weights is None else weights
+        masses_in = partial(self._masses, _Block(self, rows))
+        step = max(1, _WORKSPACE // len(rows))
+        with np.errstate(over="ignore"):
+            for start in range(0, len(low), step):
+                part = slice(start, start + step)
+                result[part] = np.einsum("mn,n->m", masses_in(low[part], high[part]), weights)
+        return result
+
+    def _masses(self, block: "_Block", low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """Each row's mass in each box, (m, n)."""
+        result = np.ones((len(low), len(block.centres)))
+        for j, k in enumerate(self.free):
+            if k in self.edges:
+                between = partial(self.edges[k].masses_between, rows=block.centres[:, j])
+                result *= [between(*ends) for ends in zip(low[:, j], high[:, j], strict=True)]
+            elif j not in self.joined:
+                ends = block.standard(low[:, j], j), block.standard(high[:, j], j)
+                result *= self.kernel.profile.mass_between(*ends)
+        if self.joined:
+            below = partial(self._below, block)
+            result *= box_mass(below, low[:, self.joined], high[:, self.joined])
+        return result
+
+    def _below(self, block: "_Block", points: np.ndarray) -> np.ndarray:
+        """Each row's mass below each point in the joined axes, (m, n)."""
+        corners = np.array(
+            [block.standard(x, j) for x, j in zip(points.T, self.joined, strict=True)]
+        )
+        least = corners.min(axis=0)
+        result = (least >= 0) * block.totals
+        # Only where a face of the orthant passes through a kernel is there more to do.
+        point, row = np.nonzero(np.abs(least) < self.orthants.radii(block.distances))
+        result[point, row] -= self.orthants.shadows(corners[:, point, row].T, block.distances[row])
+        return result
+
+
+class _Block:
+    """What the kernels of some rows have in common for all boxes."""
+
+    def __init__(self, kernel: RowKernel, rows: np.ndarray) -> None:
+        self.scales = kernel.form.deviation / np.sqrt(kernel.cut.H.diagonal())
+        self.centres = rows[:, kernel.free]
+        # Far from 0, adding these to the centres would round them away.
+        self.shifts = kernel.cut.shifts(rows) if kernel.cut.slopes.any() else None
+        self.distances = kernel.distances(rows)
+        is_cut = kernel.joined and kernel.fixed
+        self.totals = kernel.orthants.totals(self.distances) if is_cut else 1.0
+
+    def standard(self, x: np.ndarray, j: int) -> np.ndarray:
+        """Values on free axis j less the kernels' centres, in the standard form, (m, n)."""
+        gaps = x[:, None] - self.centres[:, j]
+        if self.shifts is not None:
+            gaps -= self.shifts[:, j]
+        return gaps * self.scales[j]
 
 
 def box_mass(
     cdf: Callable[[np.ndarray], np.ndarray], low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
     """The mass of boxes, each (m, d), by inclusion and exclusion of their corners."""
-    corners, signs = high[None], np.ones(1)
+    corners = high[None]
+    signs = np.ones(1)
     for k in np.flatnonzero((low > -np.inf).any(axis=0)):
         lower = corners.copy()
         lower[:, :, k] = low[:, k]
-        corners, signs = np.concatenate([corners, lower]), np.concatenate([signs, -signs])
+        corners = np.concatenate([corners, lower])
+        signs = np.concatenate([signs, -signs])
     below = cdf(corners.reshape(-1, high.shape[1]))
     return np.einsum("c,c...->...", signs, below.reshape(len(signs), len(low), *below.shape[1:]))

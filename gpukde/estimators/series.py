@@ -1,33 +1,95 @@
 """Fourier series estimates on an interval."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.bandwidth.recording import Recording
 from gpukde.bandwidth.spread import check_spread
+from gpukde.data import foreign
 from gpukde.data.bounds import check_rows
-from gpukde.data.sample import Sample, extremes
-from gpukde.engine import fourier
-from gpukde.engine.density import density
-from gpukde.estimators.base import Estimator, evaluated_where, logarithm
-from gpukde.estimators.grid import LINE_NODES, around, spread_bulk, window_for
+from gpukde.data.sample import Sample
+from gpukde.data.stores import put_back
+from gpukde.engine import KernelSums, fourier_coefficients, fourier_series
+from gpukde.estimators.base import Estimator
+from gpukde.estimators.estimate import Estimate, logarithm
+from gpukde.estimators.grid import LINE_NODES, spread_bulk, window_for
 from gpukde.runtime.settings import DEFAULT_RTOL, check_choice
 
 KINDS = ("kronmal-tarter", "wahba")
 #: A Gaussian kernel halves a wave with this many cycles to its standard deviation.
 _HALVED = math.sqrt(2 * math.log(2)) / (2 * math.pi)
-#: The most harmonics that an estimate may have, and that cross-validation weighs.
-MOST_TERMS, _SEARCHED = 1 << 21, 1 << 13
+#: The most harmonics that an estimate may have.
+MOST_TERMS = 1 << 21
+#: The most harmonics that cross-validation weighs.
+_SEARCHED = 1 << 13
+#: The default window reaches this share of the rows' range beyond each end of it.
+_MARGIN = 0.1
+#: The harmonics that Wahba's series leaves out may add this share of the tolerance.
+_TAIL_SHARE = 0.1
+#: Penalties are tried by the log of the harmonic that they halve: from this, in these steps.
+_FIRST_CUT = -1.5
+_CUT_STEP = 0.1
 
 
 def harmonic_weights(count: int, penalty: float | None, power: int) -> np.ndarray:
     """The weights of the harmonics from 0 to `count`: Wahba's, or with no penalty all 1."""
     return 1 / (1 + (penalty or 0) * (2 * np.pi * np.arange(count + 1)) ** (2 * power))
+
+
+@dataclass(eq=False)
+class Series(Estimate):
+    """A series for the rows in the range `bulk`, and Gaussian kernels for any others."""
+
+    period: np.ndarray  # (2,)
+    terms: np.ndarray  # complex: for each harmonic from 0 up, its coefficient times its weight
+    weights: np.ndarray  # of the harmonics
+    penalty: float | None
+    bulk: np.ndarray  # (2,)
+
+    def density(self, points: np.ndarray, log: bool) -> np.ndarray:
+        low, high = self.period
+        is_within = (points[:, 0] >= low) & (points[:, 0] <= high)
+        values = fourier_series(self.sample.settings, self.period, self.terms, points[is_within])
+        values = put_back(values / (high - low), is_within, 0.0)
+        if self._far is not None:
+            share = self._far.total / self.sample.total
+            values = (1 - share) * values + share * KernelSums(self._far, self.H).at(points)
+        return logarithm(values) if log else values
+
+    @property
+    def H(self) -> np.ndarray:
+        """That of the Gaussian kernel with the same roughness."""
+        roughness = 2 * (self.weights**2).sum() - 1
+        return np.full((1, 1), (np.ptp(self.period) / roughness) ** 2 / (4 * math.pi))
+
+    @property
+    def window(self) -> np.ndarray:
+        return self.period[:, None]
+
+    def saved(self) -> dict[str, Any]:
+        same = {name: getattr(self, name) for name in ("terms", "weights", "penalty", "bulk")}
+        return {"window": self.period, **same}
+
+    @classmethod
+    def restored(cls, sample: Sample, saved: dict[str, Any]) -> "Series":
+        bulk = saved.get("bulk", sample.limits[:, 0])
+        return cls(
+            sample, saved["window"], saved["terms"], saved["weights"], saved["penalty"], bulk
+        )
+
+    @cached_property
+    def _far(self) -> Sample | None:
+        """The rows beyond the bulk, if there are any."""
+        if np.array_equal(self.bulk, self.sample.limits[:, 0]):
+            return None
+        low, high = self.bulk.tolist()
+        return self.sample.where(lambda rows, _: (rows[:, 0] < low) | (rows[:, 0] > high))
 
 
 class SeriesDensity(Estimator):
@@ -55,6 +117,9 @@ class SeriesDensity(Estimator):
     penalty_ : float or None
     """
 
+    estimate_: Series
+    _estimate_type = Series
+
     def __init__(
         self,
         kind: str = "kronmal-tarter",
@@ -69,35 +134,53 @@ class SeriesDensity(Estimator):
         n_jobs: int | None = None,
         nan_policy: str = "raise",
     ) -> None:
-        self.kind, self.window = kind, window
-        self.terms, self.penalty, self.power = terms, penalty, power
-        self.backend, self.rtol, self.algorithm = backend, rtol, algorithm
-        self.n_jobs, self.nan_policy = n_jobs, nan_policy
+        self.kind = kind
+        self.window = window
+        self.terms = terms
+        self.penalty = penalty
+        self.power = power
+        super().__init__(backend, rtol, algorithm, n_jobs, nan_policy)
 
-    def _fit(self, sample: Sample) -> Self:
+    @property
+    def window_(self) -> np.ndarray:
+        return self.estimate_.period
+
+    @property
+    def terms_(self) -> int:
+        return len(self.estimate_.terms) - 1
+
+    @property
+    def penalty_(self) -> float | None:
+        return self.estimate_.penalty
+
+    def _estimate_of(self, sample: Sample) -> Series:
         self._check(sample)
         if self.window is None:
             bulk = spread_bulk(sample, LINE_NODES)
-            window = bulk.limits[:, 0] + np.array([-0.1, 0.1]) * np.ptp(bulk.limits)
+            period = bulk.limits[:, 0] + np.array([-_MARGIN, _MARGIN]) * np.ptp(bulk.limits)
         else:
-            bulk, window = sample, window_for(self.window, sample)[0]
-            check_rows(sample, window[:, None], "window")
-        terms, penalty = self.terms, self.penalty
+            bulk = sample
+            period = window_for(self.window, sample)[0]
+            check_rows(sample, period[:, None], "window")
+        count = self.terms
+        penalty = self.penalty
         if self.kind == "wahba":
-            penalty = self._chosen(bulk, window) if penalty is None else penalty
-            # Harmonics beyond this add less than the tolerance, all together.
-            p, tolerance = 2 * self.power, 0.1 * sample.settings.tolerance
-            enough = (2 / ((p - 1) * tolerance * penalty * (2 * np.pi) ** p)) ** (1 / (p - 1))
-            terms = int(min(bulk.size // 2, enough + 1, math.inf if terms is None else terms))
-        elif terms is None:
-            terms = int(self._chosen(bulk, window))
-        if terms > MOST_TERMS:
+            penalty = penalty or _best_penalty(bulk, period, self.power)
+            # Harmonics beyond this add less than the error, all together.
+            p = 2 * self.power
+            error = _TAIL_SHARE * sample.settings.tolerance
+            enough = (2 / ((p - 1) * error * penalty * (2 * np.pi) ** p)) ** (1 / (p - 1))
+            count = int(min(bulk.size // 2, enough + 1, math.inf if count is None else count))
+        elif count is None:
+            squares, unbiased = _squared_coefficients(bulk, period)
+            count = int(np.cumsum(squares - 2 * unbiased).argmin())  # UCV for each count
+        if count > MOST_TERMS:
             raise ValueError(
-                f"this needs {terms:,} terms, and the limit is {MOST_TERMS:,}; smooth more"
+                f"this needs {count:,} terms, and the limit is {MOST_TERMS:,}; smooth more"
             )
-        weights = harmonic_weights(terms, penalty, self.power)
-        series = weights * fourier.coefficients(bulk, window, terms)
-        return self._restore(sample, window, series, weights, penalty, bulk.limits[:, 0])
+        weights = harmonic_weights(count, penalty, self.power)
+        terms = weights * fourier_coefficients(bulk, period, count)
+        return Series(sample, period, terms, weights, penalty, bulk.limits[:, 0])
 
     def _check(self, sample: Sample) -> None:
         check_choice("kind", self.kind, KINDS)
@@ -113,95 +196,42 @@ class SeriesDensity(Estimator):
                 f"penalty is {self.penalty!r}; it must be positive, and is for kind='wahba'"
             )
 
-    def _chosen(self, sample: Sample, window: np.ndarray) -> float:
-        """The number of terms, or the penalty, with the least UCV."""
-        from scipy.optimize import minimize_scalar
 
-        check_spread(sample, "scalar")
-        # Piles raise every harmonic, and rounding repeats the low ones higher up.
-        recording = Recording(sample)
-        sample = recording.restored
-        n = sample.size
-        # Stop at the harmonic that a Gaussian kernel, just wide enough to hide the ties, halves.
-        quiet = math.sqrt(recording.least_bandwidth("scalar")[0, 0])
-        last = np.ptp(window) * _HALVED / quiet if quiet else math.inf
-        count = max(1, int(min(n / 2, _SEARCHED, last)))
-        # A tied row may have been spread to just beyond the period.
-        sample = replace(sample, rows=np.clip(sample.rows, *window))
-        power = np.abs(fourier.coefficients(sample, window, count)) ** 2
+def _squared_coefficients(sample: Sample, period: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each harmonic's squared size in the sample, and an unbiased estimate of its true one.
 
-        def each_term(w: Any) -> np.ndarray:
-            return w**2 * power - 2 * w * (n * power - 1) / (n - 1)
+    With the weights w for the harmonics, UCV is the sum of w^2 squared - 2 w unbiased.
+    """
+    check_spread(sample, "scalar")
+    # Piles raise every harmonic, and rounding repeats the low ones higher up.
+    recording = Recording(sample)
+    n = recording.restored.size
+    # Stop at the harmonic that a Gaussian kernel, just wide enough to hide the ties, halves.
+    least_h = math.sqrt(recording.least_bandwidth("scalar")[0, 0])
+    last = np.ptp(period) * _HALVED / least_h if least_h else math.inf
+    count = max(1, int(min(n / 2, _SEARCHED, last)))
+    # A tied row may have been spread to just beyond the period.
+    low, high = period.tolist()
+    within = recording.restored.moved(lambda rows: foreign.namespace(rows).clip(rows, low, high))
+    squares = np.abs(fourier_coefficients(within, period, count)) ** 2
+    return squares, (n * squares - 1) / (n - 1)
 
-        if self.kind != "wahba":
-            return float(np.cumsum(each_term(1)).argmin())
 
-        def ucv(log_cut: float) -> float:
-            return float(each_term(harmonic_weights(count, penalty(log_cut), self.power)).sum())
+def _best_penalty(sample: Sample, period: np.ndarray, power: int) -> float:
+    """The penalty with the least UCV."""
+    from scipy.optimize import minimize_scalar
 
-        def penalty(log_cut: float) -> float:
-            """The one that halves the harmonic exp(log_cut)."""
-            return (2 * math.pi * math.exp(log_cut)) ** (-2 * self.power)
+    squares, unbiased = _squared_coefficients(sample, period)
+    count = len(squares) - 1
 
-        cuts = np.arange(-1.5, math.log(count) + 0.1, 0.1)
-        best = cuts[np.argmin([ucv(cut) for cut in cuts])]
-        return penalty(minimize_scalar(ucv, bounds=(best - 0.1, best + 0.1)).x)
+    def penalty(log_cut: float) -> float:
+        """The one that halves the harmonic exp(log_cut)."""
+        return (2 * math.pi * math.exp(log_cut)) ** (-2 * power)
 
-    def _saved(self) -> dict[str, Any]:
-        return {
-            "window": self.window_,
-            "terms": self._terms,
-            "weights": self._weights,
-            "penalty": self.penalty_,
-            "bulk": self._bulk,
-        }
+    def ucv(log_cut: float) -> float:
+        w = harmonic_weights(count, penalty(log_cut), power)
+        return float((w**2 * squares - 2 * w * unbiased).sum())
 
-    def _restore(
-        self,
-        sample: Sample,
-        window: np.ndarray,
-        terms: np.ndarray,
-        weights: np.ndarray,
-        penalty: float | None,
-        bulk: np.ndarray | None = None,
-    ) -> Self:
-        """`bulk` is the range of the rows that the series is of: by default all."""
-        self._bulk = sample.limits[:, 0] if bulk is None else bulk
-        is_far = (sample.rows[:, 0] < self._bulk[0]) | (sample.rows[:, 0] > self._bulk[1])
-        self._far = sample.subset(is_far) if is_far.any() else None
-        self._far_share = 0.0 if self._far is None else self._far.total / sample.total
-        self._fitted, self.window_, self._terms, self._weights = sample, window, terms, weights
-        self.terms_, self.penalty_ = len(terms) - 1, penalty
-        return self
-
-    @property
-    def _scale(self) -> np.ndarray:
-        """That of the Gaussian kernel with the same roughness."""
-        roughness = 2 * (self._weights**2).sum() - 1
-        return np.full((1, 1), (np.ptp(self.window_) / roughness) ** 2 / (4 * math.pi))
-
-    @property
-    def _support(self) -> np.ndarray:
-        boxes = [self._window]
-        if self._far is not None:
-            boxes.append(around(self._far.limits, np.sqrt(self._scale[0])))
-        return extremes(np.concatenate(boxes))
-
-    @property
-    def _window(self) -> np.ndarray:
-        assert self._sample  # It raises if there has been no fit.
-        return self.window_[:, None]
-
-    def _density(self, points: np.ndarray, log: bool) -> np.ndarray:
-        backend, (low, high) = self._sample.settings.backend_for(8 * len(points)), self.window_
-
-        def within(points: np.ndarray) -> np.ndarray:
-            return fourier.series(backend, self.window_, self._terms, points) / (high - low)
-
-        values = evaluated_where(
-            within, points, (points[:, 0] >= low) & (points[:, 0] <= high), 0.0
-        )
-        if self._far is not None:
-            kernels = density(self._far, self._scale, points, log=False)
-            values = (1 - self._far_share) * values + self._far_share * kernels
-        return logarithm(values) if log else values
+    cuts = np.arange(_FIRST_CUT, math.log(count) + _CUT_STEP, _CUT_STEP)
+    best = cuts[np.argmin([ucv(cut) for cut in cuts])]
+    return penalty(minimize_scalar(ucv, bounds=(best - _CUT_STEP, best + _CUT_STEP)).x)

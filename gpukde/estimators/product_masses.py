@@ -2,17 +2,17 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gpukde.data import bounds
-from gpukde.data.sample import Sample, extremes
-from gpukde.engine.cumulative import Cumulative
-from gpukde.engine.density import grid_nodes
-from gpukde.engine.shaped import FactorSums
+from gpukde.data.extremes import extremes
+from gpukde.data.nodes import grid_nodes
+from gpukde.data.sample import Sample
+from gpukde.engine import OF_PEAK, FactorKernel, KernelSums
 from gpukde.estimators.row_masses import MOST_JOINED, RowMasses, box_mass
+from gpukde.estimators.sections import Section
 from gpukde.estimators.smoother import Smoother
 from gpukde.kernels import gaussian
 from gpukde.kernels.factors import Factor
@@ -24,6 +24,12 @@ from gpukde.runtime.settings import FINEST
 _MOST_SHIFTS = 1 << 15
 #: Each axis with a lower end doubles a box's corners. Beyond this many, other ways are quicker.
 _MOST_LOWER_ENDS = 4
+#: Shifted points that are held at once.
+_WORKSPACE = 1 << 20
+#: A variance that exceeds the least by under this share of it does so only through rounding.
+_ROUNDING = 1e-13
+#: The share of the tolerance that the tails of the shifts may take.
+_TAIL_SHARE = 0.1
 
 
 class _Split(NamedTuple):
@@ -35,22 +41,21 @@ class _Split(NamedTuple):
     weights: np.ndarray  # (k,)
 
 
-class KernelSums:
+class ProductMasses:
     """For estimates that are a weighted sum of one kernel, with images at any bounds."""
 
     def __init__(self, smoother: Smoother, split: _Split | None) -> None:
         self.smoother = smoother
         self.split = split
-        # One more float on each side, as the rows' rounding may be coarser than a kernel.
-        ends = smoother.sample.limits + smoother.extent(56)
-        ends = np.nextafter(ends, [[-np.inf], [np.inf]])
-        self.support = bounds.held_within(smoother.box, ends)
+        self.support = Section(smoother).whole_support
+        self.gaussian_sums = KernelSums(smoother.with_near_images, smoother.H)
 
     @classmethod
-    def of(cls, smoother: Smoother) -> "KernelSums | None":
+    def of(cls, smoother: Smoother) -> "ProductMasses | None":
         """None if the estimate is not of that kind."""
-        form, d = smoother.form, smoother.sample.d
-        if smoother.own:
+        form = smoother.form
+        d = smoother.sample.d
+        if smoother.edges:
             return None
         if isinstance(form, Product):
             split = _split_product(form, smoother.H, smoother.sample.settings.rtol)
@@ -64,8 +69,9 @@ class KernelSums:
         """Whether boxes with these lower corners, (m, d), have few enough corners in all."""
         if self.split is None or low.shape[1] <= MOST_JOINED:
             return True
-        count = int((low > self.support[0]).any(axis=0).sum())
-        return count <= _MOST_LOWER_ENDS and len(self.split.shifts) << count <= _MOST_SHIFTS
+        lower_ends = int((low > self.support[0]).any(axis=0).sum())
+        shifts = len(self.split.shifts) * 2**lower_ends
+        return lower_ends <= _MOST_LOWER_ENDS and shifts <= _MOST_SHIFTS
 
     def masses(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """For boxes within the bounds, from their corners, each (m, d)."""
@@ -78,45 +84,42 @@ class KernelSums:
         return box_mass(self._below, low, high)
 
     def _below(self, points: np.ndarray) -> np.ndarray:
-        images, unit = self.smoother.images
+        images = self.smoother.with_near_images
         points = np.clip(points, *self.support)
-        repeats = len(self.split.shifts) if self.split else _MOST_SHIFTS
-        found = self._lattice.at(points, repeats) if self.smoother.is_gaussian else None
-        if found is None:
-            return unit * self._by_pairs(images, points)
-        result, outside = found
-        if len(outside):
-            result += self._by_pairs(images.subset(outside), points)
-        return unit * result
+        if self.smoother.is_gaussian:
+            cost = len(self.split.shifts) if self.split else _MOST_SHIFTS
+            found = self.gaussian_sums.below(points, exactly=self._by_pairs, cost=cost)
+        else:
+            found = self._by_pairs(images, points) / images.total
+        return found * self.smoother.gain(images)
 
     def _by_pairs(self, images: Sample, points: np.ndarray) -> np.ndarray:
+        """The sums over these rows of weight times the kernel's mass below each point."""
         if self.split is None:
             unbounded = replace(self.smoother, sample=images, box=(bounds.Axis(),) * images.d)
-            masses = RowMasses(unbounded, {}).masses(np.full(points.shape, -np.inf), points)
-            return masses / unbounded.images[1]
+            return RowMasses(unbounded, {}).sums(np.full(points.shape, -np.inf), points)
         scales, rising, shifts, weights = self.split
         factors = [Factor(rising, (k,)) for k in range(images.d)]
-        sums = FactorSums(images, np.diag(scales), factors, len(points) * len(shifts))
-        result, step = np.zeros(len(points)), max(1, (1 << 20) // len(shifts))
+        sums = KernelSums(images, FactorKernel(np.diag(scales), factors), OF_PEAK)
+        result = np.zeros(len(points))
+        step = max(1, _WORKSPACE // len(shifts))
         for start in range(0, len(points), step):
             shifted = (points[start : start + step, None] - shifts).reshape(-1, images.d)
             result[start : start + step] = sums.at(shifted).reshape(-1, len(shifts)) @ weights
         return result
 
-    @cached_property
-    def _lattice(self) -> Cumulative:
-        return Cumulative(self.smoother.images[0], self.smoother.H)
-
 
 def _split_product(form: Product, H: np.ndarray, rtol: float) -> _Split | None:
-    """Only the Gaussian can be correlated. Shifts take all but its least variance.
+    """The kernel as a `_Split`, or None if that would take too many shifts.
 
-    The result is None if they would be too many.
+    Only the Gaussian can be correlated. It is an uncorrelated one with its least variance, moved
+    by a normal shift that has the rest.
     """
     h = np.sqrt(H.diagonal())
     variances, directions = np.linalg.eigh(H / h / h[:, None])
     excess = variances / variances[0] - 1
-    spreads, directions = np.sqrt(excess[excess > 1e-13]), directions[:, excess > 1e-13]
+    spreads = np.sqrt(excess[excess > _ROUNDING])
+    directions = directions[:, excess > _ROUNDING]
     rule = _normal_rule(spreads, max(rtol / 2 ** min(len(H), _MOST_LOWER_ENDS), FINEST))
     if rule is None:
         return None
@@ -130,7 +133,7 @@ def _normal_rule(spreads: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.
     """Nodes and weights for the mean, over standard normal z, of a smooth function of spreads z."""
     if not len(spreads):
         return np.zeros((1, 0)), np.ones(1)
-    reach = gaussian.reach(0.1 * tolerance)
+    reach = gaussian.reach(_TAIL_SHARE * tolerance)
     steps = 2 * math.pi / reach / np.sqrt(1 + spreads**2)
     if np.log(2 * reach / steps + 1).sum() > math.log(_MOST_SHIFTS):
         return None
