@@ -1,5 +1,7 @@
 """SciPy's gaussian_kde, with gpukde's sums."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -60,7 +62,7 @@ class gaussian_kde(scipy.stats.gaussian_kde):
         sign = (-1) ** (low > high).sum()  # As in an integral whose limits are the wrong way round.
         return float(sign * kde.probability(np.minimum(low, high), np.maximum(low, high)))
 
-    def marginal(self, dimensions: ArrayLike) -> "gaussian_kde":
+    def marginal(self, dimensions: ArrayLike) -> gaussian_kde:
         """The estimate of these dimensions alone."""
         theirs = super().marginal(dimensions)
         return gaussian_kde(theirs.dataset, theirs.factor, theirs.weights)

@@ -1,5 +1,7 @@
 """scikit-learn's KernelDensity, with gpukde's sums."""
 
+from __future__ import annotations
+
 from functools import cached_property
 from numbers import Real
 from typing import Any, Self

@@ -1,5 +1,7 @@
 """Estimators whose bandwidth varies: with the row, or with the point of estimation."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,5 +1,7 @@
 """The averaged shifted histogram, and the frequency polygon."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -88,7 +90,7 @@ class Histogram(Estimate):
             counts = merged(counts.with_rows(rows.take(free, axis=1), weights))
         return Grid(axes, self._smoothed(counts, free, grid_nodes(indices)).reshape(shape))
 
-    def including(self, sample: Sample) -> "Histogram":
+    def including(self, sample: Sample) -> Histogram:
         """With these rows counted too."""
         totals = _totals(sample)
         old = gathered(self.sample)

@@ -1,5 +1,7 @@
 """What every estimator does alike: parameters, fitting, checking points, grids and pickling."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -185,22 +187,8 @@ class Estimator:
     def _grid_of(self, axes: tuple[np.ndarray, ...], values: Any) -> Grid:
         return Grid(axes, self.estimate_.like_sample(values.reshape(tuple(map(len, axes)))))
 
-    # The names that features and plots have yet to give up.
+    # The engine's tests have yet to give this name up.
     _sample: Any = property(lambda self: self.estimate_.sample)
-    _layout: Any = property(lambda self: self.estimate_.centres)
-    _rows: Any = property(lambda self: self.estimate_.centres.local)
-    _scale: Any = property(lambda self: self.estimate_.H)
-    _is_plain: Any = property(lambda self: self.estimate_.is_plain)
-    _window: Any = property(lambda self: self.estimate_.window)
-    _axes: Any = property(lambda self: self.estimate_.grid_axes)
-    _like_sample: Any = property(lambda self: self.estimate_.like_sample)
-
-    def _plain(self, purpose: str) -> tuple[Sample, np.ndarray]:
-        sample, H = self.estimate_.plain(purpose)
-        return sample.local, H
-
-    def _fit(self, sample: Sample) -> Self:
-        return self.fit(sample)
 
 
 def _block_by_block(evaluate: Evaluate, blocks: DaskPoints) -> Any:

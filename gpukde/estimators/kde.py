@@ -1,5 +1,7 @@
 """The fixed-bandwidth kernel density estimator."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -204,7 +206,7 @@ class KDE(Estimator):
             )
         return estimate.like_sample(estimate.distribution.draw(n, np.random.default_rng(seed)))
 
-    def marginal(self, axes: int | str | Sequence[int | str]) -> "KDE":
+    def marginal(self, axes: int | str | Sequence[int | str]) -> KDE:
         """The fitted estimate of these columns alone, which are given by index or by name."""
         given = [axes] if isinstance(axes, int | str | Integral) else axes
         kept = self.estimate_.centres.columns(given)
@@ -212,7 +214,7 @@ class KDE(Estimator):
             raise ValueError("axes is empty; name at least one column to keep")
         return self._derived(sections.marginal(self.estimate_.section, kept))
 
-    def conditional(self, values: Mapping[int | str, float]) -> "KDE":
+    def conditional(self, values: Mapping[int | str, float]) -> KDE:
         """The fitted estimate of the other columns, given these values, as in ``{0: 1.5}``."""
         fixed = inputs.as_fixed(self.estimate_.centres, values)
         return self._derived(sections.conditional(self.estimate_.section, fixed))
@@ -227,7 +229,7 @@ class KDE(Estimator):
         smoother = Smoother(sample, chosen.H, kernel, self.product, box)
         return FixedEstimate(Section(smoother), chosen, self.clip)
 
-    def _derived(self, section: Section) -> "KDE":
+    def _derived(self, section: Section) -> KDE:
         """A fitted estimator for a marginal or a conditional, with parameters that describe it."""
         chosen = replace(self.bandwidth_, H=section.H)
         derived = KDE(**self.get_params())

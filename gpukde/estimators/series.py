@@ -1,5 +1,7 @@
 """Fourier series estimates on an interval."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -77,7 +79,7 @@ class Series(Estimate):
         return {"window": self.period, **same}
 
     @classmethod
-    def restored(cls, sample: Sample, saved: dict[str, Any]) -> "Series":
+    def restored(cls, sample: Sample, saved: dict[str, Any]) -> Series:
         bulk = saved.get("bulk", sample.limits[:, 0])
         return cls(
             sample, saved["window"], saved["terms"], saved["weights"], saved["penalty"], bulk

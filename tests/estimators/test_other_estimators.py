@@ -169,7 +169,7 @@ def test_the_triangle_averages_shifted_histograms():
 @pytest.mark.parametrize("polygon", [False, True])
 def test_a_slice_is_the_density_on_that_plane(polygon):
     ash = ASH(20, 6, polygon=polygon).fit(mixture(3000, 6))
-    centre = ash._rows.rows[0] + 0.01
+    centre = ash.estimate_.centres.rows[0] + 0.01
     axes, values = ash.slice({k: centre[k] for k in (0, 2, 3, 5)})
     points = np.tile(centre, (400, 1))
     points[:, [1, 4]] = oracle.nodes(axes)
@@ -191,7 +191,7 @@ def test_ucv_for_shifts_leaves_each_row_out_and_bcv_nears_the_kernels():
     ash = ASH(100, 7, window=(-8, 8)).fit(x)
     others = [ASH(100, 7, window=(-8, 8)).fit(np.delete(x, i)).pdf(x[i])[0] for i in range(60)]
     exact = (ash.grid().values ** 2).sum() * 0.16 - 2 * np.mean(others)
-    assert shifts.criterion(ash._sample, kernels.get("biweight"), "ucv", np.array([[7]]))[
+    assert shifts.criterion(ash.estimate_.sample, kernels.get("biweight"), "ucv", np.array([[7]]))[
         0
     ] / 0.16 == pytest.approx(exact)
     x = marron_wand(6).sample(3000, 0)
