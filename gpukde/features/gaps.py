@@ -5,6 +5,7 @@ for or drawn there. But rows on two sides of a wide gap do not affect each other
 run of values in a column is moved towards 0, the work is done there, and results are moved back.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -21,6 +22,10 @@ _RESOLVED = 1e9
 #: Distances stay as they are for so many bandwidths around the rows, well beyond any kernel's
 #: reach. Longer ones shrink to their logarithm, so a wider gap stays the wider.
 _MARGIN = 100
+#: So many rows tell whether an estimate fitted to the moved rows is the same estimate. Its
+#: densities there may differ by this share, besides the error of each.
+_CHECKED_ROWS = 64
+_SAME_DENSITY = 1e-3
 
 
 class _Runs(NamedTuple):
@@ -32,7 +37,9 @@ class _Runs(NamedTuple):
     margin: float
 
     @classmethod
-    def of(cls, sample: Sample, column: int, margin: float) -> "_Runs":
+    def of(cls, sample: Sample, column: int, h: float) -> "_Runs":
+        margin = _MARGIN * h
+
         def in_block(rows: Array, _: Array) -> np.ndarray:
             values = rows[:, column].copy()
             values.sort()
@@ -42,7 +49,11 @@ class _Runs(NamedTuple):
         lows, highs = _merged(ends[0], ends[1], 2 * margin)
         half_gaps = lows[1:] / 2 - highs[:-1] / 2
         strides = (highs - lows)[:-1] + 2 * _shrunk(half_gaps, margin)
-        return cls(lows, highs, np.append(0, np.cumsum(strides)), margin)
+        moved_lows = np.append(0, np.cumsum(strides))
+        # The run nearest to 0 stays where it is if it can, and so keeps any bound beside it.
+        nearest = np.abs(np.clip(0, lows, highs)).argmin()
+        anchor = lows[nearest] if abs(lows[nearest]) < _RESOLVED * h else 0.0
+        return cls(lows, highs, moved_lows - moved_lows[nearest] + anchor, margin)
 
     def close(self, values: Array) -> Array:
         moved, beyond = _moved(values, self.lows, self.highs, self.moved_lows)
@@ -65,7 +76,7 @@ class Gaps:
     def of(cls, sample: Sample, H: np.ndarray) -> "Gaps":
         h = np.sqrt(H.diagonal())
         far_columns = np.flatnonzero(np.abs(sample.limits).max(axis=0) > _RESOLVED * h).tolist()
-        return cls({k: _Runs.of(sample, k, float(_MARGIN * h[k])) for k in far_columns})
+        return cls({k: _Runs.of(sample, k, float(h[k])) for k in far_columns})
 
     def close(self, points: Array) -> Array:
         """From the data's units to these coordinates, (m, d)."""
@@ -86,12 +97,19 @@ class Gaps:
 
 
 def with_gaps_closed(kde: Estimator) -> tuple[Estimator, Gaps]:
-    """The same estimate in closed coordinates. Only a plain Gaussian one can be moved."""
-    estimate = kde.estimate_
-    gaps = Gaps.of(estimate.centres, estimate.H) if estimate.is_plain else Gaps()
-    if not gaps.runs:
-        return kde, gaps
-    return KDE(estimate.H).fit(gaps.closed_sample(estimate.centres)), gaps
+    """The same estimate in closed coordinates, or as it is if it cannot be moved there."""
+    sample = kde.estimate_.centres
+    gaps = Gaps.of(sample, kde.estimate_.H)
+    if gaps.runs and isinstance(kde, KDE):
+        moved = KDE(**kde.get_params()).set_params(bandwidth=kde.bandwidth_, form=None)
+        rows = sample.thinned(_CHECKED_ROWS).rows
+        allowed = _SAME_DENSITY + 2 * sample.settings.rtol
+        # Moved rows may cross a far bound, and a marginal of a radial kernel is another kernel.
+        with suppress(ValueError):
+            moved.fit(gaps.closed_sample(sample))
+            if np.allclose(moved.pdf(gaps.close(rows)), kde.pdf(rows), rtol=allowed, atol=0):
+                return moved, gaps
+    return kde, Gaps()
 
 
 def _merged(lows: Array, highs: Array, least_gap: float) -> np.ndarray:

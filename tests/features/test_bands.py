@@ -25,3 +25,11 @@ def test_a_simultaneous_band_has_rices_width(backend):
     z = np.sqrt(2 * np.log(100 / (np.pi * 2**0.5) / 0.0513))
     ratio = (whole.upper - whole.lower) / (each.upper - each.lower)
     np.testing.assert_allclose(ratio, z / 1.96, rtol=0.04)
+
+
+def test_far_from_the_rows_a_band_reaches_the_poisson_limit_for_no_rows():
+    kde = gpukde.KDE(1).fit(np.random.default_rng(0).normal(size=100))
+    band = gpukde.confidence_band(kde, 2, (15, 16), simultaneous=False)
+    one_row = 1 / (100 * np.sqrt(2 * np.pi))
+    np.testing.assert_allclose(band.upper, -np.log(0.025) * one_row, rtol=0.01)
+    assert not band.lower.any()

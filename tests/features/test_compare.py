@@ -85,3 +85,16 @@ def test_the_local_test_finds_a_bump_and_nothing_else():
     found = gpukde.compare_local(first, second, 40)
     where = oracle.nodes(found.axes)[found.second_higher.ravel()]
     assert len(where) and np.abs(where - 3).max() < 1.5 and not found.first_higher.any()
+
+
+def test_the_smaller_sample_sets_the_bandwidth_and_what_is_tested():
+    x = np.random.default_rng(0).normal(size=2000)
+    pooled = gpukde.select_bandwidth(x, "normal").h
+    for n1, n2 in (1000, 1000), (1950, 50), (50, 1950):
+        found = gpukde.compare_local(x[:n1], x[n1:], 41, (-4, 4), bandwidth="normal")
+        (h,) = found.bandwidths[0].h
+        assert h == pytest.approx(pooled * (4 * n1 * n2 / 2000**2) ** -0.2)
+        higher = np.maximum(
+            *(gpukde.KDE(h).fit(part).pdf(found.axes[0]) for part in (x[:n1], x[n1:]))
+        )
+        assert (found.tested == (min(n1, n2) * higher * h * np.sqrt(2 * np.pi) >= 5)).all()

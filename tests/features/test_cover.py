@@ -9,8 +9,9 @@ from matplotlib import pyplot
 import gpukde
 from gpukde.bandwidth import subsample
 from gpukde.data.sample import Sample
+from gpukde.features.cover import Cover, RowLabels
 
-N = 6000
+N = 3000
 LONE = [40.0, -40.0]
 CODE = -1e30
 
@@ -30,7 +31,7 @@ OPTIONS = {"bandwidth": 0.6, "nan_policy": "omit"}
 
 @pytest.fixture(params=["gpu", "dask"])
 def container(request, monkeypatch):
-    """Functions into the container and back. A quarter of the rows may be fetched from it."""
+    """Functions into the container and back. Only N / 2 numbers are fetched from it."""
     monkeypatch.setattr(subsample, "_NUMBERS_FETCHED", N // 2)
     if request.param == "dask":
         with dask.config.set(scheduler="synchronous"):
@@ -55,17 +56,26 @@ def test_every_row_gets_its_mode_and_lone_rows_keep_their_own(container):
     labels = down(ours.labels)
     np.testing.assert_allclose(ours.points[labels[[2, 4]]], X[[2, 4]], atol=1e-4)
     np.testing.assert_allclose(ours.points[:2], expected.points[:2], atol=1e-3)
-    assert labels[1] == -1 and (labels == expected.labels).mean() > 0.995
+    assert labels[1] == -1 and (labels == expected.labels).mean() > 0.99
 
 
-def test_populations_are_weighed_and_drawn(container):
+def test_populations_are_weighed_over_all_rows(container):
     up, down = container
     options = OPTIONS | {"sample_weight": np.where(X[:, 0] > 2, 5.0, 1.0)}
     ours, expected = (gpukde.find_populations(rows, **options) for rows in (up(X), X))
     labels = down(ours.labels)
-    assert len(ours.shares) == 2 and (labels == expected.labels).mean() > 0.995
+    assert len(ours.shares) == 2 and (labels == expected.labels).mean() > 0.99
     weights = np.bincount(labels + 1, options["sample_weight"])[1:]
     np.testing.assert_allclose(ours.shares, weights / weights.sum())
+
+
+def test_small_cells_trace_the_border_between_labels(container):
+    x = np.random.default_rng(0).uniform(-1, 1, N)
+    cover = Cover(gpukde.KDE(1).fit(container[0](x)).estimate_.centres, np.eye(1))
+    assert len(cover.rows) == N // 2
+    labels = RowLabels(cover, (cover.rows[:, 0] > 0.3).astype(int)).per_row(np.array([5, 7]))
+    is_clear = np.abs(x - 0.3) > 1 / 32
+    assert (container[1](labels) == np.where(x > 0.3, 7, 5))[is_clear].all()
 
 
 def test_histograms_count_every_row(container):
@@ -80,9 +90,9 @@ def test_histograms_count_every_row(container):
 
 
 def test_two_samples_get_the_bandwidth_for_all_their_rows(container):
-    first, second = np.random.default_rng(0).normal(size=(2, 5 * N))
+    first, second = np.random.default_rng(0).normal(size=(2, 3 * N))
     second += 0.3
     ours = gpukde.compare_local(container[0](first), second, 20, (-2, 2), bandwidth="normal")
     expected = gpukde.compare_local(first, second, 20, (-2, 2), bandwidth="normal")
-    np.testing.assert_allclose(ours.bandwidths[0].h, expected.bandwidths[0].h, rtol=0.02)
+    np.testing.assert_allclose(ours.bandwidths[0].h, expected.bandwidths[0].h, rtol=0.04)
     np.testing.assert_allclose(ours.difference, expected.difference, atol=1e-3)

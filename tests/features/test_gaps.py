@@ -5,16 +5,16 @@ import pytest
 from pytest import approx
 
 import gpukde
-from gpukde.features.gaps import Gaps
+from gpukde.features.gaps import Gaps, with_gaps_closed
 
 NEAR = -1000.0
 CODE = -1e30
 
 
-def with_code(code, d):
+def with_code(code, d, **options):
     X = np.random.default_rng(0).normal(size=(400, d))
     X[:80, 0] = code
-    return gpukde.KDE(0.3 * (np.eye(d) + 0.5)).fit(X)
+    return gpukde.KDE(0.3 * (np.eye(d) + 0.5), **options).fit(X)
 
 
 @pytest.mark.parametrize("d", [1, 2])
@@ -32,14 +32,25 @@ def test_critical_points_and_modes_at_a_code(d):
         assert far.points[-1, 0] == approx(CODE / 2, rel=1e-3)
 
 
-@pytest.mark.parametrize("d", [1, 2])
-def test_regions_at_a_code(d):
-    (near,), (far,) = (gpukde.density_regions(with_code(code, d), 0.9) for code in (NEAR, CODE))
+@pytest.mark.parametrize(
+    ("d", "options"),
+    [(1, {}), (2, {}), (2, {"kernel": "biweight"}), (1, {"bounds": [(None, 3.2)]})],
+)
+def test_regions_at_a_code(d, options):
+    estimates = [with_code(code, d, **options) for code in (NEAR, CODE)]
+    (near,), (far,) = (gpukde.density_regions(kde, 0.9) for kde in estimates)
     assert far.level == approx(near.level, rel=0.01)
     assert far.area == approx(near.area, rel=0.01)
-    assert gpukde.contour_levels(with_code(CODE, d), 0.9) == approx([far.level])
+    assert gpukde.contour_levels(estimates[1], 0.9) == approx([far.level])
     outlines = far.intervals[:, :, None] if d == 1 else far.polygons
     assert sum((outline[:, 0] == CODE).all() for outline in outlines) == 1
+
+
+def test_a_marginal_keeps_its_own_kernel():
+    near, far = (with_code(code, 2, kernel="uniform").marginal(0) for code in (NEAR, CODE))
+    moved, gaps = with_gaps_closed(far)
+    points = np.linspace(-3, 3, 50)[:, None]
+    np.testing.assert_allclose(moved.pdf(gaps.close(points)), near.pdf(points), rtol=1e-4)
 
 
 def test_a_ridge_runs_along_a_code():

@@ -33,3 +33,8 @@ def test_sample_levels_treat_counts_as_repeated_rows():
     repeated = gpukde.KDE(0.5).fit(np.repeat(X, counts, axis=0))
     levels = [gpukde.contour_levels(kde, SHARES, of="sample") for kde in (counted, repeated)]
     np.testing.assert_allclose(*levels, rtol=2e-5)
+
+
+def test_levels_of_a_single_triangle():
+    kde = gpukde.KDE(6**-0.5, kernel="triangle").fit([0.0])
+    np.testing.assert_allclose(1 - gpukde.contour_levels(kde, SHARES) ** 2, SHARES, atol=2e-3)

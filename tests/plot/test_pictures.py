@@ -103,3 +103,19 @@ def test_many_dots_become_pixels_in_the_right_place():
     j, i = np.nonzero(~pixels.mask)
     centres = np.c_[x0 + (i + 0.5) * (x1 - x0) / 320, y0 + (j + 0.5) * (y1 - y0) / 320]
     np.testing.assert_allclose(pixels[j, i], kde.pdf(centres), atol=0.03 * pixels.max())
+
+
+def test_each_dot_has_its_own_population():
+    X = np.random.default_rng(0).normal(np.repeat([[0, 0], [9, 0]], [200, 100], axis=0))
+    X[7] = np.nan
+    dots = plot.populations(gpukde.find_populations(X, bandwidth=1, nan_policy="omit")).collections[
+        0
+    ]
+    assert len(dots.get_array()) == 299
+    assert (dots.get_array() == (dots.get_offsets()[:, 0] > 4.5)).all()
+
+
+def test_a_rug_marks_the_rows_in_view():
+    ax = plot.curve(gpukde.KDE(1).fit([-5, 0, 0, 1.5, 4]), rug=True, window=(0, 4))
+    marks = [segment[0, 0] for segment in ax.collections[-1].get_segments()]
+    np.testing.assert_allclose(marks, [0, 1.5, 4], atol=1e-3)
