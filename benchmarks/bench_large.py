@@ -7,7 +7,7 @@ import gpukde
 from benchmarks import peers
 from gpukde.bandwidth import criteria, search
 from gpukde.bandwidth.charts import Above
-from gpukde.data.sample import Sample
+from gpukde.data.preparing import prepare
 from gpukde.engine import PairSums
 from gpukde.kernels.gaussian import ratios
 from gpukde.runtime.settings import Settings
@@ -103,7 +103,7 @@ def test_ucv_against_every_pair(timed, d):
 
     def distance(chosen):
         # From the answer, a descent on every pair in float64 needs only a few steps.
-        every_pair = PairSums(Sample.prepare(X, None, None, Settings(rtol=0)), 0, searching=True)
+        every_pair = PairSums(prepare(X, None, None, Settings(rtol=0)), 0, searching=True)
         start = Above.at(chosen.H, "full")
         exact = search.descend(criteria.ucv(every_pair), start, lambda H: False, flat=1e-7)
         return np.abs(ratios(exact, chosen.H) ** 0.5 - 1).max()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpukde
-from gpukde.data.sample import Sample
+from gpukde.data.preparing import prepare
 from gpukde.engine import PairSums
 from gpukde.kernels.tensors import entries
 from gpukde.runtime.settings import Settings
@@ -219,9 +219,7 @@ def test_ks_density_functionals(backend, case):
     args, expected, X = case["args"], case["expected"], data(case)
     wanted = [tuple(np.repeat(range(X.shape[1]), counts)) for counts in expected["multi_index"]]
     for route in ["direct", "pruned", "grid"][: 3 if X.shape[1] <= 3 else 2]:
-        sums = PairSums(
-            Sample.prepare(X, None, None, Settings(backend, algorithm=route)), 1e-6, False
-        )
+        sums = PairSums(prepare(X, None, None, Settings(backend, algorithm=route)), 1e-6, False)
         (tensor,) = sums.tensors(
             np.array(args["G"]), [args["deriv_order"]], args["include_diagonal"]
         )

@@ -6,8 +6,6 @@ and its image's add up to 1, so variance and bias keep the balance that they hav
 bounded estimate.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from gpukde.backends.base import Array
@@ -15,7 +13,7 @@ from gpukde.bandwidth import rules
 from gpukde.bandwidth.subsample import canonical_order
 from gpukde.data.bounds import Box, limits
 from gpukde.data.foreign import beside, namespace, to_host
-from gpukde.data.sample import Sample, extremes
+from gpukde.data.sample import Sample
 from gpukde.data.stores import Block
 from gpukde.kernels.gaussian import whitener
 
@@ -87,11 +85,11 @@ def tapered(sample: Sample, box: Box) -> Sample:
                 window[near] *= np.cos(angle)
         rows, index, window = map(np.concatenate, zip(*parts, strict=True))
     if len(rows) == sample.n:
-        return replace(sample, rows=rows, limits=extremes(rows))
+        return sample.with_rows(rows, sample.weights)
     weights = window if sample.weights is None else window * sample.weights[index]
     if sample.are_counts:
         weights = weights * weights.sum() / (weights * window).sum()
-    return replace(sample, rows=rows, weights=weights).subset(weights > 0)
+    return sample.with_rows(rows, weights).subset(weights > 0)
 
 
 def uncorrelated(H: np.ndarray, box: Box) -> np.ndarray:

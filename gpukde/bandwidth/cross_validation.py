@@ -156,7 +156,8 @@ class Uncapped:
         """
         sample = self.working.sample
         form = self.form
-        n, d = sample.rows.shape
+        n = sample.n
+        d = sample.d
 
         def descended(H: np.ndarray, rows: int, flat: float) -> np.ndarray | None:
             """Down from H, on so many rows, until the slope is under `flat` times the variance."""

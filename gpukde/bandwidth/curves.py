@@ -13,8 +13,8 @@ from gpukde.bandwidth.result import as_matrix
 from gpukde.bandwidth.selector import Selector
 from gpukde.bandwidth.spread import check_size, check_spread
 from gpukde.bandwidth.working import Working
-from gpukde.data import remote
 from gpukde.data.inputs import per_column
+from gpukde.data.preparing import prepare
 from gpukde.data.sample import Sample
 from gpukde.engine import PairSums
 from gpukde.runtime.settings import DEFAULT_RTOL, Settings, check_choice
@@ -65,7 +65,7 @@ nan_policy
     ndarray of shape (k,)
     """
     settings = Settings(backend, rtol, algorithm, n_jobs, nan_policy)
-    sample = remote.prepare(X, sample_weight, counts, settings)
+    sample = prepare(X, sample_weight, counts, settings)
     if isinstance(bandwidths, str) or not np.iterable(bandwidths):
         raise TypeError(
             "bandwidths must hold one entry for each candidate; put a single one in a list"

@@ -1,7 +1,6 @@
 """Bandwidths for kernels other than the Gaussian, starting from the Gaussian's."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -72,7 +71,7 @@ def cross_validated(H: np.ndarray, form: Form, sample: Sample) -> Choice:
 
 def _reduced(sample: Sample, H: np.ndarray) -> tuple[Sample, float, tuple[str, ...]]:
     """Points whose weights add to 1, the number of rows that they stand for, and notes."""
-    n = len(sample.rows)
+    n = sample.n
     if n > _MOST_POINTS and sample.d <= 2:
         y = Whitened(sample, H).into(sample.rows)
         for size in _CELL_WIDTHS:
@@ -81,8 +80,8 @@ def _reduced(sample: Sample, H: np.ndarray) -> tuple[Sample, float, tuple[str, .
                 shares = np.bincount(place, sample.shares)
                 offsets = (sample.rows - sample.rows[first][place]).T * sample.shares
                 means = np.column_stack([np.bincount(place, x) / shares for x in offsets])
-                merged = replace(sample, rows=sample.rows[first] + means, weights=shares)
+                merged = sample.with_rows(sample.rows[first] + means, shares)
                 return merged, sample.size, (f"UCV merged the rows in cells {size:g} of h wide.",)
     few = representative(sample, _MOST_POINTS)
     note = f"UCV used {_MOST_POINTS:,} of the rows, and its choice was scaled to all of them."
-    return replace(few, weights=few.shares), few.size, (note,) * (n > _MOST_POINTS)
+    return few.with_rows(few.rows, few.shares), few.size, (note,) if n > _MOST_POINTS else ()

@@ -64,7 +64,7 @@ class Recording:
             return self._untied
         rows = fetched(self._untied)
         weights = rows.shares * self._untied.size / (1 + self.near_twins)
-        return replace(rows, weights=weights, are_counts=True)
+        return rows.with_weights(weights, are_counts=True)
 
     @property
     def size(self) -> float:

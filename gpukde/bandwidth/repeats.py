@@ -6,15 +6,16 @@ width. So we read the power in ever finer bands, until it falls to 1 / n or stay
 """
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from gpukde.backends.base import Array
 from gpukde.bandwidth.rules import normal_factor
 from gpukde.bandwidth.spread import has_spread, in_form, rows_with_spread
 from gpukde.bandwidth.subsample import representative
-from gpukde.data.sample import Sample, extremes
+from gpukde.data.foreign import beside, namespace
+from gpukde.data.sample import Sample
 from gpukde.engine import KernelSums, PairSums
 from gpukde.kernels.gaussian import log_peak, whitener
 from gpukde.kernels.radial import Radial
@@ -110,9 +111,14 @@ def _standardised(sample: Sample, bulk: Sample) -> Sample:
         return sample.transformed(whitener(in_form(bulk.covariance, form)))
     directions = np.random.default_rng(0).normal(size=(sample.d, _MOST_DIMENSIONS))
     matrix = np.linalg.qr(directions)[0].T / np.sqrt(bulk.covariance.diagonal())
-    sample = sample.thinned(sample.n)
-    rows = np.einsum("nk,jk->nj", sample.rows - np.clip(0, *bulk.limits), matrix, order="C")
-    return replace(sample, rows=rows, limits=extremes(rows), names=None)
+    origin = np.clip(0, *bulk.limits)
+
+    def project(rows: Array) -> Array:
+        return namespace(rows).einsum(
+            "nk,jk->nj", rows - beside(rows, origin), beside(rows, matrix)
+        )
+
+    return sample.moved(project)
 
 
 def _read(sums: PairSums, scale: float) -> _Band:

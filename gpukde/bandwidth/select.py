@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 from gpukde import kernels
 from gpukde.bandwidth.result import Bandwidth, as_matrix
 from gpukde.bandwidth.selector import Selector
-from gpukde.data import remote
 from gpukde.data.bounds import Box, within_box
 from gpukde.data.inputs import per_column
+from gpukde.data.preparing import prepare
 from gpukde.data.sample import Sample
 from gpukde.kernels import Kernel
 from gpukde.runtime.settings import DEFAULT_RTOL, Settings
@@ -86,6 +86,6 @@ def select_bandwidth(
     """
     settings = Settings(backend, rtol, algorithm, n_jobs, nan_policy)
     selector = Selector(method, form or "", derivative_order, stages, pilot or "", direct)
-    sample = remote.prepare(X, sample_weight, counts, settings)
+    sample = prepare(X, sample_weight, counts, settings)
     sample, box = within_box(bounds, boundary, sample)
     return selector.select(sample, kernels.get(kernel), product, box)

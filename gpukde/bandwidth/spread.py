@@ -51,7 +51,7 @@ def at_least(H: np.ndarray, floor: np.ndarray) -> np.ndarray:
 
 def check_size(sample: Sample) -> None:
     if sample.size < 1 + 1e-9:
-        cause = "X has only 1 row" if len(sample.rows) == 1 else "only 1 row of X has any weight"
+        cause = "X has only 1 row" if sample.n == 1 else "only 1 row of X has any weight"
         raise ValueError(f"{cause}, so there is no spread to measure; {_INSTEAD}")
 
 
@@ -66,7 +66,8 @@ def has_spread(sample: Sample, form: str) -> bool:
 def check_spread(sample: Sample, form: str) -> None:
     """Raise unless the sample has more than rounding noise in every direction that counts."""
     check_size(sample)
-    n, d = sample.rows.shape
+    n = sample.n
+    d = sample.d
     if n < d:
         raise ValueError(
             f"X has shape {(n, d)}, with fewer rows than columns; rows are points, "

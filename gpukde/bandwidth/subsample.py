@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from gpukde.data.sample import Sample
-from gpukde.data.stores import OnCluster
 
 #: A sample on a GPU or a cluster sends at least this many numbers to be chosen from.
 _NUMBERS_FETCHED = 1 << 22
@@ -15,7 +14,7 @@ _PLENTY = 1 << 22
 
 def representative(sample: Sample, count: int) -> Sample:
     """The sample, or `count` of its rows at random if it has more. None stay on a cluster."""
-    if sample.n > count or isinstance(sample.rows, OnCluster):
+    if sample.n > count or sample.on_cluster:
         sample = fetched(sample, count)
     if sample.n <= count:
         return sample
@@ -32,14 +31,14 @@ def representative_indices(sample: Sample, count: int) -> np.ndarray:
 
 def fetched(sample: Sample, least: int = 0) -> Sample:
     """The sample in this process's memory. One that is held elsewhere and large is thinned."""
-    if isinstance(sample.rows, np.ndarray):
+    if sample.in_memory:
         return sample
     return sample.thinned(max(least, _NUMBERS_FETCHED // sample.d))
 
 
 def glanced(sample: Sample, count: int) -> Sample:
     """Up to so many rows in memory, to tell whether all of them are worth a look."""
-    if isinstance(sample.rows, np.ndarray) and sample.n > count:
+    if sample.in_memory and sample.n > count:
         # Evenly spaced rows would step over twins that lie together.
         return sample.subset(random_indices(sample.n, count))
     return sample.thinned(count)

@@ -9,7 +9,7 @@ import numpy as np
 from gpukde.bandwidth.column import Column
 from gpukde.bandwidth.spread import has_spread
 from gpukde.bandwidth.subsample import canonical_order, glanced
-from gpukde.data.sample import Sample, extremes
+from gpukde.data.sample import Sample
 
 #: Ties that give a row fewer twins than this, on average, change no choice or test.
 FEW_TWINS = 0.05
@@ -136,9 +136,7 @@ def _spread(sample: Sample, columns: dict[int, Column]) -> tuple[Sample, np.ndar
         # In case the piles must be kept, each is made as wide as its column's other values.
         rows[:, k] = np.where(np.isnan(moved), rows[:, k] + column.scale * (draws - 0.5), moved)
     weights = (sample.weights / pieces)[source]
-    if (weights == 1).all():
-        return replace(sample, rows=rows, limits=extremes(rows), weights=None), on_pile
-    return replace(sample, rows=rows, limits=extremes(rows), weights=weights), on_pile
+    return sample.with_rows(rows, None if (weights == 1).all() else weights), on_pile
 
 
 def _without(sample: Sample, on_pile: np.ndarray) -> Sample:
@@ -161,5 +159,5 @@ def _merged(sample: Sample) -> tuple[Sample, np.ndarray]:
     copies = np.diff(starts, append=sample.n).astype(float)
     weights = copies if ordered.weights is None else np.add.reduceat(ordered.weights, starts)
     are_counts = sample.are_counts or sample.weights is None
-    merged = replace(ordered, rows=ordered.rows[starts], weights=weights, are_counts=are_counts)
+    merged = ordered.with_rows(ordered.rows[starts], weights, are_counts=are_counts)
     return merged, weights if are_counts else copies

@@ -11,7 +11,7 @@ from gpukde.cytometry.comparison import FileComparison
 from gpukde.cytometry.gating import Gating
 from gpukde.cytometry.pool import NamedRows, Pool
 from gpukde.cytometry.ticks import set_ticks
-from gpukde.data.sample import Sample
+from gpukde.data.preparing import prepare
 from gpukde.data.window import bulk_limits
 from gpukde.estimators.kde import KDE
 from gpukde.features.compare_local import compare_local
@@ -154,7 +154,7 @@ def _panel_channels(d: int) -> list[list[int]]:
 
 def _window(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """The range to show of each channel, (d, 2), which holds all the `centres`."""
-    rows = Sample.prepare(points, None, None, Settings())
+    rows = prepare(points, None, None, Settings())
     shown = np.vstack([bulk_limits(rows, np.zeros(rows.d), _WINDOW_NODES), centres])
     low = shown.min(axis=0)
     high = shown.max(axis=0)

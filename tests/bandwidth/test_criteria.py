@@ -6,7 +6,7 @@ from scipy.linalg import expm, sqrtm
 
 import gpukde
 from gpukde.bandwidth import criteria
-from gpukde.data.sample import Sample
+from gpukde.data.preparing import prepare
 from gpukde.engine import PairSums
 from gpukde.runtime.settings import Settings
 from tests import oracle
@@ -38,9 +38,7 @@ def directions(d, form):
 def test_gradients_match_differences_of_the_definition(backend, method, d, route):
     X, weights = mixture(150, d), np.random.default_rng(0).exponential(size=150)
     H = normal_reference(X)
-    sums = PairSums(
-        Sample.prepare(X, weights, None, Settings(backend, algorithm=route)), 1e-9, False
-    )
+    sums = PairSums(prepare(X, weights, None, Settings(backend, algorithm=route)), 1e-9, False)
     criterion = getattr(criteria, method)(sums)
     value, gradient = criterion.with_gradient(H)
     assert value == pytest.approx(exact(X, method, H, weights), rel=1e-7)

@@ -11,7 +11,7 @@ import gpukde
 from gpukde import select_bandwidth
 from gpukde.bandwidth import curves
 from gpukde.bandwidth.selector import METHODS, ONE_COLUMN
-from gpukde.data.sample import Sample
+from gpukde.data.preparing import prepare
 from gpukde.engine import PairSums
 from gpukde.runtime.settings import Settings
 from tests import oracle
@@ -63,7 +63,7 @@ def test_compact_pair_sums_are_exact():
     )
     t, v = (x[:, None] - x) / 0.7, weights / weights.sum()
     exact = v @ np.where(np.abs(t) < 1, kernel(t), 0) @ v
-    sums = PairSums(Sample.prepare(x, weights, None, Settings()), 1e-5, searching=False)
+    sums = PairSums(prepare(x, weights, None, Settings()), 1e-5, searching=False)
     actual = sums.of_polynomial(kernel, 0.7)
     assert actual == pytest.approx(exact, rel=1e-10)
 
