@@ -67,6 +67,8 @@ def test_populations_are_weighed_over_all_rows(container):
     assert len(ours.shares) == 2 and (labels == expected.labels).mean() > 0.99
     weights = np.bincount(labels + 1, options["sample_weight"])[1:]
     np.testing.assert_allclose(ours.shares, weights / weights.sum())
+    drawn = gpukde.plot.populations(ours).collections[0]
+    assert (drawn.get_array() == expected.predict(drawn.get_offsets().data)).all()
 
 
 def test_small_cells_trace_the_border_between_labels(container):
