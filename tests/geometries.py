@@ -19,7 +19,9 @@ import pytest
 
 import gpukde
 from gpukde.backends import cuda_backend
-from gpukde.engine import KernelSums, hermite, restate, scaled, shaped, tiled
+from gpukde.engine import KernelSums
+from gpukde.engine.derived import hermite
+from gpukde.engine.routes import bands, far_targets, running_totals, tiles
 from tests import oracle, precise
 
 BACKENDS = ("numba", "cuda", "numpy")
@@ -281,10 +283,10 @@ CHECKS = (
 
 def take_shortcuts(patch):
     """Make small jobs take the ways that wait for large ones."""
-    for module in restate, scaled, hermite:
+    for module in far_targets, bands, hermite:
         patch.setattr(module, "LEAST_PAIRS", 0)
-    patch.setattr(tiled, "SHARED_WORK", 0)
-    patch.setattr(shaped, "_PAIRS_EACH", 0)
+    patch.setattr(tiles, "SHARED_WORK", 0)
+    patch.setattr(running_totals, "PAIRS_EACH", 0)
 
 
 def check(seed, backend, dimensions):

@@ -10,10 +10,11 @@ route and the backend, and finds the rows on the host, on a GPU or in Dask block
 docs/architecture.md maps the inside.
 """
 
+from gpukde.engine.derived.expansion import Expansion
 from gpukde.engine.fourier import fourier_coefficients, fourier_series
 from gpukde.engine.neighbours import Neighbours
-from gpukde.engine.pairs import PairSums
-from gpukde.engine.point_sums import Expansion, KernelSums
+from gpukde.engine.pair_sums import PairSums
+from gpukde.engine.point_sums import KernelSums
 from gpukde.engine.request import OF_PEAK, RELATIVE, Accuracy, FactorKernel
 
 __all__ = [

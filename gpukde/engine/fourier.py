@@ -1,49 +1,59 @@
 """Fourier series on an interval: a sample's coefficients, and a series' values at points."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from gpukde.backends import Backend
-from gpukde.backends.base import Lattice
+from gpukde.backends.base import Array, Lattice
+from gpukde.data import foreign
 from gpukde.data.sample import Sample
+from gpukde.data.sources import Sources
 from gpukde.kernels import splines
 from gpukde.runtime.settings import Settings
 
 #: With this spline and so many nodes for each harmonic, aliases are under 1e-13.
 _ORDER, _NODES = 12, 16
+#: Spreading or gathering a row takes about as long as so many pairs.
+_PAIRS_EACH = 8
 
 
 def fourier_coefficients(sample: Sample, window: np.ndarray, count: int) -> np.ndarray:
     """The means of exp(-2 pi i v x) for v from 0 to `count`, with x scaled to [0, 1]."""
-    sources = sample.sources(sample.settings.backend_for(8 * len(sample.rows)))
-    backend, (size, lattice, correction) = sources.backend, _lattice(window, count)
-    values = backend.xp.zeros(size + _ORDER)
-    backend.spread(sources.rows, sources.weights, lattice, _ORDER, values)
-    values[:_ORDER] += values[size:]
+    sources = sample.sources(sample.settings.backend_for(_PAIRS_EACH * sample.n))
+    backend = sources.backend
+    size, lattice, correction = _lattice(window, count)
+
+    def spread(own: Sources) -> Array:
+        values = own.backend.xp.zeros(size + _ORDER)
+        own.backend.spread(own.rows, own.weights, lattice, _ORDER, values)
+        return values
+
+    values = sources.added_up(spread)
+    values[:_ORDER] += values[size:]  # The stencils of the last rows wrap round.
     return backend.to_host(backend.rfftn(values[:size])[: count + 1]) * correction / sources.total
 
 
-def series(
-    backend: Backend, window: np.ndarray, terms: np.ndarray, points: np.ndarray
-) -> np.ndarray:
-    """The real series with these terms, for v from 0 up, at points (m, 1) within the window."""
+def fourier_series(
+    settings: Settings, window: np.ndarray, terms: np.ndarray, points: Array
+) -> Array:
+    """The real series with these terms, for v from 0 up, at points (m, 1) within the window.
+
+    The result is on the side where the points are.
+    """
+    is_on_host = foreign.namespace(points) is np
+    settings = settings if is_on_host else replace(settings, backend="cuda")
+    backend = settings.backend_for(_PAIRS_EACH * len(points))
+    xp = backend.xp
     size, lattice, correction = _lattice(window, len(terms) - 1)
     spectrum = np.zeros(size // 2 + 1, complex)
     spectrum[: len(terms)] = size * terms * correction.conj()
-    values, xp = backend.irfftn(backend.to_device(spectrum), (size,)), backend.xp
-    values, out = xp.concatenate([values, values[:_ORDER]]), xp.zeros(len(points))
+    values = backend.irfftn(backend.to_device(spectrum), (size,))
+    values = xp.concatenate([values, values[:_ORDER]])
+    result = xp.zeros(len(points))
     if len(points):
-        backend.gather(backend.to_device(points), values, xp.zeros(1), lattice, _ORDER, out)
-    return backend.to_host(out)
-
-
-coefficients = fourier_coefficients
-
-
-def fourier_series(
-    settings: Settings, window: np.ndarray, terms: np.ndarray, points: np.ndarray
-) -> np.ndarray:
-    """The real series with these terms, for v from 0 up, at points (m, 1) within the window."""
-    return series(settings.backend_for(8 * len(points)), window, terms, points)
+        targets = backend.to_device(points) if is_on_host else points
+        backend.gather(targets, values, xp.zeros(1), lattice, _ORDER, result)
+    return backend.to_host(result) if is_on_host else result
 
 
 def _lattice(window: np.ndarray, count: int) -> tuple[int, Lattice, np.ndarray]:

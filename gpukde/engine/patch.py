@@ -1,15 +1,29 @@
-"""A box of space with a lattice over it: what the grid route shares for points and pairs."""
+"""A box of space with a lattice over it: what all the routes that use FFTs share."""
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from gpukde.backends import Backend
 from gpukde.backends.base import Array, Frame, Lattice
-from gpukde.data.sources import Sources
+from gpukde.data.sources import Sources, box_depths
 from gpukde.kernels import splines
 from gpukde.runtime.progress import row_blocks
+
+#: The largest lattice, which bounds the workspace at about 1 GB.
+MOST_NODES = 1 << 25
+#: FFTs round too much for tolerances below this.
+FINEST_LATTICE = 1e-13
+#: Nodes by which the lattice starts before the box, so that rounding puts no row off it.
+_SLACK = 0.01
+
+
+def has_lattices(d: int) -> bool:
+    """Whether lattices serve d dimensions. Beyond three, stencils and nodes are too many."""
+    return d <= 3
 
 
 @dataclass(frozen=True)
@@ -31,7 +45,7 @@ class Patch:
     def served(self) -> tuple[int, ...]:
         """How many nodes on each axis the stencils of points in the box touch."""
         widths = (self.box[1] - self.box[0]) / self.spacing
-        return tuple(int(width + 0.02) + self.order for width in widths)
+        return tuple(int(width + 2 * _SLACK) + self.order for width in widths)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -43,7 +57,7 @@ class Patch:
         origin, matrix = self.frame
         centre = origin + np.linalg.solve(matrix, self.box.mean(axis=0))
         start = (matrix @ (centre - origin) - self.box[0]) / self.spacing
-        return Lattice(centre, matrix / self.spacing, start + self.border + 0.01)
+        return Lattice(centre, matrix / self.spacing, start + self.border + _SLACK)
 
     @cached_property
     def frequencies(self) -> list[np.ndarray]:
@@ -65,18 +79,8 @@ class Patch:
         factors[-1][1:-1] *= 2  # The real FFT holds one of each pair of opposite frequencies.
         return factors
 
-    def recentred(self) -> tuple["Patch", np.ndarray]:
-        """The patch in a frame centred on its box, and that centre in the present frame.
-
-        Coordinates about a far origin may round by many bandwidths, and then the box and the
-        lattice would disagree on which rows they hold.
-        """
-        origin, matrix = self.frame
-        centre = self.lattice.origin
-        shift = matrix @ (centre - origin)
-        return replace(self, frame=Frame(centre, matrix), box=self.box - shift), shift
-
     def row_cost(self, sources: Sources) -> float:
+        """Nanoseconds to spread or gather one row."""
         fixed, per_node = sources.backend.costs.spline
         return fixed + per_node * self.order**sources.d
 
@@ -89,6 +93,40 @@ class Patch:
         for part in row_blocks("spreading", sources.n, self.row_cost(sources)):
             sources.backend.spread(*sources.part(part), self.lattice, self.order, values)
         return values
+
+
+class Placement(NamedTuple):
+    """A patch, and the part of space that it answers for."""
+
+    patch: Patch
+    territory: np.ndarray  # the patch's box, open on the sides that have no targets beyond them
+    holds_all: bool  # Does it leave nothing that needs a sum?
+
+    @classmethod
+    def of(cls, patch: Patch, needed: np.ndarray, targets: np.ndarray) -> "Placement":
+        """From the box in which sums are needed, and the box around all the targets."""
+        # Coordinates about a far origin may round by many bandwidths, and then the box and the
+        # lattice would disagree on which rows they hold. So the frame moves to the box's centre.
+        origin, matrix = patch.frame
+        centre = patch.lattice.origin
+        shift = matrix @ (centre - origin)
+        centred = replace(patch, frame=Frame(centre, matrix), box=patch.box - shift)
+        return cls(centred, opened(patch.box, targets) - shift, np.array_equal(patch.box, needed))
+
+    def depths(self, backend: Backend, rows: Array) -> Array:
+        """How many bandwidths inside the territory each row lies. Outside is negative."""
+        return box_depths(backend, rows, self.patch.frame, self.territory)
+
+
+def grown(boxes: np.ndarray, by: np.ndarray | float) -> np.ndarray:
+    """Boxes have the shape (..., 2, d): their lowest and highest coordinates."""
+    return np.stack([boxes[..., 0, :] - by, boxes[..., 1, :] + by], axis=-2)
+
+
+def opened(boxes: np.ndarray, extent: np.ndarray) -> np.ndarray:
+    """The boxes, with the faces that have nothing beyond them moved to infinity."""
+    outward = np.array([[-1.0], [1.0]])
+    return np.where(outward * boxes >= outward * extent, outward * np.inf, boxes)
 
 
 def along(axis: int, d: int, values: np.ndarray) -> np.ndarray:

@@ -1,32 +1,46 @@
 """Sums of a kernel over a sample's rows, at points."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from gpukde.backends.base import Array
 from gpukde.data import foreign
-from gpukde.data.nodes import beside_rows, grid_nodes
-from gpukde.data.sample import Sample
-from gpukde.engine import cluster_points, columns, compact_grids, density, field, hermite, scaled
-from gpukde.engine.cumulative import Cumulative
-from gpukde.engine.field import Shape as Expansion
-from gpukde.engine.leave_out import leave_one_out
-from gpukde.engine.request import RELATIVE, Accuracy, FactorKernel
-from gpukde.engine.shaped import FactorSums
+from gpukde.data.nodes import grid_nodes
+from gpukde.data.sample import FAINT, Sample
+from gpukde.engine.derived import dask_points, resampling, scaled
+from gpukde.engine.derived.expansion import Expander, Expansion
+from gpukde.engine.derived.faint import with_faint_rows
+from gpukde.engine.derived.hermite import as_gaussian_derivatives
+from gpukde.engine.derived.leave_out import leave_one_out
+from gpukde.engine.planning import points as planned
+from gpukde.engine.planning.points import sources_for
+from gpukde.engine.planning.table import choose
+from gpukde.engine.pricing.jobs import CdfJob
+from gpukde.engine.request import RELATIVE, Accuracy, FactorKernel, FactorRequest, GaussianRequest
+from gpukde.engine.rounding import check_attainable
+from gpukde.kernels import gaussian
 from gpukde.kernels.factors import Factor
 from gpukde.kernels.gaussian import Monomial
+from gpukde.kernels.variance import log_variance_factor
 
-__all__ = ["Expansion", "KernelSums"]
+#: On a line, spreading a row for the cdf takes about as long as so many pairs.
+_CDF_PAIRS_EACH = 64
 
 
 class KernelSums:
     """Sums of one kernel over the rows of one sample. Making one costs nothing.
 
-    Points are checked float64 arrays, (m, d), on the host or the GPU. `at`, `derivatives_at` and
-    `together_at` give results on the side where the points are, and `on_grid` on the GPU if the
-    rows are there. All other results are on the host.
+    Points are checked float64 arrays, (m, d), on the host. `at`, `derivatives_at`, `below` and
+    `together_at` take them on the GPU too, and then give results there. So does `on_grid` if the
+    rows are there.
+
+    The rows stay where they are: on the host, on a GPU or in Dask. A method that "needs all the
+    rows in one place" copies them from a GPU, and raises TypeError for Dask.
 
     Parameters
     ----------
@@ -53,33 +67,53 @@ class KernelSums:
         self.kernel = kernel
         self.accuracy = accuracy
         self.reused = reused
-        self._fields: dict[int, field.Field] = {}
+        self._expanders: dict[int, Expander] = {}
+        self._kept_for_cdf: dict[Any, Any] = {}
 
     def at(self, points: Array, *, log: bool = False) -> Array:
         """The sums or their logarithms, (m,). Logarithms need a relative accuracy.
 
         For H and a sample in Dask, the points may be a Dask array too, and so is the result.
         """
-        if isinstance(self.kernel, FactorKernel):
-            return foreign.beside(points, self._factors_at(foreign.to_host(points), log))
         if foreign.is_dask(points):
-            return cluster_points.densities(self._tuned, self._H, points, log)
+            return dask_points.densities(self._tuned, self._H, points, log)
+        xp = foreign.namespace(points)
+        is_gaussian = not isinstance(self.kernel, FactorKernel)
         if self.accuracy.of_peak:
-            return self.derivatives_at(points, [()])[:, 0]
-        if self.accuracy.least:
-            logs = self.expansion_at(foreign.to_host(points), 0).log
-            return foreign.beside(points, logs if log else np.exp(logs))
-        return density.density(self._tuned, self._H, points, log)
+            assert not log, "logarithms need a relative accuracy"
+            return self.derivatives_at(points, [()])[:, 0] if is_gaussian else self._signed(points)
+        if is_gaussian and not (log or self.sample.faint):
+            return self._densities(self._tuned, points, log=False)
+        logs_of = partial(self._densities, log=True) if is_gaussian else self._factor_logs
+        logs = with_faint_rows(self._tuned, lambda part: logs_of(part, points), is_gaussian)
+        return logs if log else xp.exp(logs)
 
     def on_grid(self, axes: Sequence[np.ndarray]) -> Array:
         """The sums at the nodes of a grid with these evenly spaced axes, in the grid's shape."""
-        if isinstance(self.kernel, FactorKernel):
-            found = compact_grids.sums(self._tuned, *self.kernel, axes)
-            if found is not None:
-                return beside_rows(self.sample, found)
-        elif self.accuracy.of_peak:
-            return density.on_grid(self._tuned, self._H, axes)
-        return self.at(beside_rows(self.sample, grid_nodes(axes))).reshape(tuple(map(len, axes)))
+        sample = self._tuned
+        shape = tuple(map(len, axes))
+        is_compact = isinstance(self.kernel, FactorKernel) and not any(
+            factor.profile.decays for factor in self.kernel.factors
+        )
+        if is_compact:  # Its sums are exact, which meets either kind of accuracy.
+            sources = sample.sources(sample.settings.backend_for(sample.n * math.prod(shape)))
+            request = self._factor_request(log=False)
+            values = planned.factor_sums_on_grid(request, sources, axes, sample.settings.route)
+            values = values * sample.heaviest
+            is_on_gpu = not (sample.in_memory or sample.on_cluster)
+            values = values if is_on_gpu else sources.backend.to_host(values)
+            return (values if self.accuracy.of_peak else _not_negative(values)).reshape(shape)
+        nodes = sample.beside(grid_nodes(axes))
+        if isinstance(self.kernel, FactorKernel) or not self.accuracy.of_peak:
+            return self.at(nodes).reshape(shape)
+        values = planned.gaussian_sums(
+            self._request(sample).of_peak(),
+            sources_for(sample, nodes),
+            nodes,
+            sample.settings.route,
+            axes,
+        )
+        return _not_negative(values).reshape(shape)
 
     def at_rows(self, *, leave_out: bool = False, log: bool = False) -> np.ndarray:
         """The density or its logarithm at each row, (n,). It needs all the rows in one place.
@@ -96,46 +130,61 @@ class KernelSums:
 
         f_i is the estimate that `at_rows` gives at row i with `leave_out`.
         """
-        return leave_one_out(self.sample.local, self._H, self._rtol, tuple(second))
+        return leave_one_out(self.sample.local, self._H, self._tuned.settings.rtol, tuple(second))
 
     def derivatives_at(self, points: Array, orders: Sequence[Monomial]) -> Array:
         """Derivatives along the data's axes, (m, len(orders)). An order lists its axes.
 
         Each one's error is relative to its own largest magnitude.
         """
-        return density.derivatives(self._tuned, self._H, points, orders)
+        sample = self._tuned
+        request = self._request(sample).of_peak(orders)
+        sources = sources_for(sample, points)
+        found = planned.gaussian_sums_to_own_peaks(request, sources, points, sample.settings.route)
+        return found * foreign.beside(points, request.units)
 
     def expansion_at(self, points: np.ndarray, order: int) -> Expansion:
         """The log density, and derivatives up to an order of 2, relative to the local density."""
-        if order not in self._fields:
-            self._fields[order] = field.Field(
-                self.sample, self._H, order, self._rtol, self.accuracy.least, self.reused
+        if order not in self._expanders:
+            self._expanders[order] = Expander(
+                self.sample, self._H, order, self.accuracy, self.reused
             )
-        return self._fields[order].at(points)
+        return self._expanders[order].at(points)
 
     def log_variance_at(self, points: np.ndarray) -> np.ndarray:
         """The log of the sum of squared terms, (m,): the estimate's variance if n were Poisson."""
-        return field.log_variance(self._tuned, self._H, points, self.accuracy.least)
+        squared = self.sample
+        if squared.is_weighted and not squared.are_counts:
+            squared = squared.with_weights(lambda _, weights: weights**2 + FAINT)
+        # The square of a normal density is a multiple of the one with half the covariance.
+        logs = KernelSums(squared, self._H / 2, self.accuracy).expansion_at(points, 0).log
+        return logs + log_variance_factor(self._H, self.sample.size)
 
     def below(
-        self,
-        points: np.ndarray,
-        exactly: Callable[[Sample, np.ndarray], np.ndarray],
-        cost: int = 1,
-    ) -> np.ndarray:
+        self, points: Array, exactly: Callable[[Sample, Array], Array], cost: int = 1
+    ) -> Array:
         """The estimate's cdf, (m,). Keep this object between calls, as it keeps its totals.
 
         `exactly(part, points)` must give the sums of weight times kernel mass below the points,
         over a part of the sample, with the work of `cost` kernels for each pair. It is called
         for the rows that are quickest to sum that way.
         """
-        found = self._cumulative.at(points, cost)
-        if found is None:
-            return exactly(self.sample, points) / self.sample.total
-        sums, outside = found
-        if len(outside):
-            sums += exactly(self.sample.subset(outside), points)
-        return sums / self.sample.total
+        sample, settings = self._tuned, self._tuned.settings
+        if foreign.namespace(points) is not np:
+            settings = replace(settings, backend="cuda")
+        pairs = sample.n * (len(points) if sample.d > 1 else _CDF_PAIRS_EACH)
+        job = CdfJob(
+            sources=sample.sources(settings.backend_for(pairs)),
+            algorithm=settings.route,
+            sample=sample,
+            H=self._H,
+            points=points,
+            exactly=exactly,
+            cost=cost,
+            kept=self._kept_for_cdf,
+        )
+        with np.errstate(all="ignore"):
+            return choose(job).run()
 
     def together_at(
         self, points: Array, multipliers: Sequence[Sequence[Factor]]
@@ -146,34 +195,35 @@ class KernelSums:
         """
         assert isinstance(self.kernel, FactorKernel)
         products = [[*self.kernel.factors, *each] for each in multipliers]
-        found = hermite.sums(self._tuned, self.kernel.whiten, products, foreign.to_host(points))
-        return found and [foreign.beside(points, each) for each in found]
+        return as_gaussian_derivatives(self._tuned, self.kernel.whiten, products, points)
 
     def logs_with_point_scales(self, points: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """The log density, (m,), with the bandwidth scales[j]^2 H at point j."""
-        return scaled.logs_by_target(self._tuned, self._H, points, scales)
+        logs_of = partial(scaled.logs_by_point, H=self._H, points=points, scales=scales)
+        return with_faint_rows(self._tuned, logs_of, are_means=True)
 
     def logs_with_row_scales(self, points: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """The log density, (m,), if row i has the bandwidth scales[i]^2 H.
 
         A scale for each row needs all the rows in one place.
         """
-        return scaled.logs_by_row(self._tuned.local, self._H, scales, points)
+        return scaled.logs_by_row(self._tuned.local, self._H, points, scales)
 
     def resampled_at(self, points: np.ndarray, weights: np.ndarray) -> Iterator[np.ndarray]:
         """For columns of signed weights, (n, k), the sums of weight times exp(-q / 2).
 
         q is the squared distance in bandwidths. The sums come in blocks of points, (some, k), in
-        no set order, and are right to 1% of their terms' sizes. It needs all the rows in one place.
+        no set order, and are right to 1% of their terms' sizes. The rows may be on the host
+        or a GPU, but not in Dask.
         """
-        return columns.products(self.sample, self._H, points, weights)
+        return resampling.products(self._in_one_place, self._H, points, weights)
 
     def resampled_pairs(self, weights: Iterable[np.ndarray], count: int) -> np.ndarray:
         """For each of `count` columns a, (n,), the sum of a_i a_j exp(-q_ij / 2) over all pairs.
 
-        It is as accurate as `resampled_at`, and needs all the rows in one place too.
+        It is as accurate as `resampled_at`, and takes the same rows.
         """
-        return columns.quadratic_forms(self.sample, self._H, weights, count)
+        return resampling.quadratic_forms(self._in_one_place, self._H, weights, count)
 
     @property
     def _H(self) -> np.ndarray:
@@ -181,8 +231,8 @@ class KernelSums:
         return self.kernel
 
     @property
-    def _rtol(self) -> float:
-        return self.sample.settings.rtol if self.accuracy.rtol is None else self.accuracy.rtol
+    def _in_one_place(self) -> Sample:
+        return self.sample.local if self.sample.on_cluster else self.sample
 
     @cached_property
     def _tuned(self) -> Sample:
@@ -191,15 +241,36 @@ class KernelSums:
             return self.sample
         return self.sample.with_settings(rtol=self.accuracy.rtol)
 
-    @cached_property
-    def _cumulative(self) -> Cumulative:
-        return Cumulative(self._tuned, self._H)
+    def _request(self, sample: Sample) -> GaussianRequest:
+        return GaussianRequest.for_density(sample, gaussian.whitener(self._H))
 
-    def _factors_at(self, points: np.ndarray, log: bool) -> np.ndarray:
+    def _densities(self, sample: Sample, points: Array, log: bool) -> Array:
+        request = self._request(sample)
+        request = replace(request, log=log, least=self.accuracy.least * request.total)
+        sources = sources_for(sample, points)
+        return planned.gaussian_sums(request, sources, points, sample.settings.route)[:, 0]
+
+    def _factor_request(self, log: bool) -> FactorRequest:
         assert isinstance(self.kernel, FactorKernel)
-        if self.accuracy.of_peak and (found := self.together_at(points, [[]])):
+        check_attainable(self.kernel.whiten, self._tuned.settings.rtol)
+        return FactorRequest(self.kernel, self._tuned.settings.tolerance, log)
+
+    def _factor_sums(self, sample: Sample, points: Array, log: bool) -> Array:
+        """In the unit of the sample's heaviest weight."""
+        sources = sources_for(sample, points)
+        return planned.factor_sums(
+            self._factor_request(log), sources, points, sample.settings.route
+        )
+
+    def _factor_logs(self, sample: Sample, points: Array) -> Array:
+        return self._factor_sums(sample, points, log=True) + math.log(sample.heaviest)
+
+    def _signed(self, points: Array) -> Array:
+        if found := self.together_at(points, [[]]):
             return found[0]
-        sums = FactorSums(self._tuned, *self.kernel, len(points))
-        if self.accuracy.of_peak:
-            return sums.at(points)
-        return sums.logs_at(points) if log else np.exp(sums.logs_at(points))
+        return self._factor_sums(self._tuned, points, log=False) * self.sample.heaviest
+
+
+def _not_negative(values: Array) -> Array:
+    """Rounding may leave a positive kernel's sum just below 0."""
+    return foreign.namespace(values).maximum(values, 0, out=values)

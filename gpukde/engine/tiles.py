@@ -1,10 +1,48 @@
-"""Spatial order, and the boxes around runs of rows that let whole runs be skipped."""
+"""Spatial order, and the trees and tiles whose boxes let whole runs of rows be skipped."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from gpukde.backends import Backend
-from gpukde.backends.base import Array, Frame, Tiles, coordinates
+from gpukde.backends.base import Array, Frame, Tiles, Tree, coordinates
+from gpukde.data.sources import Sources
 from gpukde.engine.rounding import FLOAT64_UNIT, whitening_error
+
+#: Up to this many axes sorting is much of a sum's cost, so each axis gets a single pass.
+_FEW_AXES = 3
+#: About so many of a slab's rows show which of its axes is widest.
+_ROWS_TO_MEASURE = 32
+#: Merging identical rows repays its sort if it leaves less than this share of them.
+_MERGED_SHARE = 0.5
+
+
+class Ordered(NamedTuple):
+    sources: Sources  # in spatial order
+    origins: Array | None  # the index that each row had, unless identical rows were merged
+
+
+def in_order(sources: Sources, whiten: np.ndarray) -> Ordered:
+    """The rows in a spatial order that suits this whitener. The sources keep the last one."""
+    key = whiten.tobytes()
+    if (ordered := sources.orders.get(key)) is None:
+        distinct = sources.merged() if sources.distinct_share < _MERGED_SHARE else sources
+        index = spatial_order(sources.backend, distinct.rows, Frame(sources.centre, whiten))
+        ordered = Ordered(distinct.take(index), index if distinct is sources else None)
+        sources.orders = {key: ordered}
+    return ordered
+
+
+def tree_over(sources: Sources, whiten: np.ndarray, weights: Array, is_ordered: bool) -> Tree:
+    """A tree over the rows as they lie. Unordered rows get one leaf that holds all space."""
+    backend = sources.backend
+    frame = Frame(sources.centre, whiten)
+    if is_ordered:
+        boxes = _tree_boxes(backend, sources.rows, frame)
+        return Tree(sources.rows, weights, boxes, backend.leaf, frame)
+    boxes = np.zeros((2, 2, sources.d))
+    boxes[:, 1] = np.inf
+    return Tree(sources.rows, weights, backend.to_device(boxes), sources.n, frame)
 
 
 def spatial_order(backend: Backend, rows: Array, frame: Frame) -> Array:
@@ -13,7 +51,8 @@ def spatial_order(backend: Backend, rows: Array, frame: Frame) -> Array:
     The rows are sorted along their widest axis and cut into slabs, each slab is sorted
     along its own widest axis, and so on. Only ranks matter, so outliers do no harm.
     """
-    xp, (n, d) = backend.xp, rows.shape
+    xp = backend.xp
+    n, d = rows.shape
     index = xp.arange(n)
     levels = _levels(n, backend.leaf)
     if levels == 0:
@@ -22,15 +61,14 @@ def spatial_order(backend: Backend, rows: Array, frame: Frame) -> Array:
     backend.by_chunk(
         lambda part: xp.clip(coordinates(xp, rows[part], frame), -1e300, 1e300, out=y[:, part]), n
     )
-    # In low dimensions sorting is much of the cost, so each axis gets a single pass.
-    step = -(-levels // d) if d <= 3 else 1
+    step = -(-levels // d) if d <= _FEW_AXES else 1
     low_bits = (1 << n.bit_length()) - 1
     for level in range(levels, 0, -step):
         size = backend.leaf << level
         whole = n // size * size
         for slabs in index[:whole].reshape(-1, size), index[whole:].reshape(1, -1):
             if slabs.size > backend.leaf:
-                few = y[:, slabs[:, :: slabs.shape[1] // 32 + 1]]
+                few = y[:, slabs[:, :: slabs.shape[1] // _ROWS_TO_MEASURE + 1]]
                 widest = (few.max(axis=2) - few.min(axis=2)).argmax(axis=0)
                 # The index rides in the key's lowest bits: sort is far faster than argsort.
                 keys = backend.take(y.ravel(), (slabs + n * widest[:, None]).ravel())
@@ -42,9 +80,10 @@ def spatial_order(backend: Backend, rows: Array, frame: Frame) -> Array:
     return index
 
 
-def tree_boxes(backend: Backend, rows: Array, frame: Frame) -> Array:
+def _tree_boxes(backend: Backend, rows: Array, frame: Frame) -> Array:
     """The boxes of a `Tree` over the rows."""
-    xp, leaves = backend.xp, 1 << _levels(len(rows), backend.leaf)
+    xp = backend.xp
+    leaves = 1 << _levels(len(rows), backend.leaf)
     bounds = backend.bounds(rows, frame, backend.leaf)
     ends = xp.zeros((2 * leaves, *bounds.shape[1:]))
     ends[leaves : leaves + len(bounds)] = bounds

@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 
 import gpukde
-from gpukde.engine import density, restate, tiled
-from gpukde.engine.survey import Survey
+from gpukde.engine.planning.points import gaussian_sums, sources_for
+from gpukde.engine.pricing.jobs import GaussianJob
+from gpukde.engine.request import GaussianRequest
+from gpukde.engine.routes import far_targets
+from gpukde.kernels.gaussian import whitener
 from tests import oracle
+from tests.geometries import take_shortcuts
 from tests.samples import KINDS, case
 
 RTOLS = (1e-2, 1e-5, 1e-7, 1e-10)
@@ -157,9 +161,7 @@ def criterion_terms(kind, d, method):
 @pytest.mark.parametrize("rtol", [1e-2, 1e-5, 1e-9])
 @pytest.mark.parametrize(("kind", "d"), [("streak", 2), ("streak", 3), ("huge", 1), ("huge", 2)])
 def test_targets_far_from_dense_rows(backend, monkeypatch, kind, d, rtol):
-    # These shortcuts wait for large jobs.
-    monkeypatch.setattr(restate, "LEAST_PAIRS", 0)
-    monkeypatch.setattr(tiled, "SHARED_WORK", 0)
+    take_shortcuts(monkeypatch)
     X, H, _ = case(kind, 6000, d)
     weights = np.random.default_rng(0).exponential(size=len(X))
     offsets = np.random.default_rng(1).normal(size=(700, d)) * {"huge": 6, "streak": 60}[kind]
@@ -170,13 +172,16 @@ def test_targets_far_from_dense_rows(backend, monkeypatch, kind, d, rtol):
 
 @pytest.mark.parametrize("d", [1, 2, 3])
 def test_crowded_rows_give_way_to_fewer_nodes(backend, monkeypatch, d):
-    monkeypatch.setattr(restate, "LEAST_PAIRS", 0)
+    take_shortcuts(monkeypatch)
     X, H, _ = case("huge", 20_000, d)
     H, P = 25 * H, np.random.default_rng(0).uniform(-30, 30, (50, d)) * np.sqrt(H.diagonal())
     sample = gpukde.KDE(H, backend=backend).fit(X)._sample
-    question, sources = density.ask(sample, H, len(P), ((),), local=True, log=True)
-    survey = Survey(sources, sources.backend.to_device(P), question.whiten, question.reach)
-    question, fewer, moved = restate.restated(question, survey)
-    assert fewer.n < len(X) / 2
-    found = density.solve(question, fewer, sources.backend.to_host(moved), "direct")[:, 0]
+    request = GaussianRequest.for_density(sample, whitener(H))
+    sources = sources_for(sample, P)
+    targets = sources.backend.to_device(P)
+    job = GaussianJob(request=request, sources=sources, targets=targets, algorithm="auto")
+    job = far_targets.simplified(job)
+    assert job.sources.n < len(X) / 2
+    moved = sources.backend.to_host(job.targets)
+    found = gaussian_sums(job.request, job.sources, moved, "direct")[:, 0]
     np.testing.assert_allclose(found, oracle.logpdf(X, H, P), rtol=0, atol=1e-5)

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import logsumexp
 
 import gpukde
-from gpukde.engine import tiled
+from gpukde.engine.routes import tiles
 from tests import geometries, oracle, precise
 from tests.samples import FAR_KINDS, KINDS, case, mixture, normal_reference
 
@@ -74,19 +74,19 @@ def test_terms_too_small_to_move_a_float32_total_still_count(backend):
 def test_float32_serves_ordinary_rows(monkeypatch, d):
     verdicts = []
 
-    def watched(question, walker, job, *rest, judge=tiled._are_accurate):
-        are_accurate = judge(question, walker, job, *rest)
+    def watched(ladder, job, *rest, judge=tiles.Ladder.are_accurate):
+        are_accurate = judge(ladder, job, *rest)
         verdicts.append(are_accurate.sum() * (job.dtype == np.float32))
         return are_accurate
 
-    monkeypatch.setattr(tiled, "_are_accurate", watched)
+    monkeypatch.setattr(tiles.Ladder, "are_accurate", watched)
     X = mixture(5000, d)
     gpukde.KDE(normal_reference(X), algorithm="pruned").fit(X).pdf(X)
     assert sum(verdicts) > 0.99 * len(X)
 
 
 def test_far_targets_in_tiles_that_span_clusters(backend, monkeypatch):
-    monkeypatch.setattr(tiled, "SHARED_WORK", 0)
+    monkeypatch.setattr(tiles, "SHARED_WORK", 0)
     X, H, _ = case("far-clusters", 600, 2)
     P = X[:60] + 100 * np.sqrt(H.diagonal())
     found = gpukde.KDE(H, backend=backend, rtol=1e-7).fit(X).logpdf(P)

@@ -8,13 +8,15 @@ from dataclasses import replace
 import numpy as np
 from numpy.polynomial.hermite_e import poly2herme
 
+from gpukde.backends.base import Array
+from gpukde.data import foreign
 from gpukde.data.sample import Sample
-from gpukde.engine import density
-from gpukde.engine.rounding import check_attainable
+from gpukde.engine.planning.points import gaussian_sums_to_own_peaks, sources_for
+from gpukde.engine.request import GaussianRequest
 from gpukde.kernels.factors import Argument, Factor
 from gpukde.kernels.gaussian import Monomial, log_peak
-from gpukde.kernels.polynomials import Polynomial as Polynomial
-from gpukde.kernels.polynomials import times as times
+from gpukde.kernels.polynomials import Polynomial, times
+from gpukde.runtime.settings import FINEST
 
 #: Higher derivatives would need a tolerance that no lattice meets.
 _MOST_DEGREE = 6
@@ -22,16 +24,16 @@ _MOST_DEGREE = 6
 LEAST_PAIRS = 1 << 24
 
 
-def sums(
-    sample: Sample, whiten: np.ndarray, products: Sequence[Sequence[Factor]], points: np.ndarray
-) -> list[np.ndarray] | None:
-    """What `FactorSums.at` gives for each product, within the tolerance of the peak.
+def as_gaussian_derivatives(
+    sample: Sample, whiten: np.ndarray, products: Sequence[Sequence[Factor]], points: Array
+) -> list[Array] | None:
+    """The sums of each product of factors, within the tolerance of its peak, from one request.
 
-    They share one lattice. The result is None if this route cannot serve them.
+    None if a product is not of that form, a weight is not positive, or nothing would be gained.
     """
-    settings, weights = sample.settings, sample.weights
-    large = settings.route == "auto" and len(sample.rows) * len(points) >= LEAST_PAIRS
-    if not (large or settings.route == "grid") or (weights is not None and weights.min() <= 0):
+    settings = sample.settings
+    is_large = settings.route == "auto" and sample.n * len(points) >= LEAST_PAIRS
+    if not (is_large or settings.route == "grid") or sample.store.weight_sums.least <= 0:
         return None
     combinations = []
     for factors in products:
@@ -40,17 +42,19 @@ def sums(
             return None
         combinations.append(_as_derivatives(polynomial))
     orders = sorted({axes for each in combinations for axes in each})
-    check_attainable(whiten, settings.rtol)
-    finer = sample.with_settings(rtol=settings.rtol / max(map(len, combinations)))
-    question, sources = density.ask(
-        finer, np.eye(sample.d), len(points), tuple(orders), local=False, log=False
+    request = replace(
+        GaussianRequest.for_density(sample, whiten).of_peak(orders),
+        tolerance=max(settings.rtol / max(map(len, combinations)), FINEST),
+        along_whitened_axes=True,
     )
-    question = replace(question.with_whitener(whiten), along_whitened_axes=True)
-    values = density.solve_to_own_peaks(question, sources, points, finer.settings.route)
-    found = dict(zip(orders, values.T, strict=True))
-    unit, zeros = sample.total * math.exp(-log_peak(whiten)), np.zeros(len(points))
+    values = gaussian_sums_to_own_peaks(
+        request, sources_for(sample, points), points, settings.route
+    )
+    unit = sample.total * math.exp(-log_peak(whiten))
+    zeros = foreign.namespace(points).zeros(len(points))
     return [
-        sum((unit * c * found[axes] for axes, c in each.items()), zeros) for each in combinations
+        sum((float(unit * c) * values[:, orders.index(axes)] for axes, c in each.items()), zeros)
+        for each in combinations
     ]
 
 
@@ -73,7 +77,8 @@ def _polynomial(factors: Sequence[Factor], d: int) -> Polynomial | None:
     result: Polynomial = {(): 1.0}
     rates = np.zeros(d)
     for profile, axes, argument in factors:
-        (piece, *others), squared = profile.pieces, argument == Argument.SQUARE
+        piece, *others = profile.pieces
+        squared = argument == Argument.SQUARE
         if others or piece.high < math.inf or not (squared or piece.low == -math.inf):
             return None
         rates[list(axes)] += profile.decay if squared else profile.gauss
@@ -83,6 +88,7 @@ def _polynomial(factors: Sequence[Factor], d: int) -> Polynomial | None:
 
 
 def _composed(coefficients: np.ndarray, inner: Polynomial) -> Polynomial:
+    """The polynomial with these coefficients, of `inner`, which has no constant term."""
     result: Polynomial = {}
     for coefficient in coefficients[::-1]:
         result = times(result, inner) | ({(): coefficient} if coefficient else {})

@@ -7,32 +7,51 @@ import numpy as np
 
 from gpukde.backends.base import Array, Frame, coordinates
 from gpukde.data.sources import Sources, probe
+from gpukde.engine.patch import grown, has_lattices
 from gpukde.engine.rounding import whitening_error
 
+#: Probes are about half the root of the number of rows, within these limits.
+_FEWEST, _MOST = 48, 768
+#: Neighbours are counted among at most about so many of the sources' probes.
+_COUNTED = 256
+#: Coordinates are held within this, so that their squares and products stay finite.
+_FARTHEST = 1e100
+#: However sparse the rows, a tile visits about so many sources: those of its own leaf.
+_LEAST_VISITED = 32
+#: The most nested boxes that are tried, and the shares by which each is also grown.
+_MOST_BOXES = 48
+_GROWTHS = (0.01, 0.2, 0.5)
+#: About how many bandwidths a patch's margins add to each side of a box.
+_MARGINS = 8
+#: Turned axes make whitening dearer, so they must leave less than this share of the box's volume.
+_TURNED_VOLUME = 0.7
 
-class Survey:
-    """Probes of the sources and the targets, in bandwidths. Boxes have shape (..., 2, d)."""
+
+class Probes:
+    """Some of the sources and the targets, in bandwidths. Boxes have shape (..., 2, d)."""
 
     def __init__(self, sources: Sources, targets: Array, whiten: np.ndarray, reach: float) -> None:
-        self.sources, self.targets, self.reach = sources, targets, reach
-        self.count = int(np.clip(math.sqrt(sources.n + len(targets)) / 2, 48, 768))
+        self.sources = sources
+        self.targets = targets
+        self.reach = reach
+        self.count = int(np.clip(math.sqrt(sources.n + len(targets)) / 2, _FEWEST, _MOST))
         self._probes = probe(sources.backend, sources.rows, self.count)
         frame = Frame(sources.centre, whiten)
         rotation = None
-        if 1 < sources.d <= 3:
+        if sources.d > 1 and has_lattices(sources.d):
             rotation = _tightest_axes(coordinates(np, self._probes, frame))
         self.is_turned = rotation is not None
         self.frame = frame if rotation is None else Frame(frame.origin, rotation @ whiten)
 
     @cached_property
     def source_probes(self) -> np.ndarray:
-        return np.clip(coordinates(np, self._probes, self.frame), -1e100, 1e100)
+        return np.clip(coordinates(np, self._probes, self.frame), -_FARTHEST, _FARTHEST)
 
     @cached_property
     def target_probes(self) -> np.ndarray:
         # Another start, so that a sample's own rows do not find themselves.
         rows = probe(self.sources.backend, self.targets, self.count, start=0.5)
-        return np.clip(coordinates(np, rows, self.frame), -1e100, 1e100)
+        return np.clip(coordinates(np, rows, self.frame), -_FARTHEST, _FARTHEST)
 
     @cached_property
     def source_extent(self) -> np.ndarray:
@@ -55,7 +74,7 @@ class Survey:
     @cached_property
     def neighbours(self) -> np.ndarray:
         """For each target probe, about how many sources are within reach."""
-        sources = self.source_probes[:, :: 1 + self.count // 256]
+        sources = self.source_probes[:, :: 1 + self.count // _COUNTED]
         squared = np.zeros((self.target_probes.shape[1], sources.shape[1]))
         for x, s in zip(self.target_probes, sources, strict=True):
             squared += (x[:, None] - s) ** 2
@@ -73,8 +92,9 @@ class Survey:
         n, d = self.sources.n, self.sources.d
         distinct = self.sources.distinct_share
         under_tile = self.sources.backend.tile * n * distinct / len(self.targets)
+        # A tile sees what is within reach of any of its targets: a ball widened by the tile.
         widened = ((self.neighbours * distinct) ** (1 / d) + 0.8 * under_tile ** (1 / d)) ** d
-        return np.minimum(widened + 32, n * distinct)
+        return np.minimum(widened + _LEAST_VISITED, n * distinct)
 
     def boxes(self) -> np.ndarray:
         """Nested boxes about the most crowded target, each also grown to catch the tails."""
@@ -85,29 +105,16 @@ class Survey:
         nested = nested.transpose(0, 2, 1)
         # Keep the last box of each size, in steps of a quarter of its volume.
         size = np.floor(4 * np.log(nested[:, 1] - nested[:, 0] + self.reach).sum(axis=1))
-        nested = nested[np.append(size[1:] > size[:-1], True)][:48]
+        nested = nested[np.append(size[1:] > size[:-1], True)][:_MOST_BOXES]
         widths = nested[:, 1] - nested[:, 0]
-        return np.concatenate([grown(nested, share * (widths + 8)) for share in (0.01, 0.2, 0.5)])
-
-
-def grown(boxes: np.ndarray, by: np.ndarray | float) -> np.ndarray:
-    return np.stack([boxes[..., 0, :] - by, boxes[..., 1, :] + by], axis=-2)
-
-
-def clipped(boxes: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    return np.clip(boxes, limits[0], limits[1])
-
-
-def opened(boxes: np.ndarray, extent: np.ndarray) -> np.ndarray:
-    """The boxes, with the faces that have nothing beyond them moved to infinity."""
-    outward = np.array([[-1.0], [1.0]])
-    return np.where(outward * boxes >= outward * extent, outward * np.inf, boxes)
+        return np.concatenate([grown(nested, share * (widths + _MARGINS)) for share in _GROWTHS])
 
 
 def share_outside(probes: np.ndarray, boxes: np.ndarray, margin: float = 0.0) -> np.ndarray:
     """(boxes, probes): of the rows that a probe stands for, the share not `margin` inside a box.
 
-    Rows scatter about their probe, so one that is only just inside counts in part.
+    Rows scatter about their probe, by about 4% of the probes' range, so a probe that is only
+    just inside counts in part.
     """
     low, high = boxes[:, 0, :, None], boxes[:, 1, :, None]
     depth = np.minimum(probes - low, high - probes) - margin
@@ -119,10 +126,11 @@ def share_outside(probes: np.ndarray, boxes: np.ndarray, margin: float = 0.0) ->
 
 def _tightest_axes(y: np.ndarray) -> np.ndarray | None:
     """The probes' principal axes, if they fit a thin streak into a much smaller box."""
+    # Outliers would set the axes, so only the inner four fifths count.
     distance = np.abs(y).max(axis=0)
     inner = np.clip(y[:, distance <= np.sort(distance)[len(distance) * 4 // 5]], -1e50, 1e50)
     inner = inner - inner.mean(axis=1)[:, None]
     rotation = np.linalg.eigh(np.einsum("in,jn->ij", inner, inner))[1].T
     turned = np.einsum("ij,jn->in", rotation, inner)
-    before, after = (np.prod(np.ptp(probes, axis=1) + 8) for probes in (inner, turned))
-    return rotation if after < 0.7 * before else None
+    before, after = (np.prod(np.ptp(probes, axis=1) + _MARGINS) for probes in (inner, turned))
+    return rotation if after < _TURNED_VOLUME * before else None

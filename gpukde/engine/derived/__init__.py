@@ -1,0 +1,1 @@
+"""Sums that are made from the planned ones. Each serves a method or two of `KernelSums`."""

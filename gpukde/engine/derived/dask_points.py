@@ -1,0 +1,53 @@
+"""Densities of a sample in Dask, at points that are in Dask too."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpukde.data import stores
+from gpukde.data.per_row import Rows
+from gpukde.data.sample import Sample
+from gpukde.data.scattered import MOST_GATHERED, Scattered
+from gpukde.engine.derived.expansion import Expander
+from gpukde.engine.planning.points import added_logs, block_sums, gaussian_sums
+from gpukde.engine.request import RELATIVE
+
+#: However many blocks there are, each may send this many points to the client.
+_ALWAYS_GATHERED = 1024
+
+
+def densities(sample: Sample, H: np.ndarray, P: Any, log: bool) -> Any:
+    """The density or its logarithm, as a lazy Dask array.
+
+    One lattice serves nearly all the points. A first pass finds those that it misses, which every
+    block of the sample must see. A block of points sends its misses to the client if they are few.
+    """
+    blocks = Rows(P, sample)
+    expander = Expander(sample, H, order=0, accuracy=RELATIVE, reused=True)
+    request, sources = expander.request, expander.sources
+    assert isinstance(sources, Scattered)
+    on_lattice = expander.for_workers()
+    most = MOST_GATHERED // len(blocks.blocks) + _ALWAYS_GATHERED
+
+    def missed(points: np.ndarray, _: Any) -> np.ndarray:
+        return points[np.isnan(on_lattice(points))]
+
+    def missed_if_few(points: np.ndarray, keep: Any) -> np.ndarray | None:
+        return found if len(found := missed(points, keep)) <= most else None
+
+    sent = stores.compute(blocks.delayed(missed_if_few))
+    few = [np.zeros((0, sample.d)) if each is None else each for each in sent]
+    found = gaussian_sums(request, sources, np.concatenate(few), "auto")
+    missed_logs = np.split(found, np.cumsum([len(each) for each in few])[:-1])
+    for k, later in enumerate(blocks.delayed(missed)):
+        if sent[k] is None:
+            parts = sources.delayed(partial(block_sums, request, "auto", None), later, m=sample.n)
+            missed_logs[k] = stores.combined(parts, added_logs)
+
+    def evaluate(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+        logs = on_lattice(points)
+        logs[np.isnan(logs)] = others[:, 0]
+        return logs if log else np.exp(logs)
+
+    return blocks.lazily(evaluate, np.full(1, np.nan), missed_logs)

@@ -1,0 +1,170 @@
+"""Gaussian estimates whose bandwidth is scaled for each row, or for each point.
+
+Scales are taken a band at a time, as in `routes.bands`.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from gpukde.backends.base import Array
+from gpukde.data.sample import Sample
+from gpukde.data.sources import Sources
+from gpukde.engine.planning.loops import at_targets
+from gpukde.engine.planning.points import gaussian_sums, over_blocks, sources_for
+from gpukde.engine.pricing.jobs import BandJob
+from gpukde.engine.request import FactorRequest, GaussianRequest
+from gpukde.engine.rounding import check_attainable
+from gpukde.engine.routes import bands
+from gpukde.engine.routes.bands import BAND
+from gpukde.kernels import gaussian
+from gpukde.runtime.settings import FINEST
+
+#: Across a band, a point's log density is interpolated between these Chebyshev nodes.
+_NODES = chebyshev.chebpts1(9)
+#: The shares of the tolerance for the sums at those nodes, and for the series' last two terms.
+_NODE_SHARE, _SERIES_SHARE = 1 / 8, 1 / 4
+#: Bands suit sums down to this share of an average row's own term at the widest scale.
+_LEAST_SHARE = 2.0**-6
+#: A band's error may be relative to this share of the wider bands' sum, as bands are few.
+_LOG_SHARE_OF_WIDER = math.log(1 / 16)
+
+
+def logs_by_point(
+    sample: Sample, H: np.ndarray, points: np.ndarray, scales: np.ndarray
+) -> np.ndarray:
+    """The log of the estimate with the bandwidth scale^2 H at each point, (m,)."""
+    # The whitener is scaled, since scaling a thin H itself would round away its thickness.
+    whiten = gaussian.whitener(H)
+    rtol = sample.settings.rtol
+    result = np.full(len(points), np.nan)
+    for low, index in _bands(scales):
+        if rtol and len(index) * sample.n >= bands.LEAST_PAIRS:
+            widths = low * BAND ** ((_NODES + 1) / 2)
+            logs = [_logs_for_node(sample, whiten / width, points[index]) for width in widths]
+            series = chebyshev.chebfit(_NODES, np.array(logs), len(_NODES) - 1)
+            position = 2 * np.log(scales[index] / low) / math.log(BAND) - 1
+            result[index] = chebyshev.chebval(position, series, tensor=False)
+            has_settled = np.abs(series[-2:]).sum(axis=0) < _SERIES_SHARE * rtol
+            index = index[~has_settled]
+        if len(index):
+            multipliers = (low * BAND / scales[index]) ** 2
+            result[index] = _logs_by_tiles(
+                sample, whiten / (low * BAND), points[index], multipliers
+            )
+    return result
+
+
+def logs_by_row(
+    sample: Sample, H: np.ndarray, points: np.ndarray, scales: np.ndarray
+) -> np.ndarray:
+    """The log of the estimate in which each row has the bandwidth scale^2 H, (m,)."""
+    whiten = gaussian.whitener(H)
+    check_attainable(whiten, sample.settings.rtol)
+    shares = sample.shares
+    heights = shares / scales**sample.d
+    least = heights.mean() * (scales.min() / scales.max()) ** sample.d * _LEAST_SHARE
+    found = np.zeros((len(points), 2))
+    if sample.settings.route != "direct":
+        for low, index in _bands(scales):
+            band = sample.with_rows(sample.rows[index], shares[index] / low**sample.d)
+            found += _band_sums(band, whiten / low, scales[index] / low, points, least)
+    sums, errors = found.T
+    with np.errstate(all="ignore"):
+        logs = np.log(sums)
+    if len(unsure := np.flatnonzero(~(errors < sample.settings.tolerance * sums))):
+        far_logs = np.full(len(unsure), -np.inf)
+        # The widest kernels reach such points best, and let the others be cut short.
+        for low, index in reversed(list(_bands(scales))):
+            band = sample.with_rows(sample.rows[index], heights[index])
+            multipliers = (low * BAND / scales[index]) ** 2
+            far_logs = _with_band(
+                far_logs, band, whiten / (low * BAND), multipliers, points[unsure]
+            )
+        logs[unsure] = far_logs
+    return logs + gaussian.log_peak(whiten)
+
+
+def _bands(scales: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
+    """Each band's lowest scale, and the indices of those in it."""
+    lowest = scales.min(initial=np.inf)
+    band = (np.log(scales / lowest) / math.log(BAND)).astype(int)
+    for k in np.flatnonzero(np.bincount(band)):
+        yield float(lowest * BAND**k), np.flatnonzero(band == k)
+
+
+def _logs_for_node(sample: Sample, whiten: np.ndarray, points: np.ndarray) -> np.ndarray:
+    request = GaussianRequest.for_density(sample, whiten)
+    request = replace(request, tolerance=max(_NODE_SHARE * request.tolerance, FINEST))
+    return gaussian_sums(request, sources_for(sample, points), points, sample.settings.route)[:, 0]
+
+
+def _logs_by_tiles(
+    sample: Sample, whiten: np.ndarray, points: np.ndarray, multipliers: np.ndarray
+) -> np.ndarray:
+    """The log of the estimate in which each point multiplies its squared distances."""
+    log_scale = GaussianRequest.for_density(sample, whiten).log_scale
+    settings = sample.settings
+    request = FactorRequest(bands.scaled_kernel(whiten), settings.tolerance, log=True)
+
+    def task(own: Sources, targets: Array) -> Array:
+        by_target = own.backend.to_device(multipliers)
+        route = bands.scaled_tiles(request, own, targets, settings.route, by_target=by_target)
+        route.report({})
+        return route.run()
+
+    logs = over_blocks(sources_for(sample, points), points, task, np.logaddexp)
+    return logs + log_scale + sample.d / 2 * np.log(multipliers)
+
+
+def _band_sums(
+    band: Sample, whiten: np.ndarray, widths: np.ndarray, points: np.ndarray, least: float
+) -> np.ndarray:
+    """The results of a `BandJob`, in the band's own weights."""
+    request = replace(
+        GaussianRequest.for_density(band, whiten),
+        log=False,
+        log_scale=0.0,
+        least=least / band.heaviest,
+        widest=BAND,
+    )
+
+    def task(sources: Sources, targets: Array) -> Array:
+        xp = sources.backend.xp
+        job = BandJob(
+            request=request,
+            sources=sources,
+            targets=targets,
+            widths=sources.backend.to_device(widths),
+            algorithm=band.settings.route,
+            tightening=bands.lattice_tightening(band.d),
+        )
+        found = at_targets(job)
+        out_of_reach = xp.flatnonzero(xp.isnan(found[:, 0]))
+        found[out_of_reach, 0] = 0
+        found[out_of_reach, 1] = bands.cut_error(job)
+        return found
+
+    return band.heaviest * over_blocks(sources_for(band, points), points, task)
+
+
+def _with_band(
+    logs: np.ndarray, band: Sample, whiten: np.ndarray, multipliers: np.ndarray, points: np.ndarray
+) -> np.ndarray:
+    """Log sums with one more band's added, in which each row multiplies its squared distances."""
+    request = FactorRequest(bands.scaled_kernel(whiten), band.settings.tolerance, log=True)
+    log_unit = math.log(band.heaviest)
+
+    def task(sources: Sources, targets: Array) -> Array:
+        to_device = sources.backend.to_device
+        by_row = to_device(multipliers)
+        route = bands.scaled_tiles(request, sources, targets, band.settings.route, by_row=by_row)
+        route.report({})
+        return route.logs_beside(
+            route.job.targets, to_device(logs + _LOG_SHARE_OF_WIDER - log_unit)
+        )
+
+    return np.logaddexp(logs, over_blocks(sources_for(band, points), points, task) + log_unit)

@@ -1,0 +1,217 @@
+"""Sums over all pairs of rows, for one bandwidth after another.
+
+The rows are split once into parts: patches, whose pairs come from one power spectrum, and
+groups that are summed by tiles. The parts serve a range of bandwidths, and are made anew
+only when a search leaves it.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import Polynomial
+
+from gpukde.data.sample import Sample
+from gpukde.data.sources import Sources
+from gpukde.engine.planning.loops import over_pairs
+from gpukde.engine.pricing.jobs import PairJob
+from gpukde.engine.request import CUT_SHARE, PairRequest
+from gpukde.engine.routes.pair_lattice import PairLattice
+from gpukde.engine.routes.pair_parts import Part
+from gpukde.engine.routes.running_totals import Line
+from gpukde.kernels import gaussian
+from gpukde.kernels.gaussian import Monomial
+from gpukde.kernels.polynomials import second_moments
+from gpukde.kernels.profile import Profile
+from gpukde.kernels.radial import Radial
+from gpukde.kernels.tensors import Tensor, entries
+from gpukde.runtime.settings import FINEST
+
+#: During a search, parts serve bandwidths this many times narrower, by dimension, or wider.
+_NARROWER = {1: 2.0, 2: 1.4, 3: 1.3}
+_NARROWER_BY_TILES = 1.5
+_WIDER, _WIDER_ON_A_LINE = 1.3, 3.0
+#: And if nodes are few beside rows, up to this many times narrower still, to spare a pass.
+_MOST_REFINEMENT = 3
+#: About how many sums a search takes from one set of parts, and how many follow `expect`.
+_SEARCH_USES, _EXPECTED_USES = 12, 3
+#: A lattice's error as a multiple of the tolerance. Its bound is for the worst sample at the
+#: narrow end of its range, and it scales a criterion's curvature as much as its slope. So a
+#: minimiser moves far less, and a search allows more.
+_ALIASING, _SEARCH_ALIASING = 0.5, 10
+#: In more dimensions than this, terms span too many orders of magnitude for float32.
+_MOST_FLOAT32_AXES = 40
+#: The bias of a float32 exp2, and about how much each order of derivative multiplies it by.
+_EXP2_BIAS, _BIAS_PER_ORDER = 2e-7, 1.8
+
+
+class _Range(NamedTuple):
+    """Kernels from one covariance to another, with derivatives up to an order."""
+
+    narrowest: np.ndarray
+    widest: np.ndarray
+    order: int
+
+    def holds(self, other: "_Range") -> bool:
+        narrow_room = gaussian.ratios(other.narrowest, self.narrowest)[0]
+        wide_room = gaussian.ratios(self.widest, other.widest)[0]
+        return other.order <= self.order and min(narrow_room, wide_room) > 1 - 1e-9
+
+
+class PairSums:
+    """Sums of v_i v_j g(X_i - X_j) over ordered pairs i != j, where the weights v add to 1.
+
+    Where a method takes `own`, it says whether the pairs i = j count too. Counts behave as
+    repeated rows. phi_A is the normal density with the covariance A.
+
+    Parameters
+    ----------
+    sample : Sample
+    tolerance : float
+        The error is at most this share of the own pairs' sum, plus this share of the whole sum.
+    searching : bool
+        Whether many sums will follow, for bandwidths near one another.
+    diagonal : bool
+        Whether only the diagonals of gradients are wanted.
+    """
+
+    def __init__(
+        self, sample: Sample, tolerance: float, searching: bool, diagonal: bool = False
+    ) -> None:
+        self.sample = sample
+        self.searching = searching
+        self.diagonal = diagonal
+        self.tolerance = max(tolerance, FINEST)
+        self.wider = _WIDER_ON_A_LINE if searching and sample.d == 1 else _WIDER
+        self._parts: list[Part] = []
+        self._range: _Range | None = None
+
+    @cached_property
+    def sources(self) -> Sources:
+        pairs = self.sample.n**2 / 2 * (4 if self.searching else 1)
+        return self.sample.sources(self.sample.settings.backend_for(pairs))
+
+    def of_polynomial(self, kernel: Polynomial, half_width: float) -> float:
+        """On a line, the sum of an even kernel(u / half_width) that ends at 1, with i = j.
+
+        It sorts the rows, and so needs them in one place: the host or a GPU.
+        """
+        sample = self.sample.local if self.sample.on_cluster else self.sample
+        sources = sample.sources(sample.settings.backend_for(sample.n))
+        line = Line(sources, 1 / half_width, Profile.of(kernel, 0, 1).two_sided())
+        sums, _ = line.sums_at(sources.rows[:, 0])
+        return float((sources.weights * sums).sum()) / sources.total**2
+
+    def expect(self, narrowest: np.ndarray, widest: np.ndarray, order: int) -> None:
+        """Prepare once for several sums, with these kernels and derivatives of this order."""
+        columns = math.comb(len(widest) + order - 1, order)
+        self._prepare(_Range(narrowest, widest, order), columns, _EXPECTED_USES)
+
+    def derivatives(self, A: np.ndarray, wanted: tuple[Monomial, ...], own: bool) -> np.ndarray:
+        """The sums of derivatives of phi_A, of even order, in the coordinates whitener(A) u."""
+        self._prepare(_Range(A, A, max(map(len, wanted))), columns=len(wanted), uses=1)
+        with np.errstate(all="ignore"):
+            sums = np.sum([part.derivatives(A, wanted) for part in self._parts], axis=0)
+        sums /= self.sources.total**2
+        if not own:
+            sums -= (
+                np.array([gaussian.derivative_at_zero(axes) for axes in wanted]) / self.sample.size
+            )
+        return sums * math.exp(gaussian.log_peak(gaussian.whitener(A)))
+
+    def tensors(self, A: np.ndarray, orders: Sequence[int], own: bool) -> list[Tensor]:
+        """For each even order, the sums of all such derivatives of phi_A, in the data's axes."""
+        whiten = gaussian.whitener(A)
+        wanted = [entries(len(A), order) for order in orders]
+        sums = self.derivatives(A, sum(wanted, ()), own)
+        parts = np.split(sums, np.cumsum([len(each) for each in wanted])[:-1])
+        return [
+            Tensor(p, len(A), order).transformed(whiten.T)
+            for p, order in zip(parts, orders, strict=True)
+        ]
+
+    def values(self, g: Radial, A: np.ndarray, scales: Sequence[float]) -> np.ndarray:
+        """The sum for each of the matrices scale * A, (len(scales),)."""
+        return self._sum(g, A, np.asarray(scales, float), gradient=False, own=False)[0]
+
+    def total(self, A: np.ndarray) -> float:
+        """The sum of phi_A, with the pairs i = j."""
+        return float(self._sum(Radial(), A, np.ones(1), gradient=False, own=True)[0][0])
+
+    def with_gradient(self, g: Radial, A: np.ndarray, own: bool) -> tuple[float, np.ndarray]:
+        """The sum, and the symmetric (d, d) matrix G with d(sum) = trace(G dA)."""
+        values, gradient = self._sum(g, A, np.ones(1), gradient=True, own=own)
+        return float(values[0]), gradient
+
+    def _sum(
+        self, g: Radial, A: np.ndarray, scales: np.ndarray, gradient: bool, own: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        d = len(A)
+        order = 2 * g.laplacians + 2 * gradient
+        narrowest = A * scales.min() / (2 if g.half else 1)
+        # Unless A is diagonal too, each entry of the gradient needs every moment.
+        diagonal = self.diagonal and np.count_nonzero(A) == d
+        moments = second_moments(d, diagonal) if gradient else ()
+        needed = _Range(narrowest, A * scales.max(), order)
+        self._prepare(needed, columns=1 + len(moments), uses=len(scales))
+        with np.errstate(all="ignore"):
+            results = [part.sum(g, A, scales, moments) for part in self._parts]
+        values, slopes = (sum(each) / self.sources.total**2 for each in zip(*results, strict=True))
+
+        # Each part includes its rows' pairs with themselves; these are the ones to leave out.
+        whiten = gaussian.whitener(A)
+        less = 0 if own else g.at_zero(d) * math.exp(gaussian.log_peak(whiten)) / self.sample.size
+        return values - less / scales ** (d / 2), slopes + less / 2 * whiten.T @ whiten
+
+    def _prepare(self, needed: _Range, columns: int, uses: int) -> None:
+        """Make sure that the parts serve this range."""
+        if self._range and self._range.holds(needed):
+            return
+        if self.searching:
+            narrower = _NARROWER.get(self.sample.d, _NARROWER_BY_TILES)
+            order = max(needed.order, self._range.order if self._range else 0)
+            needed = _Range(needed.narrowest / narrower**2, needed.widest * self.wider**2, order)
+            uses = _SEARCH_USES
+        # The old parts' memory is freed first, and an interrupt leaves no range that is untrue.
+        self._parts, self._range = [], None
+        request = self._request(needed, columns, uses)
+        job = PairJob(request=request, sources=self.sources, algorithm=self.sample.settings.route)
+        refinements = []
+        with np.errstate(all="ignore"):
+            for route in over_pairs(job):
+                if isinstance(route, PairLattice) and route.placement and self.searching:
+                    room = self.sources.spare_nodes / math.prod(route.placement.patch.shape)
+                    refinements.append(min(max(room ** (1 / self.sample.d), 1), _MOST_REFINEMENT))
+                    self._parts.append(route.run(finer=min(refinements)))
+                else:
+                    self._parts.append(route.run())
+        self._range = needed._replace(narrowest=needed.narrowest / min(refinements, default=1) ** 2)
+
+    def _request(self, kernels: _Range, columns: int, uses: int) -> PairRequest:
+        d, order = self.sample.d, kernels.order
+        # In its own bandwidths, a kernel is cut where all the pairs beyond are negligible.
+        cut = gaussian.reach(CUT_SHARE * self.tolerance / self.sample.size / 2 ** (d / 4), order)
+
+        def dtype_for(neighbours: float) -> type[np.floating]:
+            if d > _MOST_FLOAT32_AXES:
+                return np.float64
+            # Tiles bound their rounding by the sum of the terms' sizes, but the tolerance is of
+            # one row's own term. Over many rows roundings average out, and leave exp2's bias.
+            crowd = neighbours * math.gamma(d / 2 + 1) * (2 / (cut * self.wider) ** 2) ** (d / 2)
+            bias = _EXP2_BIAS * (10 + crowd) * _BIAS_PER_ORDER**order
+            return np.float32 if bias < self.tolerance else np.float64
+
+        aliasing = self.tolerance * (_SEARCH_ALIASING if self.searching else _ALIASING)
+        return PairRequest(
+            gaussian.whitener(kernels.narrowest),
+            cut=cut,
+            reach=cut * math.sqrt(gaussian.ratios(kernels.widest, kernels.narrowest)[-1]),
+            tolerance=self.tolerance,
+            aliasing=aliasing * abs(gaussian.derivative_at_zero((0,) * max(order - 2, 0))),
+            order=order,
+            columns=columns,
+            uses=uses,
+            dtype_for=dtype_for,
+        )

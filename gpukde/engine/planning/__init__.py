@@ -1,0 +1,1 @@
+"""Choosing routes from one table, and planning again whatever a route leaves."""

@@ -1,0 +1,192 @@
+"""From a request and points to results, wherever the rows and the points are."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpukde.backends import SMALL
+from gpukde.backends.base import Array
+from gpukde.data import foreign, stores
+from gpukde.data.sample import Sample
+from gpukde.data.scattered import Scattered
+from gpukde.data.sources import Sources, probe
+from gpukde.engine.planning.loops import at_targets
+from gpukde.engine.planning.table import choose
+from gpukde.engine.pricing.jobs import FactorJob, GaussianJob
+from gpukde.engine.request import FactorRequest, GaussianRequest
+from gpukde.runtime.settings import FINEST
+
+#: Targets that a lattice cannot serve try one with this share of its error, and then tiles.
+_RETRIES = (1e-4, None)
+#: The first guess is that each order of derivative has this share of the peak of the one before.
+_PEAK_PER_ORDER = 0.1
+#: Derivatives peak about this many bandwidths from a row, along each axis.
+_PEAK_DISTANCE = 0.7
+#: Peaks are measured at a sixteenth as many probes as there are points, within these limits.
+_FEWEST_PROBES, _MOST_PROBES = 8, 256
+
+
+def sources_for(sample: Sample, points: Array) -> Sources:
+    """The rows on the backend that suits sums at these points: the GPU, if the points are there."""
+    settings = sample.settings
+    if foreign.namespace(points) is not np:
+        settings = replace(settings, backend="cuda")
+    return sample.sources(settings.backend_for(sample.n * len(points)))
+
+
+def over_blocks(
+    sources: Sources,
+    points: Array,
+    task: Callable[[Sources, Array], Array],
+    combine: Callable[[Any, Any], Any] = np.add,
+) -> Array:
+    """task(sources, targets on their device), on the side where the points are.
+
+    For sources in Dask, workers run the task on each block, and the results are combined.
+    """
+    if isinstance(sources, Scattered):
+        on_host = foreign.to_host(points)
+        found = sources.delayed(lambda own: over_blocks(own, on_host, task), m=len(points))
+        return foreign.beside(points, stores.reduced(found, combine))
+    backend = sources.backend
+    # Distances may overflow and sums underflow; the routes expect both.
+    with np.errstate(all="ignore"):
+        if foreign.namespace(points) is np:
+            return backend.to_host(task(sources, backend.to_device(points)))
+        return task(sources, points)
+
+
+def factor_sums(request: FactorRequest, sources: Sources, points: Array, algorithm: str) -> Array:
+    """The results at the points, (m,), in the unit of the sources' weights."""
+
+    def task(own: Sources, targets: Array) -> Array:
+        return choose(
+            FactorJob(request=request, sources=own, points=targets, algorithm=algorithm)
+        ).run()
+
+    return over_blocks(sources, points, task, np.logaddexp if request.log else np.add)
+
+
+def factor_sums_on_grid(
+    request: FactorRequest, sources: Sources, axes: Sequence[np.ndarray], algorithm: str
+) -> Array:
+    """As `factor_sums`, at the nodes of a regular grid, on the sources' device."""
+
+    def task(own: Sources) -> Array:
+        with np.errstate(all="ignore"):
+            return choose(
+                FactorJob(request=request, sources=own, axes=axes, algorithm=algorithm)
+            ).run()
+
+    return sources.added_up(task)
+
+
+def gaussian_sums(
+    request: GaussianRequest,
+    sources: Sources,
+    points: Array,
+    algorithm: str,
+    axes: Sequence[np.ndarray] | None = None,
+) -> Array:
+    """The results, (m, len(request.orders)). With `axes`, the points are that grid's nodes."""
+    xp = foreign.namespace(points)
+    if len(points) == 0:
+        return xp.empty((0, len(request.orders)))
+    if not isinstance(sources, Scattered):
+        return over_blocks(sources, points, partial(_in_one_place, request, algorithm, axes))
+    task = partial(block_sums, request, algorithm, axes)
+    found = over_blocks(sources, points, task, added_logs if request.relative else np.add)
+    if request.relative and not request.log:
+        found[:, 0] = xp.exp(found[:, 0])
+    return found
+
+
+def gaussian_sums_to_own_peaks(
+    request: GaussianRequest, sources: Sources, points: Array, algorithm: str
+) -> Array:
+    """As `gaussian_sums`, with each result's tolerance a share of its own largest magnitude."""
+    rtol = request.tolerance
+    if request.order == 0 or rtol == FINEST:
+        return gaussian_sums(request, sources, points, algorithm)
+    if algorithm == "auto" and sources.n * len(points) <= SMALL:
+        return gaussian_sums(replace(request, tolerance=FINEST), sources, points, "direct")
+
+    # Routes bound errors by the density's peak, and a derivative's peak may be far smaller.
+    # So probes near the rows come along to measure both, and a poor first guess is redone.
+    count = int(np.clip(len(points) // 16, _FEWEST_PROBES, _MOST_PROBES))
+    probes = probe(sources.backend, sources.rows, count)
+    offsets = np.random.default_rng(0).normal(0, _PEAK_DISTANCE, probes.shape)
+    probes = probes + np.linalg.solve(request.whiten, offsets.T).T
+    guess = max(rtol * _PEAK_PER_ORDER**request.order / 2, FINEST)
+    request = replace(request, orders=(*request.orders, ()), tolerance=guess)
+    xp = foreign.namespace(points)
+    points = xp.concatenate([points, xp.asarray(probes)])
+    values = gaussian_sums(request, sources, points, algorithm)
+    *peaks, density_peak = foreign.to_host(xp.abs(values).max(axis=0))
+    needed = max(rtol * (min(peaks) / density_peak - guess), FINEST) if density_peak else FINEST
+    if needed < guess:
+        values = gaussian_sums(replace(request, tolerance=needed), sources, points, algorithm)
+    return values[: -len(probes), :-1]
+
+
+def block_sums(
+    request: GaussianRequest,
+    algorithm: str,
+    axes: Sequence[np.ndarray] | None,
+    block: Sources,
+    targets: Array,
+) -> Array:
+    """One Dask block's part of the results. A relative request's sums come as logarithms."""
+    unit = float(block.weights.max())
+    block = Sources(block.backend, block.rows, block.weights / unit)
+    part = replace(
+        request,
+        log=request.relative,
+        log_scale=request.log_scale + math.log(unit),
+        total=block.total,
+        count=block.n,
+        least=request.least * block.total / request.total,
+    )
+    return gaussian_sums(part, block, targets, algorithm, axes)
+
+
+def added_logs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Two blocks' results together: each has a log sum, and then derivatives over that sum."""
+    logs = np.logaddexp(a[:, :1], b[:, :1])
+    ratios = a[:, 1:] * np.exp(a[:, :1] - logs) + b[:, 1:] * np.exp(b[:, :1] - logs)
+    return np.hstack([logs, ratios])
+
+
+def _in_one_place(
+    request: GaussianRequest,
+    algorithm: str,
+    axes: Sequence[np.ndarray] | None,
+    sources: Sources,
+    targets: Array,
+) -> Array:
+    xp = sources.backend.xp
+    job = GaussianJob(
+        request=request, sources=sources, targets=targets, algorithm=algorithm, axes=axes
+    )
+    values = at_targets(job)
+    unserved = xp.flatnonzero(xp.isnan(values[:, 0]))
+    if not request.relative:  # No source is within reach of these.
+        values[unserved] = 0
+        return values
+    for tightening in _RETRIES:
+        if len(unserved):
+            again = GaussianJob(
+                request=request,
+                sources=sources,
+                targets=targets.take(unserved, axis=0),
+                algorithm="auto",
+                tightening=tightening,
+                is_leftover=True,
+            )
+            values[unserved] = found = at_targets(again)
+            unserved = unserved[xp.flatnonzero(xp.isnan(found[:, 0]))]
+    return values

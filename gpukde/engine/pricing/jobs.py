@@ -1,0 +1,154 @@
+"""A job is a request with the rows that it is about. Each kind has its own routes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from gpukde.backends import SMALL
+from gpukde.backends.base import Array
+from gpukde.data.nodes import grid_nodes
+from gpukde.data.sample import Sample
+from gpukde.data.sources import Sources
+from gpukde.engine.pricing.prices import Prices
+from gpukde.engine.pricing.probes import Probes
+from gpukde.engine.request import FactorRequest, GaussianRequest, PairRequest
+
+#: After this many patches, whatever is left is summed by tiles.
+MOST_PATCHES = 64
+#: For fewer targets, float32 saves less than ordering them and redoing some costs. Leftovers
+#: are sparse or hard, so many more of them have to be redone.
+_FEW_TARGETS, _FEW_LEFTOVERS = 16, 4096
+
+
+@dataclass(eq=False, kw_only=True)
+class Job:
+    sources: Sources
+    algorithm: str  # the name of the route that was asked for, or "auto"
+
+    @property
+    def m(self) -> int | None:
+        """The number of targets; None for a sum over pairs."""
+        return None
+
+
+@dataclass(eq=False, kw_only=True)
+class GaussianJob(Job):
+    request: GaussianRequest
+    targets: Array  # (m, d), on the sources' device
+    axes: Sequence[np.ndarray] | None = None  # if the targets are the nodes of a regular grid
+    #: A lattice's error, as a share of what a typical target needs. None allows no lattice.
+    tightening: float | None = 1.0
+    patches: int = 0  # how many patches came before this job, and hide sources from it
+    is_leftover: bool = False  # Did another route leave these targets?
+
+    @property
+    def m(self) -> int:
+        return len(self.targets)
+
+    @cached_property
+    def probes(self) -> Probes:
+        return Probes(self.sources, self.targets, self.request.whiten, self.request.reach)
+
+    @cached_property
+    def prices(self) -> Prices:
+        dtype = np.float64 if self.is_leftover else self._first_dtype
+        d = self.sources.d
+        return Prices(self.sources, dtype, columns=math.comb(d + self.request.order, d))
+
+    @property
+    def ordering_time(self) -> float:
+        """The time to put the sources and the targets in spatial order."""
+        rows = self.sources.n / self.request.uses + self.m
+        return 4 * self.prices.call + rows * self.prices.order
+
+    @property
+    def dtype(self) -> type[np.floating]:
+        """The precision that tiles try first."""
+        few = _FEW_LEFTOVERS if self.is_leftover else _FEW_TARGETS
+        is_small = self.m < few or self.sources.n * self.m <= SMALL
+        return np.float64 if is_small else self._first_dtype
+
+    @cached_property
+    def _first_dtype(self) -> type[np.floating]:
+        return self.request.dtype
+
+    def rest(self, sources: Array, targets: Array) -> Self:
+        """The job that a patch leaves: the sources and the targets with these indices."""
+        return replace(
+            self,
+            sources=self.sources.take(sources),
+            targets=self.targets.take(targets, axis=0),
+            algorithm="auto",
+            axes=None,
+            tightening=self.tightening if self.patches + 1 < MOST_PATCHES else None,
+            patches=self.patches + 1,
+            is_leftover=True,
+        )
+
+
+@dataclass(eq=False, kw_only=True)
+class BandJob(GaussianJob):
+    """Sums of weight width^-d exp(-q / (2 width^2)), each beside a bound on its error: (m, 2)."""
+
+    widths: Array  # (n,): of each source's kernel, from 1 up to `request.widest`
+
+    def rest(self, sources: Array, targets: Array) -> Self:
+        rest = super().rest(sources, targets)
+        return replace(rest, widths=self.widths.take(sources), is_leftover=False)
+
+
+@dataclass(eq=False, kw_only=True)
+class FactorJob(Job):
+    """Its routes give one number for each target, (m,), in the unit of the sources' weights."""
+
+    request: FactorRequest
+    points: Array = None  # (m, d), on the sources' device
+    axes: Sequence[np.ndarray] | None = None  # or those of a regular grid
+
+    @property
+    def m(self) -> int:
+        return len(self.points) if self.axes is None else math.prod(map(len, self.axes))
+
+    @cached_property
+    def targets(self) -> Array:
+        if self.axes is None:
+            return self.points
+        return self.sources.backend.to_device(grid_nodes(self.axes))
+
+
+@dataclass(eq=False, kw_only=True)
+class PairJob(Job):
+    request: PairRequest
+
+    @cached_property
+    def probes(self) -> Probes:
+        return Probes(self.sources, self.sources.rows, self.request.whiten, self.request.reach)
+
+    @cached_property
+    def dtype(self) -> type[np.floating]:
+        return self.request.dtype_for(float(self.probes.neighbours.mean()))
+
+    @cached_property
+    def prices(self) -> Prices:
+        return Prices(self.sources, self.dtype, self.request.columns)
+
+
+@dataclass(eq=False, kw_only=True)
+class CdfJob(Job):
+    """The Gaussian estimate's cdf at points, (m,), on the side where they are."""
+
+    sample: Sample
+    H: np.ndarray
+    points: Array
+    #: For a part of the sample and points, the sums of weight times kernel mass below them.
+    exactly: Callable[[Sample, Array], Array]
+    cost: int  # how many kernels `exactly` evaluates for each pair
+    kept: dict[Any, Any]  # what a route keeps for the next job on this sample and H
+
+    @property
+    def m(self) -> int:
+        return len(self.points)

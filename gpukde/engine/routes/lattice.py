@@ -1,0 +1,216 @@
+"""The "grid" route at points: spread the rows on a lattice, smooth it by FFT, and gather."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from gpukde.backends import Backend
+from gpukde.backends.base import Array
+from gpukde.data.sources import Sources
+from gpukde.engine.patch import FINEST_LATTICE, Patch, Placement, along, grown, has_lattices
+from gpukde.engine.pricing.jobs import GaussianJob
+from gpukde.engine.request import CUT_SHARE, GaussianRequest
+from gpukde.engine.routes.patches import NO_LATTICE, PatchRoute, rest_times
+from gpukde.kernels import splines
+from gpukde.kernels.splines import ENVELOPE
+from gpukde.runtime.progress import row_blocks
+
+#: The spline coefficients of one result, and the guard to add to it.
+Surface = tuple[Array, Array]
+
+#: Coefficients are multiplied by exp(log_scale), which beyond this nears float64's limits.
+_LARGEST_LOG_SCALE = 600
+#: At a wider spacing, in bandwidths, the lattice's cut-off spreads the peak's error into the
+#: tails, where a relative tolerance cannot bear it.
+_WIDEST_RELATIVE_SPACING = 0.4
+#: A tightened lattice may fail again, so it is priced at this multiple.
+_SECOND_TRY = 3
+#: The spline order that the default tolerance usually takes.
+_USUAL_ORDER = 6
+#: The rounding of a forward and an inverse FFT, as a share of the lattice's peak.
+_FFT_ROUNDING = 4e-15
+
+
+class Lattice(PatchRoute[GaussianJob]):
+    def why_not(self) -> str | None:
+        job = self.job
+        can_serve = (
+            job.tightening is not None
+            and has_lattices(job.sources.d)
+            and self._typical_error >= FINEST_LATTICE
+            and abs(job.request.log_scale) <= _LARGEST_LOG_SCALE
+        )
+        return None if can_serve else NO_LATTICE
+
+    def price(self) -> float:
+        job = self.job
+        probes = job.probes
+        reach = job.request.reach
+        needed = np.clip(probes.target_extent, *grown(probes.source_extent, reach))
+        self.try_boxes(probes, needed[None], reach)
+        # If the rows take most of the time, a smaller box saves little. And if the whole job
+        # takes less than ordering the rows, pruning cannot win.
+        rows_alone = 4 * job.prices.call + self._row_time(_USUAL_ORDER, np.ones(1))[0]
+        self.ends_search = self.time <= min(2 * rows_alone, job.ordering_time)
+        if not self.ends_search:
+            boxes = np.clip(probes.boxes(), *needed)
+            rest = rest_times(job.prices, probes, boxes, probes.target_extent, uses=1)
+            self.try_boxes(probes, boxes, reach, rest)
+        if self.patch:
+            self.placement = Placement.of(self.patch, needed, probes.target_extent)
+        return self.time
+
+    def run(self) -> Array:
+        assert self.placement
+        job = self.job
+        patch = self.placement.patch
+        found = surfaces(job.request, patch, self.error, job.sources)
+        return gathered(job.request, patch, found, job.sources, job.targets)
+
+    @property
+    def error(self) -> float:
+        """The lattice's error, as a share of the envelope: the estimate with a wider kernel."""
+        return max(self._typical_error * (self.job.tightening or 0), FINEST_LATTICE)
+
+    def spacing(self, order: int) -> float | None:
+        request = self.job.request
+        widest = splines.point_spacing(order, self.error, request.d, request.order)
+        return widest and min(widest, _WIDEST_RELATIVE_SPACING if request.relative else 1)
+
+    def lattice_time(self, order: int, nodes: np.ndarray) -> np.ndarray:
+        job = self.job
+        transforms = 1 + len(job.request.orders) + job.request.relative
+        time = 4 * job.prices.call + transforms * job.prices.fft(nodes)
+        time += self._row_time(order, nodes)
+        return time * (1 if job.tightening == 1 else _SECOND_TRY)
+
+    @property
+    def _typical_error(self) -> float:
+        # A flat density's envelope is ENVELOPE^d times itself. A relative sum leaves half of its
+        # tolerance for slopes, where the envelope is larger.
+        request = self.job.request
+        allowed = (1 - CUT_SHARE) * request.tolerance
+        return allowed / ENVELOPE**request.d / (2 if request.relative else 1)
+
+    def _row_time(self, order: int, nodes: np.ndarray) -> np.ndarray:
+        job = self.job
+        return (job.sources.n + len(job.request.orders) * job.m) * job.prices.spline(order, nodes)
+
+
+def surfaces(
+    request: GaussianRequest, patch: Patch, error: float, sources: Sources
+) -> Iterator[Surface]:
+    """One for each of the request's orders.
+
+    For a relative tolerance, the guard bars the cells where `error` times the envelope is too
+    large a part of the sum.
+    """
+    backend = sources.backend
+    spectrum = patch.transform(sources)
+    directions = request.directions
+    if not np.array_equal(patch.frame.matrix, request.whiten):  # The patch's axes are turned.
+        directions = directions @ (patch.frame.matrix @ np.linalg.inv(request.whiten)).T
+    for order in request.orders:
+        product = smoothed(backend, patch, spectrum, width=1.0)
+        if order:
+            frequencies = (_frequency_along(backend, patch, directions[axis]) for axis in order)
+            product *= math.prod(frequencies, start=1j ** len(order))
+        values = coefficients(backend, patch, product)
+        guard = backend.xp.zeros(1)
+        if request.relative and not order:
+            envelope = coefficients(
+                backend, patch, smoothed(backend, patch, spectrum, width=ENVELOPE)
+            )
+            guard = _guard(request, patch, error, values, envelope, sources)
+        if not request.log:
+            values *= math.exp(request.log_scale)
+        yield values, guard
+
+
+def gathered(
+    request: GaussianRequest,
+    patch: Patch,
+    found: Iterable[Surface],
+    sources: Sources,
+    targets: Array,
+) -> Array:
+    """The results, (m, len(request.orders)); NaN for targets outside the patch or barred."""
+    backend, xp = sources.backend, sources.backend.xp
+    lattice = patch.lattice._replace(offset=patch.lattice.offset - patch.border)
+    result = xp.empty((len(request.orders), len(targets)))
+    for (values, guard), out in zip(found, result, strict=True):
+        for part in row_blocks("gathering", len(targets), patch.row_cost(sources)):
+            backend.gather(targets[part], values, guard, lattice, patch.order, out[part])
+    if request.least:
+        scale = 1 if request.log else math.exp(request.log_scale)
+        xp.maximum(result[0], request.negligible * scale, out=result[0])
+    if request.relative:
+        result[1:] /= result[0]
+    if request.log:
+        xp.log(result[0], out=result[0])
+        result[0] += request.log_scale
+    return result.T
+
+
+def smoothed(
+    backend: Backend, patch: Patch, spectrum: Array, width: float, height: float = 1.0
+) -> Array:
+    """The spectrum of the spline coefficients of the sum with a kernel this wide and high."""
+    d = len(patch.shape)
+    factors = []
+    for k, w in enumerate(patch.frequencies):
+        gaussian = math.sqrt(2 * math.pi) * width * np.exp(-((width * w) ** 2) / 2)
+        factors.append(along(k, d, gaussian / patch.window_power[k] / patch.spacing))
+    result = spectrum * backend.to_device(factors[0] * height)
+    if d > 1:  # The other axes together are small, and so take one pass.
+        result *= backend.to_device(math.prod(factors[2:], start=factors[1]))
+    return result
+
+
+def coefficients(backend: Backend, patch: Patch, product: Array) -> Array:
+    """From such a spectrum, the coefficients at the nodes that the patch serves."""
+    served = tuple(slice(patch.border, patch.border + size) for size in patch.served)
+    return backend.xp.ascontiguousarray(backend.irfftn(product, patch.shape)[served])
+
+
+def noise(patch: Patch, values: Array, sources: Sources, order: int) -> float:
+    """The error that does not fall with distance from the sources."""
+    # FFTs round relative to everything on the lattice, of which the peak may be off the box.
+    peak = min(sources.total, max(float(values.max()), 1e-3 * sources.total))
+    return peak * (_FFT_ROUNDING + 4.4 * sources.d * splines.cut_off_error(patch.spacing, order))
+
+
+def _frequency_along(backend: Backend, patch: Patch, direction: np.ndarray) -> Array:
+    return sum(
+        backend.to_device(along(k, len(direction), direction[k] * w))
+        for k, w in enumerate(patch.frequencies)
+        if direction[k]
+    )
+
+
+def _guard(
+    request: GaussianRequest,
+    patch: Patch,
+    error: float,
+    values: Array,
+    envelope: Array,
+    sources: Sources,
+) -> Array:
+    """For each stencil, NaN if the error bound fails at a corner of its middle cell, else 0."""
+    xp = sources.backend.xp
+    allowed = (1 - CUT_SHARE) * request.tolerance
+    envelope *= error / allowed
+    envelope += noise(patch, values, sources, request.order) / allowed
+    envelope += 0 if request.least else request.floor
+    fails = (values < envelope) & (request.least < envelope)
+    first = patch.order // 2 - 1
+    for k, size in enumerate(values.shape):
+        before = (slice(None),) * k
+        cells = size - patch.order + 1
+        fails = (
+            fails[*before, first : first + cells] | fails[*before, first + 1 : first + 1 + cells]
+        )
+    guard = xp.zeros(values.shape)
+    xp.copyto(guard[tuple(map(slice, fails.shape))], np.nan, where=fails)
+    return guard

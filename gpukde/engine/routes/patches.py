@@ -1,0 +1,75 @@
+"""The search for the box and the spline order with which a lattice takes the least time."""
+
+import math
+from abc import abstractmethod
+
+import numpy as np
+
+from gpukde.engine.patch import MOST_NODES, Patch, opened
+from gpukde.engine.pricing.prices import Prices
+from gpukde.engine.pricing.probes import Probes, share_outside
+from gpukde.engine.routes.base import Route, SomeJob
+from gpukde.kernels import splines
+
+NO_LATTICE = "needs at most 3 dimensions and a tolerance that FFTs can meet"
+#: FFT lengths are rounded up, by about this factor on average.
+_PADDING = 1.04
+#: A sparse fringe has wide tiles, which need float64 and skip less. They may be this much slower.
+_SPARSE_TILES = 5
+
+
+class PatchRoute(Route[SomeJob]):
+    """A route that serves one patch. Its `price` tries boxes, and keeps the best `patch`."""
+
+    name = "grid"
+    patch: Patch | None = None
+    time = math.inf  # the patch's, with the rest of the job
+    _cautious_time = math.inf  # the same, if the rest turns out to be sparse
+
+    @abstractmethod
+    def spacing(self, order: int) -> float | None:
+        """The widest spacing at which splines of this order meet the tolerance, if any does."""
+
+    @abstractmethod
+    def lattice_time(self, order: int, nodes: np.ndarray) -> np.ndarray:
+        """The route's own time, on lattices of so many nodes."""
+
+    def try_boxes(
+        self, probes: Probes, boxes: np.ndarray, margin: float, rest: np.ndarray | None = None
+    ) -> None:
+        """Keep the best of these boxes, if it beats the patch so far. `rest` is `rest_times`."""
+        rest = np.zeros((2, 1)) if rest is None else rest
+        for order in splines.ORDERS:
+            if spacing := self.spacing(order):
+                sides = (boxes[:, 1] - boxes[:, 0] + 2 * margin) / spacing + order + 2
+                nodes = np.minimum(_PADDING * sides, MOST_NODES + 1).prod(axis=1)
+                times = np.where(
+                    nodes <= MOST_NODES, self.lattice_time(order, nodes) + rest, np.inf
+                )
+                best = int(times[1].argmin())
+                if times[1, best] < self._cautious_time:
+                    self.time, self._cautious_time = times[:, best].tolist()
+                    self.patch = Patch(probes.frame, boxes[best], margin, order, spacing)
+
+
+def rest_times(
+    prices: Prices, probes: Probes, boxes: np.ndarray, extent: np.ndarray, uses: float
+) -> np.ndarray:
+    """The time for the targets that each box leaves, out of those in `extent`: (2, boxes).
+
+    The first row is the prediction. The second allows for a sparse fringe, and ranks the boxes.
+    """
+    n, d = probes.sources.n, probes.sources.d
+    m = len(probes.targets)
+    boxes = opened(boxes, extent)
+    left = share_outside(probes.target_probes, boxes)
+    exposed = n * share_outside(probes.source_probes[:, ::4], boxes, probes.reach).mean(axis=1)
+    sorting = (exposed + m * left.mean(axis=1)) * prices.order
+    splitting = (4 + 2 * uses) * prices.call + (n + m) * prices.order / 8
+    by_tiles = uses * prices.pairs(m, probes.visited) * np.array([1, _SPARSE_TILES])[:, None, None]
+    # Crowded targets well away from the box are another cluster, and get a patch of their own.
+    cluster_nodes = np.array(20 * (6 * probes.reach) ** d)
+    by_patch = prices.fft(cluster_nodes) * n / (probes.neighbours + 1)
+    is_away = share_outside(probes.target_probes, boxes, -2 * probes.reach) == 1
+    summing = (left * np.where(is_away, np.minimum(by_tiles, by_patch), by_tiles)).mean(axis=2)
+    return splitting + sorting + summing
