@@ -14,7 +14,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import gpukde
-from gpukde.engine import cluster_points
+from gpukde.engine.derived import dask_points
 from tests import oracle
 from tests.known import assert_matrix_close
 from tests.samples import case, mixture
@@ -58,7 +58,7 @@ def test_densities(kind, d, monkeypatch):
     order = np.argsort(X[:, 0])
     X, weights = X[order], None if weights is None else weights[order]
     if kind == "clusters" or d == 5:  # Then too many points are left over to gather.
-        monkeypatch.setattr(cluster_points, "MOST_GATHERED", -6000)
+        monkeypatch.setattr(dask_points, "MOST_GATHERED", -6000)
     kde = gpukde.KDE(H).fit(
         unevenly(X), sample_weight=None if weights is None else da.from_array(weights, 999)
     )
