@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpukde.data import stores
-from gpukde.data.per_row import Rows
+from gpukde.data.points import DaskPoints
 from gpukde.data.sample import Sample
 from gpukde.data.scattered import MOST_GATHERED, Scattered
 from gpukde.engine.derived.expansion import Expander
@@ -23,7 +23,7 @@ def densities(sample: Sample, H: np.ndarray, P: Any, log: bool) -> Any:
     One lattice serves nearly all the points. A first pass finds those that it misses, which every
     block of the sample must see. A block of points sends its misses to the client if they are few.
     """
-    blocks = Rows(P, sample)
+    blocks = DaskPoints(P, sample)
     expander = Expander(sample, H, order=0, accuracy=RELATIVE, reused=True)
     request, sources = expander.request, expander.sources
     assert isinstance(sources, Scattered)
