@@ -99,7 +99,7 @@ def test_a_polynomial_times_the_gaussian(held, algorithm):
 
 @pytest.mark.parametrize(("algorithm", "far"), [("grid", 0), ("grid", 1e9), ("direct", 0)])
 def test_the_cdf(held, algorithm, far):
-    X, P = rows(1), np.linspace(-5, 5, 40)[:, None]
+    X, P = rows(1).clip(-4, 4), np.linspace(-5, 5, 40)[:, None]
     X[7] -= far  # No lattice holds such a row.
     parts = []
 
@@ -154,7 +154,9 @@ def test_each_row_among_the_others(backend):
 
 
 def test_sums_that_need_rows_in_one_place_refuse_dask():
-    sums = KernelSums(prepare(da.from_array(rows(1), chunks=600), None, None, Settings()), np.eye(1))
+    sums = KernelSums(
+        prepare(da.from_array(rows(1), chunks=600), None, None, Settings()), np.eye(1)
+    )
     with pytest.raises(TypeError, match="Dask"):
         sums.at_rows(leave_out=True)
     with pytest.raises(TypeError, match="Dask"):
@@ -162,7 +164,7 @@ def test_sums_that_need_rows_in_one_place_refuse_dask():
 
 
 @pytest.mark.parametrize("algorithm", ["pruned", "grid"])
-@pytest.mark.parametrize("kind", ["clusters", "cauchy"])
+@pytest.mark.parametrize("kind", ["mixture", "cauchy", "weights"])
 def test_expansions_are_relative_to_the_local_density(backend, kind, algorithm):
     X, H, weights = case(kind, 800, 2)
     P = np.r_[X[:300], 4 * X[:300]]

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 import gpukde
 from gpukde import ASH, AdaptiveKDE, SeriesDensity, kernels
 from gpukde.bandwidth import shifts
-from gpukde.engine import scaled
+from gpukde.engine.routes import bands
 from gpukde.theory import marron_wand
 from tests import oracle, shapes
 from tests.known import cases, columns, data, needs_reference
@@ -80,7 +80,7 @@ def test_clusters_sharpen_the_blood_fat_mode():
 
 @pytest.mark.parametrize("least_pairs", [0, math.inf])
 def test_balloon(backend, monkeypatch, least_pairs):
-    monkeypatch.setattr(scaled, "LEAST_PAIRS", least_pairs)
+    monkeypatch.setattr(bands, "LEAST_PAIRS", least_pairs)
     X, H, _ = case("mixture", 300, 2)
     P = np.r_[X[:60], X[:5] + 6]
     f = np.exp(oracle.logpdf(X, H, P))
