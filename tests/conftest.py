@@ -32,16 +32,14 @@ def pytest_report_header():
     return f"CUDA backend: {'on the GPU' if HAS_GPU else 'on the host harness'}"
 
 
-def pytest_collection_modifyitems(items):
-    # These check what all the other tests called.
-    items.sort(key=lambda item: item.path.name == "test_cuda_source.py")
-
-
 @pytest.fixture
 def harness(monkeypatch):
+    """Runs the CUDA backend on the host, then checks the test's calls against the real CuPy."""
     if not shutil.which("g++"):
         pytest.fail("running the CUDA source without a GPU needs g++")
     monkeypatch.setattr(cuda_backend, "load_cupy", lambda: STAND_IN)
+    yield
+    arrays.check_calls()
 
 
 @pytest.fixture(params=["numpy", "numba", "cuda"])

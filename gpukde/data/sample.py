@@ -63,7 +63,6 @@ class Sample:
     faint: tuple[np.ndarray, np.ndarray] | None = None
     #: Turns a result into the kind of array that the user gave, such as a PyTorch tensor.
     as_given: Callable[[Any], Any] = foreign.unchanged
-    _uploaded: dict[str, Sources] = field(default_factory=dict, init=False, repr=False)
 
     # OLD NAMES: begin
     if TYPE_CHECKING:
@@ -185,7 +184,7 @@ class Sample:
 
     def sources(self, backend: Backend) -> Sources:
         """The rows on the backend's device, uploaded once, with a largest weight of 1."""
-        if backend.key not in self._uploaded:
+        if backend.key not in self.store.uploaded:
             store = self.store
             heaviest = self.heaviest
             if heaviest != 1:
@@ -195,8 +194,8 @@ class Sample:
             else:
                 assert isinstance(store, OnCluster)
                 sources = Scattered(backend, store, self.settings)
-            self._uploaded[backend.key] = sources
-        return self._uploaded[backend.key]
+            self.store.uploaded[backend.key] = sources
+        return self.store.uploaded[backend.key]
 
     # ---- Passes over the rows
 
@@ -283,9 +282,7 @@ class Sample:
 
     def with_settings(self, **changes: Any) -> "Sample":
         """The same rows, uploaded once for both, under other settings."""
-        other = replace(self, settings=replace(self.settings, **changes))
-        vars(other).update(_uploaded=self._uploaded)
-        return other
+        return replace(self, settings=replace(self.settings, **changes))
 
     def rewritten(self, step: Rewrite) -> "Sample | None":
         """With the rows and weights that the step makes of each block's; None if none are left."""

@@ -67,6 +67,7 @@ class Store(ABC):
         self.d = d
         self.is_weighted = is_weighted
         self.known_limits = limits  # None until they are asked for
+        self.uploaded: dict[str, Any] = {}  # what `Sample.sources` made, by the backend's key
 
     def __len__(self) -> int:
         return self.n

@@ -1,9 +1,5 @@
-"""Checks of the CUDA source and of the host harness that need no GPU.
+"""Checks of the CUDA source and of the host harness that need no GPU."""
 
-These run last, so that the check against CuPy covers every call that the other tests made.
-"""
-
-import inspect
 import operator
 import re
 from functools import cache
@@ -65,21 +61,29 @@ def test_nvrtc_compiles_it_and_launches_match_the_ptx(launched, architecture):
             assert parameters == ["f64" if letter == "d" else "u64" for letter in launched[name][1]]
 
 
-def test_the_stand_in_offers_only_what_cupy_has(launched):
+def test_the_stand_in_offers_only_what_cupy_has():
     import cupy
 
-    for name in arrays.ATTRIBUTES:
+    for name in arrays.FUNCTIONS + arrays.UFUNCS:
+        assert hasattr(cupy, name)
+    for name in arrays.ATTRIBUTES + arrays.METHODS:
         assert hasattr(cupy.ndarray, name)
     for name in "cuda.runtime.getDevice", "cuda.runtime.getDeviceCount", "cuda.Stream.synchronize":
         assert callable(operator.attrgetter(name)(cupy))
-    for name, count, keywords in arrays.calls:
-        real = operator.attrgetter(name)(cupy)
-        if name in arrays.UFUNCS:
-            assert count == real.nin and set(keywords) <= {"out"}
-        elif name.startswith("ndarray."):  # Compiled methods state their signatures in words.
-            assert all(keyword in real.__doc__.splitlines()[0] for keyword in keywords)
-        else:
-            inspect.signature(real).bind(*range(count), **dict.fromkeys(keywords))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: STAND_IN.exp(x, where=True),
+        lambda x: x.max(initial=0),
+        lambda x: STAND_IN.zeros(3, like=None),
+    ],
+)
+def test_a_call_that_only_numpy_takes_is_caught(call):
+    call(STAND_IN.ones(3))
+    with pytest.raises((AssertionError, TypeError)):
+        arrays.check_calls()
 
 
 def test_stand_in_arrays_do_not_mix_with_host_arrays():

@@ -1,5 +1,7 @@
 """A stand-in for CuPy: a short allow-list, with arrays that never mix with NumPy's."""
 
+import inspect
+import operator
 import types
 
 import numpy as np
@@ -84,7 +86,7 @@ _SPECIAL = (
     *(prefix + name for name in _OPERATORS for prefix in ("", "r", "i")),
 )
 
-#: Each (name, number of positional arguments, keywords) used, to check against the real CuPy.
+#: Each (name, number of positional arguments, keywords) used since the last `check_calls`.
 calls = set()
 #: The size of each array that was copied to the host.
 downloads = []
@@ -154,6 +156,21 @@ for _name in METHODS + tuple(f"__{name}__" for name in _SPECIAL):
     setattr(DeviceArray, _name, _on_device(f"ndarray.{_name}", getattr(np.ndarray, _name)))
 for _name in ATTRIBUTES:
     setattr(DeviceArray, _name, _attribute(_name))
+
+
+def check_calls():
+    """Raise unless the real CuPy takes each of the calls that were recorded, and forget them."""
+    while calls:
+        import cupy
+
+        name, count, keywords = calls.pop()
+        real = operator.attrgetter(name)(cupy)
+        if name in UFUNCS:
+            assert count == real.nin and set(keywords) <= {"out"}, name
+        elif name.startswith("ndarray."):  # Compiled methods state their signatures in words.
+            assert all(keyword in real.__doc__.splitlines()[0] for keyword in keywords), name
+        else:
+            inspect.signature(real).bind(*range(count), **dict.fromkeys(keywords))
 
 
 def _download(array):
