@@ -1,5 +1,5 @@
-// What the kernels share. The backend defines THREADS, PASSENGER and EXP2_COEFFICIENTS, then
-// joins this file to one of the .cu files. Nothing is included, so NVRTC needs no headers.
+// What the kernels share. `source` in cuda_backend.py defines THREADS and a few other constants,
+// then joins this file to one of the .cu files. Nothing is included, so NVRTC needs no headers.
 //
 // The tests also run this text on a CPU, where warps do not exist. So it uses only
 // block barriers, static shared memory and atomicAdd on global memory.
@@ -26,13 +26,14 @@ INLINE double power_of_two(double t) {
   const double coefficients[] = {EXP2_COEFFICIENTS};
   const int terms = sizeof(coefficients) / sizeof(double);
   // Adding this rounds t to a whole number n and leaves n + 1023 in the lowest bits.
-  const double magic = 6755399441055744.0 + 1023.0;
+  const double magic = 6755399441055744.0 + 1023.0;  // 1.5 times 2^52, and the exponent's bias
   t = larger(t, -1023.0);
   const double rounded = t + magic;
   const double fraction = t - (rounded - magic);
   double result = coefficients[terms - 1];
 #pragma unroll
   for (int i = terms - 2; i >= 0; --i) result = result * fraction + coefficients[i];
+  // Moved to the exponent's place, those bits are 2^n.
   return result * __hiloint2double((int)((unsigned)__double2loint(rounded) << 20), 0);
 }
 
@@ -47,13 +48,17 @@ INLINE void transform(const double* row, const double* origin, const double* mat
   }
 }
 
-// The arguments and the pieces of a factor, from the table that kernels/factors.py describes.
+// The table of factors, with the names that gpukde/kernels/factors.py explains.
 enum { COORDINATE, SQUARE, LENGTH, SCALED };
+namespace factor { enum { ARGUMENT, PIECES, TERMS, DECAY, ANCHOR, GAUSS, AXES }; }
+namespace piece { enum { LOW, HIGH, ORIGIN, COEFFICIENTS }; }
 
+// The polynomial at a, of whichever of the pieces from `at` on holds a. Outside them it is 0.
 INLINE double piecewise(const double* at, int pieces, int terms, double a) {
   double value = 0;
-  for (int piece = 0; piece < pieces; ++piece, at += 3 + terms)
-    if (at[0] <= a && a < at[1])
-      for (int i = 0; i < terms; ++i) value = value * (a - at[2]) + at[3 + i];
+  for (int j = 0; j < pieces; ++j, at += piece::COEFFICIENTS + terms)
+    if (at[piece::LOW] <= a && a < at[piece::HIGH])
+      for (int i = 0; i < terms; ++i)
+        value = value * (a - at[piece::ORIGIN]) + at[piece::COEFFICIENTS + i];
   return value;
 }

@@ -26,7 +26,7 @@ INLINE Index for_stencil(const double* row, const double* lattice, const Index* 
         window[k][j] = window[k][j] * t + table[power * ORDER + j];
     }
   }
-  // The last three axes, of which those before the first real one have a single node.
+  // Three loops serve every D: with fewer axes, the outer ones run once.
   const Index line = shape[D - 1], plane = D > 2 ? line * shape[D > 2 ? 1 : 0] : 0;
   for (int a = 0; a < (D > 2 ? ORDER : 1); ++a)
 #pragma unroll
@@ -69,11 +69,13 @@ __global__ void gather(const double* rows, Index n, const double* values, const 
 template <class T, int D, int K>
 INLINE void scatter_axis(const double* y, double* u, double q, Index node, double weight,
                          const Index* shape, const double* whiten, double cut,
-                         const double* factor, double* out) {
+                         const double* factors, double* out) {
   if constexpr (K == D) {
+    const double* at = factors + 1;  // The table holds one factor with no axes, or none.
     const double value =
-        factor[0] ? piecewise(factor + 7, factor[2], factor[3], factor[1] == LENGTH ? sqrt(q) : q)
-                  : power_of_two(T(-q));
+        factors[0] ? piecewise(at + factor::AXES, at[factor::PIECES], at[factor::TERMS],
+                               at[factor::ARGUMENT] == LENGTH ? sqrt(q) : q)
+                   : power_of_two(T(-q));
     atomicAdd(out + node, weight * value);
   } else {
     double shear = 0;
@@ -85,7 +87,7 @@ INLINE void scatter_axis(const double* y, double* u, double q, Index node, doubl
       u[K] = i - y[K];
       const double z = shear + scale * u[K];
       scatter_axis<T, D, K + 1>(y, u, q + z * z, node * shape[K] + (Index)i, weight, shape,
-                                whiten, cut, factor, out);
+                                whiten, cut, factors, out);
     }
   }
 }
@@ -93,14 +95,14 @@ INLINE void scatter_axis(const double* y, double* u, double q, Index node, doubl
 template <class T, int D>
 __global__ void scatter(const double* rows, Index n, const double* weights, Index weight_step,
                         const double* lattice, const Index* shape, const double* whiten,
-                        double cut, const double* factor, double* out) {
+                        double cut, const double* factors, double* out) {
   const Index row = thread_index();
   if (row >= n) return;
   double y[D], u[D];
   locate<D>(rows + row * D, lattice, y);
-  FOR_AXES(k, D) if (!(fabs(y[k]) < 1e300)) return;
+  FOR_AXES(k, D) if (!(fabs(y[k]) < 1e300)) return;  // The position overflowed.
   scatter_axis<T, D, 0>(y, u, 0.0, 0, weight_of(weights, weight_step, row), shape, whiten, cut,
-                        factor, out);
+                        factors, out);
 }
 
 template <int POWERS>

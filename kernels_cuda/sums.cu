@@ -1,6 +1,7 @@
 // Point sums and pair sums. gpukde/backends/base.py defines what they compute.
 // A box is its middle, then its half-widths: 2 D numbers.
 
+// A product of the coordinates of y on these axes.
 template <int... AXES> struct Monomial {
   template <class T> static INLINE T times(T factor, const T* y) { return (factor * ... * y[AXES]); }
 };
@@ -19,7 +20,7 @@ template <class T, int D, int TERMS, int RATES, class... MONOMIALS> struct Total
   T stage_squares = 0;
   double square_sum = 0;
 
-  // Weights are logarithms wherever there is a shift.
+  // A point sum's weight is a logarithm, and a pair sum's shift is 0.
   static INLINE double weigh(double weight, double shift) { return weight + shift; }
 
   INLINE Totals(const double* table, const double* given_rates, double) {
@@ -49,7 +50,7 @@ template <class T, int D, int TERMS, int RATES, class... MONOMIALS> struct Total
       T value, factor;
       if (TERMS) {
         const T scaled = q * rates[r], e = power_of_two(-scaled);
-        const T t = smaller(scaled, T(2000));  // Keeps the polynomial finite where e is 0.
+        const T t = smaller(scaled, T(UNDERFLOWS));
         value = weight * e * polynomial(0, t, e);
         factor = weight * e * polynomial(1, t, e);
       } else {
@@ -106,18 +107,19 @@ template <int D> struct FactorTotals {
   INLINE void add(const double* y, double term) {
     double exponent = shift;
     const double* at = table + 1;
-    for (int factor = 0; factor < (int)table[0]; ++factor) {
-      const int kind = at[0], pieces = at[1], terms = at[2];
+    for (int j = 0; j < (int)table[0]; ++j) {
+      const int kind = at[factor::ARGUMENT], pieces = at[factor::PIECES], terms = at[factor::TERMS];
       double a = 0;
-      FOR_AXES(k, D) if (at[6 + k] != 0) a += kind == COORDINATE ? y[k] : y[k] * y[k];
+      FOR_AXES(k, D) if (at[factor::AXES + k] != 0) a += kind == COORDINATE ? y[k] : y[k] * y[k];
       if (kind == SCALED) a *= fabs(y[D - 1]) * (1 / PASSENGER);
       if (kind == LENGTH) a = sqrt(a);
-      if (at[3] != 0 || at[5] != 0) exponent -= at[3] * fabs(a - at[4]) + at[5] * a * a;
-      term *= piecewise(at + 6 + D, pieces, terms, a);
+      if (at[factor::DECAY] != 0 || at[factor::GAUSS] != 0)
+        exponent -= at[factor::DECAY] * fabs(a - at[factor::ANCHOR]) + at[factor::GAUSS] * a * a;
+      term *= piecewise(at + factor::AXES + D, pieces, terms, a);
       if (term == 0) return;
-      at += 6 + D + pieces * (3 + terms);
+      at += factor::AXES + D + pieces * (piece::COEFFICIENTS + terms);
     }
-    total += exponent == 0 ? term : term * power_of_two(smaller(exponent, 900.0));
+    total += exponent == 0 ? term : term * power_of_two(smaller(exponent, LARGEST_EXPONENT));
   }
 
   INLINE void end_run() {}
@@ -141,15 +143,18 @@ template <int D> INLINE double gap(const double* box, const double* middle, cons
 // Visits, in order, the leaves within the cut of a box. All threads of a block walk in step.
 template <int D> struct Walk {
   const double *boxes, *box;
-  Index leaves, leaf, low, high;
+  Index leaves, leaf;
+  Index low, high;  // Only the sources from low up to high count.
   double cut;
   Index node, level;  // The next node to try, and how many leaves it holds.
-  Index found, begin, end;
+  Index found, begin, end;  // The leaf that `next` found, and its sources.
 
   INLINE bool next() {
     while (node) {
       const Index first = (node * level - leaves) * leaf;
-      found = node, begin = larger(first, low), end = smaller(first + level * leaf, high);
+      found = node;
+      begin = larger(first, low);
+      end = smaller(first + level * leaf, high);
       const bool near = begin < end && !(gap<D>(boxes + 2 * D * node, box, box + D) > cut);
       if (near && level > 1) {
         node *= 2, level /= 2;
@@ -164,6 +169,7 @@ template <int D> struct Walk {
 };
 
 // How many threads before this one keep their source; `kept` receives the block's total.
+// It is a prefix sum, whose steps write to the two halves of `counts` in turn.
 INLINE int rank_among_kept(bool keep, int* counts, int& kept) {
   int sum = keep;
   for (int step = 1, side = 0; step < THREADS; step *= 2, side ^= 1) {
@@ -180,28 +186,41 @@ INLINE int rank_among_kept(bool keep, int* counts, int& kept) {
 // The terms in a run and the runs in a stage. Their sum is MOST_ADDITIONS in backends/base.py.
 const int RUN = 16, RUNS = 8;
 
-#define SUM_PARAMETERS                                                                         \
-  const double *rows, const double *weights, Index weight_step, const double *boxes,           \
-      Index leaves, Index leaf, const double *matrix, const double *targets, Index m,          \
-      const double *centres, const double *tile_boxes, const double *cuts,                     \
-      const double *shifts, const Index *positions, const Index *skips,                        \
-      const Index *chosen, const Index *edges,                                                 \
-      const double *radial, const double *rates, Index stride, Index offset, Index columns,    \
-      double *sums, double *radii, double *square_sums
+// A line each for the sources, the targets, the work to do, the terms, the layout of the columns
+// and the results. TileJob in backends/base.py explains them.
+#define SUM_PARAMETERS                                                                             \
+  const double *rows, const double *weights, Index weight_step,                                    \
+      const double *boxes, Index leaves, Index leaf, const double *matrix,                         \
+  const double *targets, Index m,                                                                  \
+      const double *centres, const double *tile_boxes, const double *cuts,                         \
+  const double *shifts, const Index *positions, const Index *skips,                                \
+      const Index *chosen, const Index *edges,                                                     \
+  const double *table, const double *rates,                                                        \
+  Index stride, Index offset, Index columns,                                                       \
+  double *sums, double *radii, double *square_sums
+
+// The part of a block's 48 KiB of static shared memory that holds sources.
+const int STAGED_BYTES = 40000;
+// Searching a tree keeps one node for each level, and no tree has this many levels.
+const int MOST_LEVELS = 48;
 
 // A block for each tile and piece, and a thread for each target. Sources are centred on the
-// tile in float64, rounded, and staged in shared memory. A position of -1 means no triangle.
+// tile in float64, rounded, and staged in shared memory. With a position of 0 or more,
+// the targets are sources too, and each takes only the sources after itself.
 template <class S, bool PRUNE> __global__ void __launch_bounds__(THREADS) tile_sums(SUM_PARAMETERS) {
   typedef typename S::Real T;
   const int D = S::DIMENSIONS;
   struct alignas(16) Source { T y[D], weight; };
-  const int ROOM = 40000 / sizeof(Source), STAGE = ROOM < THREADS ? ROOM : THREADS;
+  const int ROOM = STAGED_BYTES / sizeof(Source);
+  const int STAGE = ROOM < THREADS ? ROOM : THREADS;
   __shared__ Source staged[STAGE];
   __shared__ int counts[2 * THREADS + 1];
 
   const Index tile = chosen[blockIdx.x], target = tile * THREADS + threadIdx.x;
   const Index position = positions[tile];
-  const double *centre = centres + tile * D, *box = tile_boxes + tile * 2 * D, cut = cuts[tile];
+  const double* centre = centres + tile * D;
+  const double* box = tile_boxes + tile * 2 * D;
+  const double cut = cuts[tile];
   const bool active = target < m;
   double y[D], radius = 0;
   T x[D];
@@ -209,7 +228,7 @@ template <class S, bool PRUNE> __global__ void __launch_bounds__(THREADS) tile_s
   FOR_AXES(k, D) x[k] = y[k], radius += y[k] * y[k];
   if (active && blockIdx.y == 0) radii[target] = radius;
 
-  S totals(radial, rates, shifts[tile]);
+  S totals(table, rates, shifts[tile]);
   Walk<D> walk = {boxes, box, leaves, leaf, larger(edges[blockIdx.y], position),
                   edges[blockIdx.y + 1], cut, 1, leaves};
   while (walk.next()) {
@@ -220,7 +239,8 @@ template <class S, bool PRUNE> __global__ void __launch_bounds__(THREADS) tile_s
       if (!__syncthreads_or(near)) continue;
     }
     for (Index start = walk.begin; start < walk.end; start += STAGE) {
-      int kept = smaller(walk.end - start, (Index)STAGE), slot = threadIdx.x;
+      int kept = smaller(walk.end - start, (Index)STAGE);
+      int slot = threadIdx.x;
       bool keep = slot < kept;
       if (keep) transform<D, true>(rows + (start + slot) * D, centre, matrix, y);
       __syncthreads();  // Everyone has finished with the sources staged before.
@@ -269,7 +289,7 @@ template <class S> __global__ void __launch_bounds__(THREADS) lone_sums(SUM_PARA
   const int D = S::DIMENSIONS;
   const Index target = chosen[blockIdx.x];
   if (threadIdx.x == 0 && blockIdx.y == 0) radii[target] = 0;
-  S totals(radial, rates, shifts[target]);
+  S totals(table, rates, shifts[target]);
   Walk<D> walk = {boxes, tile_boxes + target * 2 * D, leaves, leaf,
                   larger(edges[blockIdx.y], positions[target] + 1), edges[blockIdx.y + 1],
                   cuts[target], 1, leaves};
@@ -295,7 +315,7 @@ __global__ void largest_terms(const double* rows, Index n, const double* weights
   if (target >= m) return;
   double x[D], y[D], best = __hiloint2double(0xfff00000, 0);  // minus infinity
   transform<D, true>(targets + target * D, origin, matrix, x);
-  Index stack[48] = {1};
+  Index stack[MOST_LEVELS] = {1};
   for (int depth = 1; depth;) {
     const Index node = stack[--depth];
     if (-gap<D>(boxes + 2 * D * node, x, nullptr) < best) continue;

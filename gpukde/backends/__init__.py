@@ -33,11 +33,10 @@ def choose(name: str, pairs: float, n_jobs: int) -> Backend:
         name = os.environ.get("GPUKDE_BACKEND") or "auto"
         if name not in ("auto", *NAMES):
             raise ValueError(f"GPUKDE_BACKEND is {name!r}; set it to auto, cuda, numba or numpy")
-    if name == "auto":
-        if pairs <= SMALL:
-            name = "numpy"
-        else:
-            name = "cuda" if pairs >= LARGE and not why_unavailable("cuda") else "numba"
+    if name == "auto" and pairs <= SMALL:
+        name = "numpy"
+    elif name == "auto":
+        name = "cuda" if pairs >= LARGE and not why_unavailable("cuda") else "numba"
 
     if cause := why_unavailable(name):
         raise ValueError(f"backend {name!r} is unavailable: {cause}")

@@ -4,6 +4,9 @@ Rows are C-ordered float64 arrays of shape (n, d), in the data's own units. Each
 subtracts a nearby centre before it whitens, because whitening first loses digits. Weights
 have shape (n,), or (1,) when all rows share one. `Array` lives on the backend's device
 and `np.ndarray` on the host.
+
+Sources are the sample's rows, and targets are the points at which sums are wanted. A point sum
+is one target's total over the sources. A pair sum is a total over pairs of the sample's own rows.
 """
 
 from abc import ABC, abstractmethod
@@ -22,6 +25,11 @@ Array = Any
 #: as many if it has a monomial. The bound on rounding counts on it, so the backends add short
 #: runs of terms, and then the runs' totals.
 MOST_ADDITIONS = 24
+#: exp2 of minus this is 0 in any precision. Squared distances are capped at it before they enter a
+#: polynomial, so that 0 is never multiplied by infinity.
+UNDERFLOWS = 2000.0
+#: The exponent of a product of factors is capped at this, which leaves float64 room to add terms.
+LARGEST_EXPONENT = 900.0
 
 
 class Frame(NamedTuple):
@@ -84,7 +92,7 @@ class Summand(NamedTuple):
         weight e (c[0] e + c[1] + c[2] t + c[3] t^2 + ...)
 
     With `factors` there is one column, in float64, for plain weights of either sign. Their
-    exponentials are taken together, with the shift, and are held at 2^900::
+    exponentials are taken together, with the shift, and are capped at `LARGEST_EXPONENT`::
 
         weight exp2(shift) factors[0](y) factors[1](y) ...
     """
@@ -106,12 +114,12 @@ class TileJob(NamedTuple):
     tiles: Tiles
     summand: Summand
     dtype: type[np.floating]  # of the arithmetic; totals are always float64
-    shifts: Array  # (tiles,); zeros for pair sums
+    shifts: Array  # (tiles,): added to exponents, to keep far sums in range; 0 for pair sums
     #: If not None, (tiles,): each tile's position among the sources, which hold its rows.
     #: Only the sources after a target then count, so that each pair is visited once.
     positions: Array | None
     skips: Array  # (tiles,): a source for a tile of one target to leave out, or -1
-    sums: Array  # (pieces, m, columns), added to
+    sums: Array  # (pieces, m, columns), added to. A piece is a range of the sources.
     radii: Array  # (m,): receives each target's squared distance from its tile's centre
     #: (pieces, m), added to by float32 point sums: at least the sum of value times q. The
     #: rounding of a term grows with q, so this bounds that of the sum.
@@ -181,11 +189,15 @@ class Backend(ABC):
 
     def bounds(self, rows: Array, frame: Frame, run: int) -> Array:
         """The lowest and highest coordinates of each `run` consecutive rows: (runs, 2, d)."""
-        xp, step, parts = self.xp, max(1, self.chunk // run) * run, []
+        xp = self.xp
+        step = max(1, self.chunk // run) * run
+        parts = []
         for start in range(0, len(rows), step):
             y = coordinates(xp, rows[start : start + step], frame)
             whole = y.shape[1] // run * run
-            for runs in y[:, :whole].reshape(len(y), whole // run, run), y[:, None, whole:]:
+            full_runs = y[:, :whole].reshape(len(y), whole // run, run)
+            last_run = y[:, None, whole:]
+            for runs in full_runs, last_run:
                 if runs.size:
                     parts.append(xp.stack([runs.min(axis=2).T, runs.max(axis=2).T], axis=1))
         return xp.concatenate(parts)
@@ -214,7 +226,8 @@ class Backend(ABC):
     ) -> None:
         """The transpose of `spread`, into `out`, shape (m,). Skipped rows get NaN.
 
-        `guard` is added at each stencil's first node. It is shaped like `values`, or is (1,).
+        Each result also gets the entry of `guard` at its stencil's first node, so that a NaN
+        there marks the result as unreliable. `guard` is shaped like `values`, or is (1,).
         """
 
     @abstractmethod

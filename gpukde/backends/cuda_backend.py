@@ -9,11 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from gpukde.backends.base import Array, Backend, Costs, Lattice, TileJob, Tree
+from gpukde.backends.base import (
+    LARGEST_EXPONENT,
+    UNDERFLOWS,
+    Array,
+    Backend,
+    Costs,
+    Lattice,
+    TileJob,
+    Tree,
+)
 from gpukde.kernels import splines
 from gpukde.kernels.factors import PASSENGER, Factor, packed
 from gpukde.kernels.gaussian import exp2_coefficients
 
+#: The threads in a block, which is also the targets in a tile and the sources in a leaf.
 THREADS = 256
 #: More monomials than this in one launch would not fit in registers.
 _MONOMIALS = 24
@@ -44,6 +54,7 @@ def why_unavailable() -> str | None:
 
 @cache
 def _first_contact(cupy: ModuleType) -> tuple[str | None, int]:
+    """Why CuPy cannot use a GPU, or else None and the process that started CUDA."""
     try:
         cupy.cuda.runtime.getDeviceCount()
         float(cupy.ones(2).sum())  # Needs a context and the compiler.
@@ -60,16 +71,16 @@ def source(file: str) -> str:
     folder = next(
         p / "kernels_cuda" for p in (package, package.parent) if (p / "kernels_cuda").is_dir()
     )
-    coefficients = ", ".join(map(repr, exp2_coefficients(64)))
+    constants = {
+        "THREADS": THREADS,
+        "UNDERFLOWS": UNDERFLOWS,
+        "LARGEST_EXPONENT": LARGEST_EXPONENT,
+        "PASSENGER": PASSENGER,
+        "EXP2_COEFFICIENTS": _listed(*exp2_coefficients(64)),
+    }
+    defines = [f"#define {name} {value}" for name, value in constants.items()]
     texts = [(folder / name).read_text(encoding="utf-8") for name in ("common.cuh", file)]
-    return "\n".join(
-        [
-            f"#define THREADS {THREADS}",
-            f"#define PASSENGER {PASSENGER!r}",
-            f"#define EXP2_COEFFICIENTS {coefficients}",
-            *texts,
-        ]
-    )
+    return "\n".join(defines + texts)
 
 
 @cache
@@ -81,7 +92,8 @@ def _kernel(cupy: ModuleType, device: int, file: str, name: str) -> Any:
 class CudaBackend(Backend):
     name = "cuda"
     tile = direct_tile = leaf = THREADS
-    width, chunk = 2048, 1 << 22
+    width = 2048
+    chunk = 1 << 22
     # Estimates from a data-centre GPU's published rates. They have not been measured.
     costs = Costs(
         pair32=(2e-4, 6e-5),
@@ -109,96 +121,47 @@ class CudaBackend(Backend):
         return self.xp.asnumpy(array)
 
     def tile_sums(self, job: TileJob, chosen: np.ndarray, edges: np.ndarray) -> None:
-        tree, tiles, (monomials, radial, rates, factors) = job.tree, job.tiles, job.summand
-        positions = (
-            self.xp.full(len(tiles.cuts), -1, np.int64) if job.positions is None else job.positions
-        )
-        d, terms = tree.rows.shape[1], 0 if radial is None else radial.shape[1]
-        table = packed(factors, d) if factors else np.zeros(1) if radial is None else radial
-        for offset in range(0, max(len(monomials), 1), _MONOMIALS):
-            batch = [f"Monomial<{_listed(*axes)}>" for axes in monomials[offset:][:_MONOMIALS]]
-            totals = f"Totals<{_listed(_TYPES[job.dtype], d, terms, len(rates), *batch)}>"
-            totals = f"FactorTotals<{d}>" if factors else totals
-            prune = "true" if len(tree.boxes) > 2 else "false"
-            name = f"lone_sums<{totals}>" if tiles.size == 1 else f"tile_sums<{totals}, {prune}>"
-            self._launch(
-                "sums.cu",
-                name,
-                (len(chosen), len(edges) - 1),
-                tree.rows,
-                *_stepped(tree.weights),
-                tree.boxes,
-                len(tree.boxes) // 2,
-                tree.leaf,
-                tree.frame.matrix,
-                tiles.rows,
-                len(tiles.rows),
-                tiles.centres,
-                tiles.boxes,
-                tiles.cuts,
-                job.shifts,
-                positions,
-                job.skips,
-                chosen,
-                edges,
-                table,
-                np.array(rates),
-                1 + len(monomials),
-                offset,
-                job.summand.columns,
-                job.sums,
-                job.radii,
-                job.square_sums,
-            )
+        tree, tiles, summand = job.tree, job.tiles, job.summand
+        positions = job.positions
+        if positions is None:
+            positions = self.xp.full(len(tiles.cuts), -1, np.int64)
+        if summand.factors:
+            table = packed(summand.factors, tree.rows.shape[1])
+        else:
+            table = np.zeros(1) if summand.radial is None else summand.radial
+        for offset in range(0, max(len(summand.monomials), 1), _MONOMIALS):
+            # The lines of SUM_PARAMETERS in sums.cu.
+            sources = tree.rows, *_with_step(tree.weights), *_boxes(tree), tree.frame.matrix
+            targets = tiles.rows, len(tiles.rows), tiles.centres, tiles.boxes, tiles.cuts
+            work = job.shifts, positions, job.skips, chosen, edges
+            terms = table, np.array(summand.rates)
+            layout = 1 + len(summand.monomials), offset, summand.columns
+            results = job.sums, job.radii, job.square_sums
+            arguments = *sources, *targets, *work, *terms, *layout, *results
+            grid = len(chosen), len(edges) - 1
+            self._launch("sums.cu", _sums_instance(job, offset), grid, arguments)
 
     def largest_terms(self, tree: Tree, targets: Array, skips: Array) -> Array:
-        (m, d), out = targets.shape, self.xp.empty(len(targets))
-        self._launch(
-            "sums.cu",
-            f"largest_terms<{d}>",
-            _blocks(m),
-            tree.rows,
-            len(tree.rows),
-            *_stepped(tree.weights),
-            tree.boxes,
-            len(tree.boxes) // 2,
-            tree.leaf,
-            *tree.frame,
-            targets,
-            skips,
-            m,
-            out,
-        )
+        m, d = targets.shape
+        out = self.xp.empty(m)
+        sources = *_weighted(tree.rows, tree.weights), *_boxes(tree), *tree.frame
+        arguments = *sources, targets, skips, m, out
+        self._launch("sums.cu", f"largest_terms<{d}>", _blocks(m), arguments)
         return out
 
     def spread(self, rows: Array, weights: Array, lattice: Lattice, order: int, out: Array) -> None:
-        self._launch(
-            "lattices.cu",
-            f"spread<{out.ndim}, {order}>",
-            _blocks(len(rows)),
-            rows,
-            len(rows),
-            *_stepped(weights),
-            *_packed(lattice, out),
-            splines.coefficients(order),
-            out,
-        )
+        window = splines.coefficients(order)
+        arguments = *_weighted(rows, weights), *_nodes(lattice, out), window, out
+        self._launch("lattices.cu", f"spread<{out.ndim}, {order}>", _blocks(len(rows)), arguments)
 
     def gather(
         self, rows: Array, values: Array, guard: Array, lattice: Lattice, order: int, out: Array
     ) -> None:
-        self._launch(
-            "lattices.cu",
-            f"gather<{values.ndim}, {order}>",
-            _blocks(len(rows)),
-            rows,
-            len(rows),
-            values,
-            *_stepped(guard.ravel()),
-            *_packed(lattice, values),
-            splines.coefficients(order),
-            out,
-        )
+        window = splines.coefficients(order)
+        source = values, *_with_step(guard.ravel()), *_nodes(lattice, values)
+        arguments = rows, len(rows), *source, window, out
+        name = f"gather<{values.ndim}, {order}>"
+        self._launch("lattices.cu", name, _blocks(len(rows)), arguments)
 
     def scatter(
         self,
@@ -211,19 +174,10 @@ class CudaBackend(Backend):
         factor: Factor | None,
         out: Array,
     ) -> None:
-        self._launch(
-            "lattices.cu",
-            f"scatter<{_TYPES[dtype]}, {out.ndim}>",
-            _blocks(len(rows)),
-            rows,
-            len(rows),
-            *_stepped(weights),
-            *_packed(lattice, out),
-            whiten,
-            float(cut),
-            packed([factor] if factor else [], 0),
-            out,
-        )
+        kernel = whiten, float(cut), packed([factor] if factor else [], 0)
+        arguments = *_weighted(rows, weights), *_nodes(lattice, out), *kernel, out
+        name = f"scatter<{_TYPES[dtype]}, {out.ndim}>"
+        self._launch("lattices.cu", name, _blocks(len(rows)), arguments)
 
     def moments(
         self,
@@ -235,10 +189,12 @@ class CudaBackend(Backend):
         out: Array,
     ) -> None:
         cells, parts, powers = out.shape
-        arguments = rows, len(rows), *_stepped(weights), origin, scale, splits, parts, cells, out
-        self._launch("lattices.cu", f"moments<{powers}>", _blocks(len(rows)), *arguments)
+        arguments = *_weighted(rows, weights), origin, scale, splits, parts, cells, out
+        self._launch("lattices.cu", f"moments<{powers}>", _blocks(len(rows)), arguments)
 
-    def _launch(self, file: str, name: str, grid: tuple[int, ...], *arguments: Any) -> None:
+    def _launch(
+        self, file: str, name: str, grid: tuple[int, ...], arguments: tuple[Any, ...]
+    ) -> None:
         """Run a kernel on the current stream and wait, so that Ctrl-C is seen between launches."""
         kernel = _kernel(self.xp, self.xp.cuda.runtime.getDevice(), file, name)
         kernel(grid, (THREADS,), tuple(map(self._argument, arguments)))
@@ -254,6 +210,22 @@ class CudaBackend(Backend):
         return array
 
 
+def _sums_instance(job: TileJob, offset: int) -> str:
+    """The name of the template instance that does a job, for the monomials from `offset` on."""
+    monomials, radial, rates, factors = job.summand
+    d = job.tree.rows.shape[1]
+    if factors:
+        totals = f"FactorTotals<{d}>"
+    else:
+        terms = 0 if radial is None else radial.shape[1]
+        batch = [f"Monomial<{_listed(*axes)}>" for axes in monomials[offset:][:_MONOMIALS]]
+        totals = f"Totals<{_listed(_TYPES[job.dtype], d, terms, len(rates), *batch)}>"
+    if job.tiles.size == 1:
+        return f"lone_sums<{totals}>"
+    prune = "true" if len(job.tree.boxes) > 2 else "false"
+    return f"tile_sums<{totals}, {prune}>"
+
+
 def _listed(*items: object) -> str:
     return ", ".join(map(str, items))
 
@@ -262,9 +234,20 @@ def _blocks(threads: int) -> tuple[int]:
     return (-(-threads // THREADS),)
 
 
-def _stepped(weights: Array) -> tuple[Array, int]:
-    return weights, int(len(weights) > 1)
+def _with_step(values: Array) -> tuple[Array, int]:
+    """With the step from one row's value to the next, which is 0 if they share one."""
+    return values, int(len(values) > 1)
 
 
-def _packed(lattice: Lattice, values: Array) -> tuple[np.ndarray, np.ndarray]:
+def _weighted(rows: Array, weights: Array) -> tuple[Array, int, Array, int]:
+    return rows, len(rows), *_with_step(weights)
+
+
+def _boxes(tree: Tree) -> tuple[Array, int, int]:
+    """The boxes, the number of leaves, and the rows in a leaf."""
+    return tree.boxes, len(tree.boxes) // 2, tree.leaf
+
+
+def _nodes(lattice: Lattice, values: Array) -> tuple[np.ndarray, np.ndarray]:
+    """The lattice's numbers in one array, and its shape."""
     return np.concatenate([part.ravel() for part in lattice]), np.array(values.shape, np.int64)

@@ -3,20 +3,31 @@
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 
-from gpukde.backends.base import Backend, Costs, Frame, Lattice, TileJob, Tree, coordinates
+from gpukde.backends.base import (
+    LARGEST_EXPONENT,
+    UNDERFLOWS,
+    Backend,
+    Costs,
+    Frame,
+    Lattice,
+    TileJob,
+    Tree,
+    coordinates,
+)
 from gpukde.kernels import splines
 from gpukde.kernels.factors import Factor
 
 #: Temporary arrays hold about this many numbers, so that they stay in the cache.
 _WORKSPACE = 1 << 15
-#: A finite squared distance at which a term is 0 in any precision.
-_UNDERFLOWS = 2000
 
 
 class NumpyBackend(Backend):
     name = "numpy"
     xp = np
-    tile, direct_tile, leaf, width = 64, 512, 64, 1
+    tile = 64
+    direct_tile = 512
+    leaf = 64
+    width = 1
     costs = Costs(
         pair32=(5.0, 1.2),
         pair64=(5.0, 1.2),
@@ -31,7 +42,7 @@ class NumpyBackend(Backend):
 
     def tile_sums(self, job: TileJob, chosen: np.ndarray, edges: np.ndarray) -> None:
         tree, tiles = job.tree, job.tiles
-        weights = _each(tree.weights, len(tree.rows))
+        weights = np.broadcast_to(tree.weights, len(tree.rows))
         for tile in chosen:
             own = slice(tile * tiles.size, (tile + 1) * tiles.size)
             frame = Frame(tiles.centres[tile], tree.frame.matrix)
@@ -63,7 +74,7 @@ class NumpyBackend(Backend):
                     job.square_sums[piece, own] += square_sums
 
     def largest_terms(self, tree: Tree, targets: np.ndarray, skips: np.ndarray) -> np.ndarray:
-        weights = _each(tree.weights, len(tree.rows))
+        weights = np.broadcast_to(tree.weights, len(tree.rows))
         result = np.empty(len(targets))
         for i, target in enumerate(targets):
             y = coordinates(np, tree.rows, Frame(target, tree.frame.matrix))
@@ -74,7 +85,7 @@ class NumpyBackend(Backend):
     def spread(
         self, rows: np.ndarray, weights: np.ndarray, lattice: Lattice, order: int, out: np.ndarray
     ) -> None:
-        weights = _each(weights, len(rows))
+        weights = np.broadcast_to(weights, len(rows))
         for part in _parts(len(rows), order**out.ndim // 4):
             inside, nodes, window = _stencils(rows[part], lattice, order, out.shape)
             np.add.at(out.ravel(), nodes.ravel(), (window * weights[part][inside, None]).ravel())
@@ -92,7 +103,7 @@ class NumpyBackend(Backend):
         for part in _parts(len(rows), order**values.ndim // 4):
             inside, nodes, window = _stencils(rows[part], lattice, order, values.shape)
             out[part][inside] = (values.ravel()[nodes] * window).sum(axis=1)
-            out[part][inside] += _each(guard.ravel(), values.size)[nodes[:, 0]]
+            out[part][inside] += np.broadcast_to(guard.ravel(), values.size)[nodes[:, 0]]
 
     def scatter(
         self,
@@ -105,8 +116,9 @@ class NumpyBackend(Backend):
         factor: Factor | None,
         out: np.ndarray,
     ) -> None:
-        weights = _each(weights, len(rows))
+        weights = np.broadcast_to(weights, len(rows))
         shape = np.array(out.shape)[:, None]
+        # The half-widths of a box around each row that holds every node within the cut.
         half = np.sqrt(cut * (np.linalg.inv(whiten) ** 2).sum(axis=1))[:, None]
         span = np.minimum(np.floor(2 * half) + 1, shape).astype(int)
         stencil = np.indices(tuple(span.ravel())).reshape(out.ndim, 1, -1)
@@ -131,15 +143,14 @@ class NumpyBackend(Backend):
         y = (rows[:, 0] - origin) * scale
         inside = (y >= 0) & (y < len(out))
         cell, t = np.divmod(y[inside], 1)
-        terms = _each(weights, len(rows))[inside, None] * t[:, None] ** np.arange(out.shape[2])
+        terms = np.broadcast_to(weights, len(rows))[inside, None] * t[:, None] ** np.arange(
+            out.shape[2]
+        )
         np.add.at(out, (cell.astype(int), np.searchsorted(splits, t)), terms)
 
 
-def _each(values: np.ndarray, n: int) -> np.ndarray:
-    return np.broadcast_to(values, n)
-
-
 def _parts(n: int, numbers_each: int) -> list[slice]:
+    """Slices of range(n) whose temporary arrays fit the workspace."""
     step = max(1, _WORKSPACE // max(1, numbers_each))
     return [slice(start, start + step) for start in range(0, n, step)]
 
@@ -167,9 +178,9 @@ def _columns(
         if radial is None:
             value = factor = _exp2(weights - q)
             if job.dtype == np.float32:
-                square_sums = np.einsum("ts,ts->t", value, np.minimum(q, _UNDERFLOWS))
+                square_sums = np.einsum("ts,ts->t", value, np.minimum(q, UNDERFLOWS))
         else:
-            t = np.minimum(rate * q, _UNDERFLOWS)
+            t = np.minimum(rate * q, UNDERFLOWS)
             e = _exp2(-t)
             value, factor = (
                 weights * e * (c[0] * e + (polyval(t, c[1:]) if len(c) > 2 else c[1]))
@@ -185,13 +196,14 @@ def _columns(
 
 
 def _product(factors: tuple[Factor, ...], y: np.ndarray, shift: float) -> np.ndarray:
-    product, exponent = np.ones(y.shape[1:]), np.full(y.shape[1:], shift)
+    product = np.ones(y.shape[1:])
+    exponent = np.full(y.shape[1:], shift)
     for factor in factors:
         argument = factor.argument_of(y)
         product *= factor.profile.polynomial(argument)
         if factor.profile.decays:
             exponent += factor.profile.exponent(argument) / np.log(2)
-    return product * _exp2(np.minimum(exponent, 900))
+    return product * _exp2(np.minimum(exponent, LARGEST_EXPONENT))
 
 
 def _exp2(t: np.ndarray) -> np.ndarray:
@@ -210,7 +222,8 @@ def _stencils(
     y = _position(rows, lattice)
     inside = ((y >= 0) & (y < np.array(shape)[:, None] - order + 1)).all(axis=0)
     count = int(inside.sum())
-    nodes, window = np.zeros((count, 1), int), np.ones((count, 1))
+    nodes = np.zeros((count, 1), int)
+    window = np.ones((count, 1))
     for axis, size in zip(y[:, inside], shape, strict=True):
         first = axis.astype(int)
         along = polyval(axis - first, splines.coefficients(order)).T

@@ -5,6 +5,7 @@ release the GIL and run on threads that live for one call. The order in which te
 added depends on the input alone, never on the number of threads.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -31,12 +32,30 @@ from gpukde.kernels.gaussian import Monomial
 
 #: Rows below which a cheap pass is not worth another thread.
 _GRAIN = 1 << 15
+#: The same for the terms of a sum, and for heavier steps: a search, or adding to a lattice's node.
+_TERMS_GRAIN = 1 << 22
+_STEPS_GRAIN = 1 << 20
+#: The buffer of sources takes about this many bytes, which leave room in a cache of 32 KiB.
+_BUFFER_BYTES = 26_000
+#: The bytes in a vector: two of the widest registers, so that their work overlaps.
+_VECTOR_BYTES = 128
+_CACHE_LINE = 64
+#: Searching a tree keeps one node for each level, and no tree has this many levels.
+_MOST_LEVELS = 128
+#: Threads add to up to this many private copies of a lattice, with up to this many nodes in all.
+_MOST_COPIES = 16
+_MOST_COPIED_NODES = 1 << 24
+#: A copy must be cleared and added up, which pays only if each node gets this many additions.
+_ADDITIONS_PER_NODE = 48
 
 
 class NumbaBackend(Backend):
     name = "numba"
     xp = np
-    tile, direct_tile, leaf, width = 128, 256, 64, 32
+    tile = 128
+    direct_tile = 256
+    leaf = 64
+    width = 32
     costs = Costs(
         pair32=(0.11, 0.025),
         pair64=(0.35, 0.04),
@@ -99,52 +118,52 @@ class NumbaBackend(Backend):
         return out
 
     def tile_sums(self, job: TileJob, chosen: np.ndarray, edges: np.ndarray) -> None:
-        tree, tiles, (monomials, radial, rates, factors) = job.tree, job.tiles, job.summand
-        d, itemsize = tree.rows.shape[1], np.dtype(job.dtype).itemsize
-        items: np.ndarray = np.empty((len(chosen), len(edges) - 1, 5), np.int64)
-        items[..., 0], items[..., 1] = chosen[:, None], np.arange(len(edges) - 1)
-        items[..., 2], items[..., 3] = edges[:-1], edges[1:]
-        items[..., 4] = -1 if job.positions is None else job.positions[chosen, None]
-        items = items.reshape(-1, 5)
-        table = _monomial_table(monomials) if monomials else None
-        coefficients = None if radial is None else tuple(map(tuple, radial.astype(job.dtype)))
+        tree, tiles = job.tree, job.tiles
+        monomials, radial, rates, factors = job.summand
+        d = tree.rows.shape[1]
+        items = _work_items(job, chosen, edges)
+        itemsize = np.dtype(job.dtype).itemsize
+        room = int(np.clip(_BUFFER_BYTES // ((d + 3) * itemsize), 256, 1024))
         # Rows an odd number of cache lines long do not compete for the same cache sets.
-        room = int(np.clip(26_000 // ((d + 3) * itemsize), 256, 1024)) // 32 * 32 + 16
-
-        formula = packed(factors, d) if factors else None
-        matrix = _compact(tree.frame.matrix)
+        room = room // 32 * 32 + 16
+        run = partial(
+            sums.tile_sums,
+            rows=_frozen(tree.rows),
+            weights=tree.weights,
+            boxes=tree.boxes,
+            leaf=tree.leaf,
+            matrix=_compact(tree.frame.matrix),
+            targets=_frozen(tiles.rows),
+            size=tiles.size,
+            centres=tiles.centres,
+            tile_boxes=tiles.boxes,
+            cuts=tiles.cuts,
+            shifts=job.shifts,
+            skips=job.skips,
+            monomials=_monomial_table(monomials) if monomials else None,
+            radial=None if radial is None else tuple(map(tuple, radial.astype(job.dtype))),
+            rates=None if factors else np.array(rates, job.dtype),
+            factors=packed(factors, d) if factors else None,
+            sums=job.sums,
+            radii=job.radii,
+            square_sums=job.square_sums,
+            # Factors are slow to compile, so only the commonest d gets code of its own.
+            axes=_axes(0 if factors and d != 2 else d),
+            lanes=fixed(_VECTOR_BYTES // itemsize),
+        )
 
         def task(part: slice) -> None:
-            sums.tile_sums(
+            run(
                 items[part],
-                _frozen(tree.rows),
-                tree.weights,
-                tree.boxes,
-                tree.leaf,
-                matrix,
-                _frozen(tiles.rows),
-                tiles.size,
-                tiles.centres,
-                tiles.boxes,
-                tiles.cuts,
-                job.shifts,
-                job.skips,
-                table,
-                coefficients,
-                None if factors else np.array(rates, job.dtype),
-                formula,
-                job.sums,
-                job.radii,
-                job.square_sums,
-                _axes(0 if factors and d != 2 else d),
-                fixed(128 // itemsize),
-                _aligned((d + 1, BLOCK)),
-                _aligned((d, tiles.size + 8), job.dtype),
-                _aligned((d + 3, room + 2 * BLOCK), job.dtype),
+                scratch=_aligned((d + 1, BLOCK)),
+                x=_aligned((d, tiles.size + 8), job.dtype),
+                buffer=_aligned((d + 3, room + 2 * BLOCK), job.dtype),
             )
 
-        work = len(chosen) * (tiles.size + 8) * int(edges[-1] - edges[0]) * job.summand.columns
-        run_all(task, slices(len(items), min(32 * self.n_jobs, work >> 22)), self.n_jobs)
+        terms = len(chosen) * (tiles.size + 8) * int(edges[-1] - edges[0]) * job.summand.columns
+        # Tiles differ widely in their work, so each thread gets many parts.
+        parts = min(32 * self.n_jobs, terms // _TERMS_GRAIN)
+        run_all(task, slices(len(items), parts), self.n_jobs)
 
     def largest_terms(self, tree: Tree, targets: np.ndarray, skips: np.ndarray) -> np.ndarray:
         d = targets.shape[1]
@@ -154,23 +173,23 @@ class NumbaBackend(Backend):
 
         def task(part: slice) -> None:
             sums.largest_terms(
-                _frozen(tree.rows),
-                tree.weights,
-                tree.boxes,
-                tree.leaf,
-                matrix,
-                _frozen(targets[part]),
-                places[part],
-                skips[part],
-                out[part],
-                _axes(d),
-                _aligned((d + 1, BLOCK)),
-                _aligned((d, BLOCK)),
-                np.zeros(d),
-                np.empty(128, np.int64),
+                rows=_frozen(tree.rows),
+                weights=tree.weights,
+                boxes=tree.boxes,
+                leaf=tree.leaf,
+                matrix=matrix,
+                targets=_frozen(targets[part]),
+                places=places[part],
+                skips=skips[part],
+                out=out[part],
+                axes=_axes(d),
+                scratch=_aligned((d + 1, BLOCK)),
+                y=_aligned((d, BLOCK)),
+                half=np.zeros(d),
+                stack=np.empty(_MOST_LEVELS, np.int64),
             )
 
-        parts = min(4 * self.n_jobs, len(targets) * len(tree.rows) >> 20)
+        parts = min(4 * self.n_jobs, len(targets) * len(tree.rows) // _STEPS_GRAIN)
         run_all(task, slices(len(targets), parts), self.n_jobs)
         return out
 
@@ -182,12 +201,12 @@ class NumbaBackend(Backend):
                 rows,
                 weights,
                 *lattice,
-                splines.coefficients(order),
-                low,
-                high,
-                to,
-                fixed(order),
-                _positions(out.ndim),
+                table=splines.coefficients(order),
+                low=low,
+                high=high,
+                out=to,
+                lanes=fixed(order),
+                y=_positions(out.ndim),
             )
 
         self._accumulate(
@@ -209,10 +228,10 @@ class NumbaBackend(Backend):
                 values,
                 guard.ravel(),
                 *lattice,
-                splines.coefficients(order),
-                out[part],
-                fixed(order),
-                _positions(values.ndim),
+                table=splines.coefficients(order),
+                out=out[part],
+                lanes=fixed(order),
+                y=_positions(values.ndim),
             )
 
         run_all(task, slices(len(rows), min(4 * self.n_jobs, len(rows) // _GRAIN)), self.n_jobs)
@@ -229,7 +248,7 @@ class NumbaBackend(Backend):
         out: np.ndarray,
     ) -> None:
         d = out.ndim
-        matrix = np.eye(3)
+        matrix = np.eye(3)  # The kernel works on three axes, and writes eight nodes at a time.
         matrix[-d:, -d:] = whiten
         padded = np.zeros((*(1,) * (3 - d), *out.shape[:-1], out.shape[-1] + 8))
 
@@ -238,16 +257,16 @@ class NumbaBackend(Backend):
                 rows,
                 weights,
                 *lattice,
-                matrix,
-                cut,
-                np.arange(8, dtype=dtype),
-                tuple(map(tuple, factor.profile.table)) if factor else None,
-                factor is not None and factor.argument == Argument.LENGTH,
-                low,
-                high,
-                to,
-                fixed(d),
-                _positions(d),
+                whiten=matrix,
+                cut=cut,
+                ramp=np.arange(8, dtype=dtype),
+                pieces=tuple(map(tuple, factor.profile.table)) if factor else None,
+                rooted=factor is not None and factor.argument == Argument.LENGTH,
+                low=low,
+                high=high,
+                out=to,
+                axes=fixed(d),
+                y=_positions(d),
             )
 
         self._accumulate(add, rows, weights, lattice if d == 3 else None, 8**d, padded)
@@ -276,17 +295,24 @@ class NumbaBackend(Backend):
         stencil: int,
         out: np.ndarray,
     ) -> None:
-        """Run `add` on several threads without two of them writing to one node.
+        """Run add(rows, weights, low, high, to) on threads, no two of which write to one node.
 
-        Rows are split among private copies of a small lattice, whose number is set by the
-        input. With `lattice`, further threads take slabs of a copy, which changes no node's sum.
+        Each row adds to `stencil` nodes. Rows are split among private copies of a small lattice,
+        whose number is set by the input. With `lattice`, further threads take slabs of a copy,
+        from low to high on its first axis, which changes no node's sum.
         """
-        most = min(16, len(rows) // _GRAIN, len(rows) * stencil // (48 * out.size))
-        most = min(most, (1 << 24) // out.size)
-        parts = slices(len(rows), 1 << max(most, 1).bit_length() - 1)
+        additions = len(rows) * stencil
+        most = min(
+            _MOST_COPIES,
+            _MOST_COPIED_NODES // out.size,
+            len(rows) // _GRAIN,
+            additions // (_ADDITIONS_PER_NODE * out.size),
+        )
+        parts = slices(len(rows), 2 ** int(math.log2(max(most, 1))))  # shared evenly by threads
         edges = [0, len(out)]
-        n_slabs = min(self.n_jobs // len(parts), len(rows) * stencil >> 20)
+        n_slabs = min(self.n_jobs // len(parts), additions // _STEPS_GRAIN)
         if lattice is not None and n_slabs > 1:
+            # Slabs get equal shares of a thousand rows, whose stencils centre two nodes on.
             y = coordinates(np, rows[:: len(rows) // 1000 + 1], Frame(*lattice[:2]))[0]
             inner = np.quantile(y + lattice.offset[0], np.arange(1, n_slabs) / n_slabs) + 2
             edges[1:1] = np.clip(inner, 0, len(out)).astype(int).tolist()
@@ -294,9 +320,8 @@ class NumbaBackend(Backend):
 
         def task(job: tuple[slice, np.ndarray, tuple[int, int]]) -> None:
             part, copy, (low, high) = job
-            add(
-                _frozen(rows[part]), weights[part] if len(weights) > 1 else weights, low, high, copy
-            )
+            own = weights[part] if len(weights) > 1 else weights
+            add(_frozen(rows[part]), own, low, high, copy)
 
         jobs = [
             (*pair, slab) for pair in zip(parts, copies, strict=True) for slab in pairwise(edges)
@@ -304,6 +329,17 @@ class NumbaBackend(Backend):
         run_all(task, jobs, self.n_jobs)
         for copy in copies[1:]:
             out += copy
+
+
+def _work_items(job: TileJob, chosen: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """A row for each chosen tile and each piece of the sources, as `sums.tile_sums` takes them."""
+    items: np.ndarray = np.empty((len(chosen), len(edges) - 1, 5), np.int64)
+    items[..., 0] = chosen[:, None]
+    items[..., 1] = np.arange(len(edges) - 1)
+    items[..., 2] = edges[:-1]
+    items[..., 3] = edges[1:]
+    items[..., 4] = -1 if job.positions is None else job.positions[chosen, None]
+    return items.reshape(-1, 5)
 
 
 def _monomial_table(monomials: tuple[Monomial, ...]) -> np.ndarray:
@@ -320,9 +356,8 @@ def _axes(d: int) -> Fixed:
 
 def _compact(matrix: np.ndarray) -> np.ndarray:
     """The matrix as the kernels take it: a large diagonal one as its diagonal, (1, d)."""
-    if len(matrix) > UNROLLED_AXES and np.count_nonzero(matrix) == np.count_nonzero(
-        matrix.diagonal()
-    ):
+    is_diagonal = np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal())
+    if is_diagonal and len(matrix) > UNROLLED_AXES:
         return matrix.diagonal()[None].copy()
     return matrix
 
@@ -336,11 +371,13 @@ def _frozen(rows: np.ndarray) -> np.ndarray:
 
 def _aligned(shape: tuple[int, int], dtype: type[np.floating] = np.float64) -> np.ndarray:
     """Zeros that start on a cache line."""
-    size, itemsize = shape[0] * shape[1], np.dtype(dtype).itemsize
-    block = np.zeros(size + 16, dtype)
-    start = -block.ctypes.data % 64 // itemsize
+    size = shape[0] * shape[1]
+    itemsize = np.dtype(dtype).itemsize
+    block = np.zeros(size + _CACHE_LINE // itemsize, dtype)
+    start = -block.ctypes.data % _CACHE_LINE // itemsize
     return block[start : start + size].reshape(shape)
 
 
 def _positions(d: int) -> np.ndarray:
+    """Space for a lattice kernel to locate a block of rows."""
     return _aligned((2 * d, lattices.BLOCK))

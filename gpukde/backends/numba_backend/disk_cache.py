@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from numba.core.caching import FunctionCache
+from numba.core.registry import CPUDispatcher
 
 
 class _ForgivingCache(FunctionCache):
@@ -32,8 +33,9 @@ class _ForgivingCache(FunctionCache):
             self.flush()
 
 
-def use_disk_cache(dispatcher: Any) -> None:
-    """Keep a Numba function's compilations on disk, if there is a folder to write to."""
-    with suppress(RuntimeError):  # Neither the package's folder nor the user's cache is writable.
-        # This is all that Numba's enable_caching does, and it offers no choice of class.
-        dispatcher._cache = _ForgivingCache(dispatcher.py_func)
+class CachedDispatcher(CPUDispatcher):
+    """A function that Numba compiles, and keeps on disk if there is a folder to write to."""
+
+    def enable_caching(self) -> None:
+        with suppress(RuntimeError):  # Neither the package's folder nor the user's is writable.
+            self._cache = _ForgivingCache(self.py_func)

@@ -2,7 +2,8 @@
 
 `axes` has d entries and `lanes` one for each node of the window, which fixes both when
 compiling. The last axis of a stencil is one vector. Kernels that add to a lattice write
-only the slab low <= first index < high, so that threads can share one array.
+only the slab low <= first index < high, so that threads can share one array. `y` is space
+for the positions of a block of rows. `base.Backend` says what each kernel computes.
 """
 
 import math
@@ -12,10 +13,10 @@ import numpy as np
 from gpukde.backends.numba_backend.buffers import UNROLLED_AXES
 from gpukde.backends.numba_backend.factors import radial_profile
 from gpukde.backends.numba_backend.simd import (
+    EIGHT,
     Fixed,
     Floats,
     exp2,
-    fixed,
     inline,
     kernel,
     load,
@@ -29,7 +30,6 @@ from gpukde.backends.numba_backend.simd import (
 
 #: Positions are found this many rows at a time, in a loop that the compiler vectorises.
 BLOCK = 256
-_EIGHT = fixed(8)
 
 
 @inline
@@ -53,12 +53,12 @@ def _locate(
             y[d + k, np.uintp(j)] = rows.flat[np.uintp((start + j) * d + k)]
     for j in range(0, count, 8):
         for k in range(d):
-            position = zeros(y, _EIGHT) + offset[k]
+            position = zeros(y, EIGHT) + offset[k]
             if is_diagonal:
-                position += (load(y, (d + k) * BLOCK + j, _EIGHT) - origin[k]) * matrix[0, k]
+                position += (load(y, (d + k) * BLOCK + j, EIGHT) - origin[k]) * matrix[0, k]
             else:
                 for i in range(d):
-                    position += (load(y, (d + i) * BLOCK + j, _EIGHT) - origin[i]) * matrix[k, i]
+                    position += (load(y, (d + i) * BLOCK + j, EIGHT) - origin[i]) * matrix[k, i]
             store(y, k * BLOCK + j, position)
 
 
@@ -84,16 +84,17 @@ def bounds(
             for k in range(d):
                 for j in range(count, count + (-count) % 8):
                     y[k, j] = y[k, 0]
-                low = high = load(y, k * BLOCK, _EIGHT)
+                low = high = load(y, k * BLOCK, EIGHT)
                 for j in range(8, count, 8):
-                    low = minimum(low, load(y, k * BLOCK + j, _EIGHT))
-                    high = maximum(high, load(y, k * BLOCK + j, _EIGHT))
+                    low = minimum(low, load(y, k * BLOCK + j, EIGHT))
+                    high = maximum(high, load(y, k * BLOCK + j, EIGHT))
                 out[index, 0, k] = min(out[index, 0, k], smallest(low))
                 out[index, 1, k] = max(out[index, 1, k], -smallest(0.0 - high))
 
 
 @inline
 def _window(table: Floats, y: float, lanes: Fixed) -> Floats:
+    """The B-spline's weight for each node along one axis of a stencil."""
     order = len(lanes)
     t = y - np.floor(y)
     weights = load(table, (order - 1) * order, lanes)
@@ -105,7 +106,8 @@ def _window(table: Floats, y: float, lanes: Fixed) -> Floats:
 @inline
 def _corner(y: Floats, j: int, shape: tuple[int, ...], order: int) -> int:
     """The flat index of a stencil's first node, or -1 if the stencil leaves the array."""
-    index, inside = 0, True
+    index = 0
+    inside = True
     for k in range(len(shape)):
         position = y[k, np.uintp(j)]
         inside &= (position >= 0) & (position < shape[k] - order + 1)
@@ -132,9 +134,10 @@ def spread(
     lanes: Fixed,
     y: Floats,
 ) -> None:
-    d, order = out.ndim, len(lanes)
+    d = out.ndim
+    order = len(lanes)
     step = 1 if len(weights) > 1 else 0
-    line, plane = out.shape[d - 1], out.size // len(out)
+    line, plane = out.shape[d - 1], out.size // len(out)  # strides
     for start in range(0, len(rows), BLOCK):
         count = min(BLOCK, len(rows) - start)
         _locate(rows, start, count, origin, matrix, offset, d, y)
@@ -174,8 +177,9 @@ def gather(
     lanes: Fixed,
     y: Floats,
 ) -> None:
-    d, order = values.ndim, len(lanes)
-    line, plane = values.shape[d - 1], values.size // len(values)
+    d = values.ndim
+    order = len(lanes)
+    line, plane = values.shape[d - 1], values.size // len(values)  # strides
     for start in range(0, len(rows), BLOCK):
         count = min(BLOCK, len(rows) - start)
         _locate(rows, start, count, origin, matrix, offset, d, y)
@@ -230,19 +234,23 @@ def scatter(
     """`out` and `whiten` are padded in front to three axes, and `out` behind by 8 nodes.
 
     As `whiten` is triangular, fixing the first axes leaves an interval on the next.
-    `ramp` is 0..7, in the precision to use.
+    `ramp` is 0..7, in the precision to use. Nodes are indexed by a, b and c, u is a node less the
+    row, and q0 and q1 are the squared distances over the first one and two axes.
     """
-    d, size = len(axes), out.shape[2] - 8
+    d = len(axes)
+    size = out.shape[2] - 8
     step = 1 if len(weights) > 1 else 0
     w00, w10, w11 = whiten[0, 0], whiten[1, 0], whiten[1, 1]
     w20, w21, w22 = whiten[2, 0], whiten[2, 1], whiten[2, 2]
-    along = load(ramp, 0, _EIGHT) * w22
+    along = load(ramp, 0, EIGHT) * w22
     r00, r11, r22 = 1 / w00, 1 / w11, 1 / w22
     for start in range(0, len(rows), BLOCK):
         count = min(BLOCK, len(rows) - start)
         _locate(rows, start, count, origin, matrix, offset, d, y)
         for j in range(count):
-            y0, y1, y2 = y[0, j] if d > 2 else 0.0, y[d - 2, j] if d > 1 else 0.0, y[d - 1, j]
+            y0 = y[0, j] if d > 2 else 0.0
+            y1 = y[d - 2, j] if d > 1 else 0.0
+            y2 = y[d - 1, j]
             weight = weights[np.uintp((start + j) * step)]
             a0, a1 = _nodes(y0, math.sqrt(cut) * r00, low, high)
             for a in range(a0, a1):
@@ -261,16 +269,12 @@ def scatter(
                     line = (a * out.shape[1] + b) * out.shape[2]
                     for c in range(first, first + length, 8):
                         z = along + (c - centre) * w22
-                        zero = zeros(out, _EIGHT)
+                        zero = zeros(out, EIGHT)
                         if pieces is None:
-                            _add(out, line + c, (zero + weight) * exp2(-q1 - z * z), _EIGHT)
+                            _add(out, line + c, (zero + weight) * exp2(-q1 - z * z), EIGHT)
                         else:
-                            _add(
-                                out,
-                                line + c,
-                                radial_profile(pieces, rooted, z * z + q1, zero) * weight,
-                                _EIGHT,
-                            )
+                            values = radial_profile(pieces, rooted, z * z + q1, zero)
+                            _add(out, line + c, values * weight, EIGHT)
 
 
 @kernel
@@ -288,7 +292,9 @@ def moments(
         y = (rows[np.uintp(i), 0] - origin) * scale
         if y >= 0 and y < len(out):
             cell = np.floor(y)
-            t, part, term = y - cell, 0, weights[np.uintp(i * step)]
+            t = y - cell
+            term = weights[np.uintp(i * step)]
+            part = 0
             for split in splits:
                 part += t > split
             for power in range(len(powers)):

@@ -11,6 +11,7 @@ Sizes that must be known when compiling are passed as tuples of that length, mad
 import operator
 import zlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,9 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from gpukde.backends.numba_backend.disk_cache import use_disk_cache
+from gpukde.backends.base import LARGEST_EXPONENT, UNDERFLOWS
+from gpukde.backends.numba_backend.disk_cache import CachedDispatcher
+from gpukde.kernels import factors
 from gpukde.kernels.gaussian import exp2_coefficients
 
 Fixed = tuple[int, ...]
@@ -32,24 +35,33 @@ _njit: Any = numba.njit
 _I32 = ir.IntType(32)
 # Permits fused multiply-adds, and nothing that reorders a sum.
 _FUSE = ("contract",)
-_HELPER_FILES = "simd.py", "buffers.py", "factors.py"
-_HELPERS = zlib.crc32(
-    b"".join(Path(__file__).with_name(name).read_bytes() for name in _HELPER_FILES)
-    + repr([exp2_coefficients(32), exp2_coefficients(64)]).encode()
-)
 
 
 def fixed(size: int) -> Fixed:
     return (0,) * size
 
 
+#: The lanes of the short vectors that hold positions.
+EIGHT = fixed(8)
+
+
+@cache
+def _helpers_checksum() -> int:
+    """Changes with any code or constant that kernels take from files other than their own."""
+    files = [Path(__file__).with_name(name) for name in ("simd.py", "buffers.py", "factors.py")]
+    files.append(Path(factors.__file__))
+    constants = exp2_coefficients(32), exp2_coefficients(64), UNDERFLOWS, LARGEST_EXPONENT
+    return zlib.crc32(b"".join(file.read_bytes() for file in files) + repr(constants).encode())
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and keep the result on disk where possible."""
     # Numba's cache watches only a kernel's own file, so its name must stand for the helpers.
-    function.__qualname__ += f"_{_HELPERS:08x}"
+    function.__qualname__ += f"_{_helpers_checksum():08x}"
     # Kernels allocate nothing, so reference counts (atomic, and shared by threads) can go.
-    compiled = _njit(nogil=True, error_model="numpy", _nrt=False)(function)
-    use_disk_cache(compiled)
+    options = {"nopython": True, "nogil": True, "error_model": "numpy", "_nrt": False}
+    compiled = CachedDispatcher(function, locals={}, targetoptions=options)
+    compiled.enable_caching()
     return compiled
 
 
@@ -67,7 +79,8 @@ class Vector(types.Type):
     """Numba's type for `lanes` floats. It supports + - * with vectors and with numbers."""
 
     def __init__(self, dtype: types.Float, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
+        self.dtype = dtype
+        self.lanes = lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
 
@@ -104,6 +117,8 @@ def _smaller(builder: Any, a: Any, b: Any) -> Any:
 
 
 def _define(functions: list[Any], emit: Callable[[Any, Any, Any], Any]) -> None:
+    """Teach Numba functions of two vectors, or a vector and a number, which `emit` compiles."""
+
     def typer(a: types.Type, b: types.Type) -> Vector | None:
         return next((kind for kind in (a, b) if isinstance(kind, Vector)), None)
 
@@ -176,10 +191,13 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    """A function that combines a vector's lanes, by halves for as long as their number is even."""
+
     @intrinsic
     def reduce(typing: Any, value: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            vector, lanes = args[0], value.lanes
+            vector = args[0]
+            lanes = value.lanes
             while lanes % 2 == 0:
                 lanes //= 2
                 halves = list(range(lanes)), list(range(lanes, 2 * lanes))
@@ -207,10 +225,8 @@ def within(typing: Any, a: Any, low: Any, high: Any, value: Any) -> Any:
         lowest, highest = (
             _as_vector(context, builder, args[i], signature.args[i], a) for i in (1, 2)
         )
-        above, below = (
-            builder.fcmp_ordered(">=", args[0], lowest),
-            builder.fcmp_ordered("<", args[0], highest),
-        )
+        above = builder.fcmp_ordered(">=", args[0], lowest)
+        below = builder.fcmp_ordered("<", args[0], highest)
         return builder.select(builder.and_(above, below), args[3], _constant(context, value, 0.0))
 
     return value(a, low, high, value), emit
@@ -219,7 +235,8 @@ def within(typing: Any, a: Any, low: Any, high: Any, value: Any) -> Any:
 @intrinsic
 def root(typing: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind, name = args[0].type, f"llvm.sqrt.v{value.lanes}f{value.dtype.bitwidth}"
+        kind = args[0].type
+        name = f"llvm.sqrt.v{value.lanes}f{value.dtype.bitwidth}"
         function = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(kind, [kind]), name
         )

@@ -1,20 +1,20 @@
 """Numba kernels that walk the tree of sources. `buffers` does the arithmetic on what they find.
 
 `axes` has d entries, which unrolls the loops over axes; when it is empty, d is read from
-the arrays.
+the arrays. Kernels allocate nothing, so their last arguments are space to work in.
 """
 
 from typing import Any
 
 import numpy as np
 
-from gpukde.backends.numba_backend.buffers import BLOCK, flush, pack, whiten
+from gpukde.backends.numba_backend.buffers import BLOCK, FLOAT32_LANES, flush, pack, whiten
 from gpukde.backends.numba_backend.factors import flush_factors
 from gpukde.backends.numba_backend.simd import (
+    EIGHT,
     Fixed,
     Floats,
     Ints,
-    fixed,
     inline,
     kernel,
     load,
@@ -23,9 +23,10 @@ from gpukde.backends.numba_backend.simd import (
     zeros,
 )
 
-_EIGHT = fixed(8)
 #: Variables that start as literals would have Numba compile each helper twice.
 _plain: Any = np.intp
+#: Up to this squared radius of a tile, an expanded float64 exponent is right to about 1e-13.
+_NARROW = 200
 
 
 @inline
@@ -45,10 +46,10 @@ def _target_gaps(boxes: Floats, node: int, middle: Floats, x: Floats, t: int, d:
     They are taken in float64 even for float32 targets: a box that spans two far clusters has
     a middle and a width that float32 would round by many bandwidths.
     """
-    squared = zeros(boxes, _EIGHT)
+    squared = zeros(boxes, EIGHT)
     for k in range(d):
-        y = zeros(boxes, _EIGHT) + (middle[k] - boxes[node, 0, k])
-        y += load(x, k * x.shape[1] + t, _EIGHT)  # A sum has the precision of its first vector.
+        y = zeros(boxes, EIGHT) + (middle[k] - boxes[node, 0, k])
+        y += load(x, k * x.shape[1] + t, EIGHT)  # A sum has the precision of its first vector.
         gap = maximum(maximum(y, 0.0 - y) - boxes[node, 1, k], 0.0)
         squared += gap * gap
     return squared
@@ -100,51 +101,57 @@ def tile_sums(
     square_sums: Floats,
     axes: Fixed,
     lanes: Fixed,
-    raw: Floats,
+    scratch: Floats,
     x: Floats,
-    packed: Floats,
+    buffer: Floats,
 ) -> None:
-    """Each item is (tile, piece, first source, end of sources, the tile's position or -1)."""
+    """`Backend.tile_sums`, with the fields of the job as arguments.
+
+    Each item is (tile, piece, first source, end of sources, the tile's position or -1).
+    """
     d = len(axes) if len(axes) else rows.shape[1]
-    room = packed.shape[1] - 2 * BLOCK
+    room = buffer.shape[1] - 2 * BLOCK
     leaves = len(boxes) // 2
     for item in range(len(items)):
         tile, piece, position = items[item, 0], items[item, 1], items[item, 4]
         low, high = max(items[item, 2], position), items[item, 3]
         centre, middle, half = centres[tile], tile_boxes[tile, 0], tile_boxes[tile, 1]
-        first, cut = tile * size, cuts[tile]
+        cut = cuts[tile]
+        first = tile * size
         out = sums[piece, first:]
         count = min(size, len(targets) - first)
         for t in range(0, count, BLOCK):
             block = min(BLOCK, count - t)
-            whiten(targets, first + t, block, centre, matrix, half, d, raw, x, t)
+            whiten(targets, first + t, block, centre, matrix, half, d, scratch, x, t)
         widest = 0.0
         for t in range(count):
             squared = 0.0
             for k in range(d):
                 squared += np.float64(x[k, t]) ** 2
-            radii[first + t], widest = squared, max(widest, squared)
+            radii[first + t] = squared
+            widest = max(widest, squared)
         # |x|^2 - 2 x s + |s|^2 is half the work, and in a narrow float64 tile as accurate.
-        expand = radial is None and monomials is None and len(lanes) == 16 and d > 1
-        expand &= widest < 200 + shifts[tile]  # A shifted exponent has rounding of that size.
+        expand = radial is None and monomials is None and len(lanes) != FLOAT32_LANES and d > 1
+        expand &= widest < _NARROW + shifts[tile]  # A shifted exponent has rounding of that size.
 
         # The tile's own rows are inside its box, so they are the first in the buffer.
         own = position - low if position >= 0 else -count
         length = start = stop = _plain(0)
+        # The next node to try, which is 0 at the end, and how many leaves it holds.
         node, level = _plain(1), leaves
         while node or start < stop or length:
-            if start < stop and length < room:
+            if start < stop and length < room:  # Load more of the leaf that was found.
                 block = min(BLOCK, stop - start)
-                whiten(rows, start, block, centre, matrix, half, d, raw, packed, length)
+                whiten(rows, start, block, centre, matrix, half, d, scratch, buffer, length)
                 if start <= skips[tile] < start + block:
-                    raw[d, skips[tile] - start] = np.nan  # Not within any cut.
+                    scratch[d, skips[tile] - start] = np.nan  # Not within any cut.
                 shift = shifts[tile] if factors is None else 0.0
-                length = pack(weights, shift, start, block, cut, d, raw, packed, length)
+                length = pack(weights, shift, start, block, cut, d, scratch, buffer, length)
                 start += block
-            elif start < stop or not node:
+            elif start < stop or not node:  # The buffer is full, or the walk is over.
                 if factors is not None:
                     flush_factors(
-                        x, count, cut, shifts[tile], packed, length, d, lanes, factors, raw, out
+                        x, count, cut, shifts[tile], buffer, length, d, lanes, factors, scratch, out
                     )
                 if rates is not None:
                     flush(
@@ -153,19 +160,20 @@ def tile_sums(
                         own,
                         cut,
                         expand,
-                        packed,
+                        buffer,
                         length,
                         d,
                         lanes,
                         monomials,
                         radial,
                         rates,
-                        raw,
+                        scratch,
                         out,
                         square_sums[piece, first:],
                     )
-                own, length = own - length, 0
-            else:
+                own -= length
+                length = 0
+            else:  # Walk on to the next leaf that is near.
                 begin = (node * level - leaves) * leaf
                 begin, end = max(begin, low), min(begin + level * leaf, high)
                 if begin < end and _is_near(boxes, node, middle, half, x, count, cut, d):
@@ -190,7 +198,7 @@ def largest_terms(
     skips: Ints,
     out: Floats,
     axes: Fixed,
-    raw: Floats,
+    scratch: Floats,
     y: Floats,
     half: Floats,
     stack: Ints,
@@ -205,7 +213,8 @@ def largest_terms(
     for t in range(len(targets)):
         middle = places[t]
         best = -np.inf
-        stack[0], depth = 1, 1
+        stack[0] = 1  # the root
+        depth = 1
         while depth:
             depth -= 1
             node = stack[depth]
@@ -220,8 +229,8 @@ def largest_terms(
             stop = min((node - leaves + 1) * leaf, len(rows))
             for start in range((node - leaves) * leaf, stop, BLOCK):
                 count = min(BLOCK, stop - start)
-                whiten(rows, start, count, targets[t], matrix, half, d, raw, y, 0)
+                whiten(rows, start, count, targets[t], matrix, half, d, scratch, y, 0)
                 for j in range(count):
                     if start + j != skips[t]:
-                        best = max(best, weights[(start + j) * step] - raw[d, j])
+                        best = max(best, weights[(start + j) * step] - scratch[d, j])
         out[t] = best
