@@ -82,9 +82,35 @@ def test_rows_are_wrapped_and_mirrored_where_they_are(sample, downloads):
     images = rows[near] * [1, -1, 1] + [0, 2 * sides[1][0], 0]
     expected = in_order(np.r_[rows, images], np.r_[WEIGHTS, WEIGHTS[near]])
     np.testing.assert_allclose(table(imaged), expected, atol=1e-14)
+    assert sorted(imaged.faint[0][:, 1]) == pytest.approx(
+        sorted([*GIVEN[[5, 2500], 1], *(2 * sides[1][0] - GIVEN[[5, 2500], 1])])
+    )
     first = np.flatnonzero(KEPT & (GIVEN[:, 2] == ROWS[:, 2].max()))[0]
     with pytest.raises(ValueError, match=f"row {first} of X has the value {ROWS[:, 2].max()}"):
         bounds.within_box([None, None, (None, ROWS[:, 2].max() - 1e-9)], None, sample)
+
+
+def test_negative_weights_keep_their_sign(sample):
+    signed = sample.with_weights(lambda rows, weights: weights * (1 - 4 * (weights > 0.5)))
+    expected = WEIGHTS * (1 - 4 * (WEIGHTS > 0.5))
+    assert signed.heaviest == 3
+    same = signed.reweighted(lambda rows: 0 * rows[:, 0])
+    np.testing.assert_allclose(table(same), in_order(ROWS, expected / 3))
+
+
+def test_far_outliers_are_left_out_of_the_bulk(place):
+    rows = np.linspace(-1, 1, N)[:, None].repeat(2, axis=1)
+    rows[:500, 0] = np.nan
+    rows[[700, 2999], 1] = 3.2, 4.5  # The median is near 0.17, and a row is far 3.3 from it.
+    sample = prepare(place[0](rows), None, place[0](np.full(N, 2)), Settings(nan_policy="omit"))
+    assert sample.lightest == 1 / sample.n
+    assert (sample.bulk.n, sample.bulk.limits[1, 1]) == (sample.n - 1, 3.2)
+    assert sample.bulk.kept is None
+
+
+def test_rows_seen_before_a_move_are_moved_too(sample):
+    before = sample.thinned(50).rows
+    np.testing.assert_array_equal(sample.moved(lambda rows: rows + 1).thinned(50).rows, before + 1)
 
 
 def test_counts_are_summed_in_the_unit_of_the_heaviest(place):
