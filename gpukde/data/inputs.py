@@ -13,9 +13,8 @@ from gpukde.data.units import Units
 from gpukde.data.units import column_units as column_units
 
 NOT_FOR_DASK = (
-    "this would gather a Dask collection in one place. Dask works with a Gaussian KDE without "
-    "bounds (fit, pdf, logpdf, grid), select_bandwidth, criterion, significance and "
-    "find_populations; for anything else, compute a part that fits in memory"
+    "this would gather a Dask collection in one place; compute a part that fits in memory. "
+    "The manual's page on containers lists the calls that need all the rows"
 )
 #: A series with more entries than this is a column of points, not one point with named values.
 _MOST_LABELS = 10_000

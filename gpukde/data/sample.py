@@ -1,22 +1,22 @@
 """The prepared sample: checked rows and weights, wherever they are held, and their summaries.
 
-Every operation works on rows in memory, on a GPU or in Dask, unless it says "in memory". A
-function that is passed to one must take both NumPy and CuPy arrays, and may run on a worker.
+Every operation works on rows in memory, on a GPU or in Dask, and leaves them there. The exceptions
+say "in memory": they copy rows to the host, and those that need every row are refused for Dask.
+A function that is passed in must take both NumPy and CuPy arrays, and may run on a worker.
 """
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import numpy as np
 
 from gpukde.backends import Backend, NumpyBackend
 from gpukde.backends.base import Array, Frame, coordinates
 from gpukde.data import foreign, inputs, quantiles
-from gpukde.data.extremes import extremes as extremes
 from gpukde.data.foreign import namespace, to_host
 from gpukde.data.scattered import Scattered, distinct_rows
 from gpukde.data.sources import CENTRAL_ROWS, Sources, central_point, placed
@@ -64,38 +64,6 @@ class Sample:
     #: Turns a result into the kind of array that the user gave, such as a PyTorch tensor.
     as_given: Callable[[Any], Any] = foreign.unchanged
 
-    # OLD NAMES: begin
-    if TYPE_CHECKING:
-        rows: np.ndarray = field(default_factory=lambda: np.zeros(0))
-        weights: np.ndarray | None = None
-        limits: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    else:
-
-        @property
-        def rows(self):
-            return self.store.rows if self.in_memory else self.store
-
-        @property
-        def weights(self):
-            if self.in_memory:
-                return self.store.weights
-            return np.ones(1) if self.is_weighted else None
-
-        @property
-        def limits(self):
-            return self.store.limits
-
-    @classmethod
-    def prepare(cls, X: Any, sample_weight: Any, counts: Any, settings: Settings) -> "Sample":
-        from gpukde.data.preparing import prepare
-
-        return prepare(X, sample_weight, counts, settings, in_memory=True)
-
-    def per_given_row(self, values: np.ndarray, missing: float) -> np.ndarray:
-        return put_back(values, self.kept, missing)
-
-    # OLD NAMES: end
-
     # ---- Size and weights
 
     @property
@@ -105,6 +73,11 @@ class Sample:
     @property
     def d(self) -> int:
         return self.store.d
+
+    @property
+    def limits(self) -> np.ndarray:
+        """Each column's lowest and highest value, (2, d)."""
+        return self.store.limits
 
     @property
     def is_weighted(self) -> bool:
@@ -138,12 +111,6 @@ class Sample:
         """The least share of the weight that a row has."""
         return self.store.weight_sums.least / self.total
 
-    @property
-    def shares(self) -> np.ndarray:
-        """Each row's share of the weight, (n,), in memory."""
-        weights = self.local.weights
-        return np.full(self.n, 1 / self.n) if weights is None else weights / weights.sum()
-
     # ---- Where the rows are
 
     @property
@@ -166,6 +133,22 @@ class Sample:
             raise TypeError(inputs.NOT_FOR_DASK)
         kept = None if self.kept is None else to_host(self.kept)
         return replace(self.thinned(self.n), kept=kept, faint=self.faint)
+
+    @property
+    def rows(self) -> np.ndarray:
+        """All the rows, (n, d), in memory. They must not be written to."""
+        return cast(InMemory, self.local.store).rows
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """Their weights, (n,), in memory; None if all are equal."""
+        return cast(InMemory, self.local.store).weights if self.is_weighted else None
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each row's share of the weight, (n,), in memory."""
+        weights = self.weights
+        return np.full(self.n, 1 / self.n) if weights is None else weights / weights.sum()
 
     def thinned(self, count: int) -> "Sample":
         """Up to so many evenly spaced rows, in memory."""
@@ -260,7 +243,7 @@ class Sample:
 
     def quantiles_of(self, values: np.ndarray, shares: Any) -> np.ndarray:
         """Quantiles of one value for each row, in memory."""
-        return quantiles.of_values(values, self.local.weights, shares, self.size)
+        return quantiles.of_values(values, self.weights, shares, self.size)
 
     # ---- Changed samples
 
@@ -443,17 +426,3 @@ def _median_and_far(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
     """Each column's median, and the distance from it beyond which a row is a far outlier."""
     low, middle, high = sample.quantiles([0.1, 0.5, 0.9])
     return middle, np.where(high > low, _FAR * (high - low), np.inf)
-
-
-# OLD NAMES: `replace(sample, rows=..., weights=..., limits=...)` and `Sample(rows=...)`.
-if not TYPE_CHECKING:
-    _init = Sample.__init__
-
-    def _init_from_arrays(self, store=None, settings=None, **fields):
-        if arrays := {k: fields.pop(k) for k in ("rows", "weights", "limits") if k in fields}:
-            if store is not None:
-                arrays = {k: getattr(store, k) for k in ("rows", "weights", "limits")} | arrays
-            store = InMemory(**arrays, threads=settings.threads)
-        _init(self, store, settings, **fields)
-
-    Sample.__init__ = _init_from_arrays

@@ -13,8 +13,7 @@ from gpukde.backends import Backend, NumpyBackend
 from gpukde.backends.base import Array, Frame
 from gpukde.data import stores
 from gpukde.data.extremes import joined_extremes
-from gpukde.data.sources import Sources, zones
-from gpukde.data.sources import placed as placed
+from gpukde.data.sources import Sources, placed, zones
 from gpukde.data.stores import Block, OnCluster
 from gpukde.runtime.settings import Settings
 
