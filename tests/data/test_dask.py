@@ -1,6 +1,7 @@
 """Dask collections give the results that arrays do."""
 
 import os
+import pickle
 import signal
 import threading
 import time
@@ -107,17 +108,18 @@ def test_piles_repeats_and_missing_values_in_a_frame():
     assert same.hessian(frame).compute().shape == (1500, 2, 2)
 
 
+def test_derivatives_and_modes_need_no_gathering():
+    X = mixture(300, 2)
+    ours, plain = gpukde.KDE(0.5).fit(unevenly(X)), gpukde.KDE(0.5).fit(X)
+    np.testing.assert_allclose(ours.gradient(unevenly(X)).compute(), plain.gradient(X), atol=1e-6)
+    labels = gpukde.find_modes(ours).labels
+    np.testing.assert_array_equal(labels.compute(), gpukde.find_modes(plain).labels)
+
+
 def test_what_would_gather_the_rows_is_refused():
     X = unevenly(mixture(300, 2))
     kde = gpukde.KDE().fit(X)
-    for call in [
-        lambda: gpukde.KDE(kernel="uniform").fit(X),
-        lambda: gpukde.ASH().fit(X),
-        lambda: gpukde.select_bandwidth(X, "likelihood"),
-        lambda: gpukde.find_modes(kde),
-        lambda: kde.cdf([0, 0]),
-        lambda: kde.gradient(X),
-    ]:
+    for call in lambda: gpukde.select_bandwidth(X, "likelihood"), lambda: pickle.dumps(kde):
         with pytest.raises(TypeError, match="would gather a Dask collection"):
             call()
     with pytest.raises(ValueError, match="count 200 is not whole"):
