@@ -18,7 +18,7 @@ from gpukde.engine.pricing.jobs import BandJob, FactorJob, GaussianJob
 from gpukde.engine.request import CUT_SHARE, FactorKernel, FactorRequest
 from gpukde.engine.routes import lattice
 from gpukde.engine.routes.base import Route
-from gpukde.engine.routes.factor_tiles import FactorTiles
+from gpukde.engine.routes.factor_tiles import FactorTiles, route_name
 from gpukde.engine.routes.tiles import Direct, Pruned
 from gpukde.kernels import splines
 from gpukde.kernels.factors import PASSENGER, Argument, Factor
@@ -75,7 +75,6 @@ class BandLattice(lattice.Lattice):
 
 
 class BandTiles(Route[BandJob]):
-    name = "pruned"
     reason = "each row has its own width"
 
     def is_asked_for(self) -> bool:
@@ -83,6 +82,7 @@ class BandTiles(Route[BandJob]):
 
     def price(self) -> float:
         """About that of kernels of one width."""
+        self.name = route_name(self.job)
         direct = Direct(self.job).price()
         return direct if _is_small(self.job) else min(direct, Pruned(self.job).price())
 

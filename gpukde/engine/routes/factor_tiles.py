@@ -10,7 +10,7 @@ from gpukde.backends.base import Array, Summand, Tree, coordinates
 from gpukde.data.sources import Sources
 from gpukde.engine import tiles
 from gpukde.engine.driver import TileDriver
-from gpukde.engine.pricing.jobs import FactorJob
+from gpukde.engine.pricing.jobs import BandJob, FactorJob
 from gpukde.engine.pricing.prices import Prices
 from gpukde.engine.request import CUT_SHARE
 from gpukde.engine.routes.base import Route
@@ -37,6 +37,13 @@ _STEEPEST = 1e4
 _EXPONENT_ROUNDING = 1e-14
 
 
+def route_name(job: FactorJob | BandJob) -> str:
+    """Whether tiles of factors are "pruned" for this job, or "direct"."""
+    repays_order = job.sources.n * job.m > SMALL and job.m > _FEW_TARGETS
+    prunes = repays_order if job.algorithm == "auto" else job.algorithm != "direct"
+    return "pruned" if prunes else "direct"
+
+
 class FactorTiles(Route[FactorJob]):
     """It serves every job, whichever route was asked for, and always in float64."""
 
@@ -46,9 +53,8 @@ class FactorTiles(Route[FactorJob]):
         super().__init__(job)
         self.backend = job.sources.backend
         self.whiten, self.factors = job.request.kernel
-        repays_order = job.sources.n * job.m > SMALL and job.m > _FEW_TARGETS
-        self.prunes = repays_order if job.algorithm == "auto" else job.algorithm != "direct"
-        self.name = "pruned" if self.prunes else "direct"
+        self.name = route_name(job)
+        self.prunes = self.name == "pruned"
 
     def is_asked_for(self) -> bool:
         return True

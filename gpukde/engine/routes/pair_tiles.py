@@ -35,7 +35,7 @@ class DirectPairs(Route[PairJob]):
     name = "direct"
     prunes = False
     visited_share = 1.0
-    #: If set, the sources, and other rows: only the pairs between those two are summed.
+    #: If set, two groups of rows in place of the job's: only the pairs between them are summed.
     between: tuple[Sources, Sources] | None = None
 
     def price(self) -> float:
