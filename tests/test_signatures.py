@@ -18,7 +18,6 @@ def test_help_leaves_array_like_unexpanded(namespace):
         for each in public
         if callable(each) and "_SupportsArray" in pydoc.render_doc(each)
     }
-    unreadable -= {"gpukde.bandwidth.curves.criterion", "gpukde.bandwidth.select.select_bandwidth"}
     assert not unreadable, "their modules need `from __future__ import annotations`"
 
 

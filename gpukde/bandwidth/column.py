@@ -124,15 +124,15 @@ class Column:
 
         Tied rows add their errors in step, until the kernel is wide enough to span their stretch.
         """
-        (widths, of_width), (doubts, of_doubt) = self._twins_by_width_and_doubt
-        misplaced = -2 * np.expm1(-((doubts / h[:, None] / 2) ** 2))
-        return _unsmoothed_share(h[:, None] / widths) @ of_width + misplaced @ of_doubt
+        (widths, of_width), (offsets, of_offset) = self._twins_by_width_and_offset
+        misplaced = -2 * np.expm1(-((offsets / h[:, None] / 2) ** 2))
+        return _unsmoothed_share(h[:, None] / widths) @ of_width + misplaced @ of_offset
 
     @cached_property
-    def _twins_by_width_and_doubt(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        _, rows, width, doubt = self.portions
+    def _twins_by_width_and_offset(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        _, rows, width, offset = self.portions
         twins = np.where(np.isfinite(width), rows * np.maximum(rows - 1, 0) / self.n, 0)
-        return [_in_classes(width, twins), _in_classes(doubt, twins)]
+        return [_in_classes(width, twins), _in_classes(offset, twins)]
 
     @cached_property
     def quiet_width(self) -> float:
@@ -153,7 +153,7 @@ class Column:
         step = errors.argmin()
         return float(max(widths[step] if step else 0, LEAST_UNITS * self.unit))
 
-    def spread(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    def jittered(self, values: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """Where rows with these values lie in their stretches, for uniform draws from [0, 1).
 
         A row of a pile gets NaN, and an untied row keeps its value.

@@ -77,7 +77,7 @@ class Criterion:
 
 def ucv(sums: PairSums, r: int = 0) -> Criterion:
     cross = -2 / (1 - 1 / sums.sample.size)
-    if r == 0:
+    if r == 0:  # `half` adds the cross term, whose kernel has half the covariance, in one pass.
         return Criterion(sums, (Term(1, 2, g=Radial(half=cross)),))
     return Criterion(sums, (Term(1, 2), Term(cross, 1)), r)
 

@@ -31,7 +31,10 @@ MAX_COLUMNS = 64
 
 
 def _working(sample: Sample, form: str, H: np.ndarray) -> Working:
-    """Coordinates in which V(H) is 1 / n, so that no product of d units can overflow."""
+    """Coordinates in which V(H) is 1 / n, so that no product of d units can overflow.
+
+    The 4 pi cancels the constant of the variance term V.
+    """
     if sample.d > MAX_COLUMNS:
         raise ValueError(
             f"cross-validation takes up to {MAX_COLUMNS} columns, and X has {sample.d}; "

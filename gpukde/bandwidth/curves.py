@@ -1,5 +1,7 @@
 """The public way to see the criterion behind a choice of bandwidth."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

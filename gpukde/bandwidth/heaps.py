@@ -31,7 +31,7 @@ class Portions(NamedTuple):
     value: np.ndarray  # (p,) index of the distinct value
     rows: np.ndarray  # (p,) how many
     width: np.ndarray  # (p,) of the stretch around the value; infinite for a pile
-    doubt: np.ndarray  # (p,) how far off centre the stretch may be, as its peers are uneven
+    offset: np.ndarray  # (p,) how far off centre the stretch may be, if its peers are uneven
 
 
 class _Peers(NamedTuple):
@@ -46,7 +46,8 @@ class _Peers(NamedTuple):
 def portions_of(values: np.ndarray, counts: np.ndarray) -> Portions:
     """The portions of a column with these ascending values, and so many rows on each.
 
-    Each peer in turn explains a value's rows up to its own count.
+    Each peer in turn explains a value's rows up to its own count. If age 44 has 100 rows, 45 has
+    400 and 40 has 1,300, then 45 has 100 rows of width 1 and 300 of width 5.
     """
     tied = np.flatnonzero(counts > 1)
     if not len(tied) or len(values) < 2:
@@ -60,10 +61,10 @@ def portions_of(values: np.ndarray, counts: np.ndarray) -> Portions:
     explained = np.zeros(len(values))
     last_width = np.zeros(len(values))
     found: list[Portions] = []
-    for own, peer, sides, distances in steps:
+    for step, (own, peer, sides, distances) in enumerate(steps):
         spacing = distances.min(axis=0)
         most = _WIDER_THAN_PEER * widest[peer]
-        if not found:  # The next value is a peer, unless this one lies far from all the rest.
+        if step == 0:  # The next value is a peer, unless this one lies far from all the rest.
             is_heap = (spacing <= np.maximum(most, longest)) | (not may_pile)
             spacing = np.minimum(spacing, most)
             last_width[own] = spacing
@@ -131,14 +132,14 @@ def _widths_without_peers(
 
 def _joined(parts: list[Portions]) -> Portions:
     """In order, with each value's portions of one width made into one."""
-    value, rows, width, doubt = map(np.concatenate, zip(*parts, strict=True))
+    value, rows, width, offset = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(value, kind="stable")
     value = value[order]
     width = width[order]
     is_new = (value[1:] != value[:-1]) | ~np.isclose(width[1:], width[:-1], rtol=1e-3, atol=0)
     starts = np.flatnonzero(np.append(True, is_new))
     rows = np.add.reduceat(rows[order], starts)
-    return Portions(value[starts], rows, width[starts], doubt[order[starts]])
+    return Portions(value[starts], rows, width[starts], offset[order[starts]])
 
 
 def _ever_commoner_peers(values: np.ndarray, counts: np.ndarray, tied: np.ndarray) -> list[_Peers]:

@@ -26,7 +26,8 @@ _LOG_SCALES = np.arange(0.9, -1.3, -0.15)
 def converted(H: np.ndarray, form: Form, sample: Sample, r: int) -> np.ndarray:
     """The bandwidth with the least AMISE, for the density at which H has the Gaussian's least.
 
-    For a kernel of order 2 that is exact. For others it takes the density to be a normal one.
+    For a kernel of order 2 that is exact for the density, and derivatives take the same ratio. For
+    other kernels it takes the density to be a normal one.
     """
     d = form.d
     p = form.kernel.order

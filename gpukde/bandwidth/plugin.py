@@ -68,7 +68,8 @@ def scv_criterion(
     if pilot == "samse":
         return criteria.scv(sums, _duong_hazelton(working), r, whole)
     # SCV smooths with 2 G, so G is half of the plug-in's pilot.
-    return criteria.scv(sums, pilots.unconstrained_pilot(working, 2 * r + 4, 2, 0.5) / 2, r, whole)
+    pilot_matrix = pilots.unconstrained_pilot(working, 2 * r + 4, stages=2, first_scale=0.5)
+    return criteria.scv(sums, pilot_matrix / 2, r, whole)
 
 
 def _duong_hazelton(working: Working) -> np.ndarray:

@@ -46,7 +46,7 @@ class Recording:
 
     sample: Sample
     for_tests: bool = False  # Tests count repeats once, however few are left.
-    reads_all: bool = False  # and spreads all ties. Otherwise it does what a selector needs.
+    reads_all: bool = False  # Read every row and spread every tie, which selectors do not need.
 
     @property
     def has_ties(self) -> bool:
@@ -108,10 +108,11 @@ class Recording:
         """H, which is for derivatives of order r, or wider where ties outweigh the added bias."""
         if self._ties is None:
             return H
-        # One column's density, if it is as rough, is best served by this share of the width.
-        alone = self.size ** (1 / (self.sample.d + 2 * r + 4) - 1 / 5)
+        # Ties act on one column at a time. The best h falls as n^(-1 / (d + 2 r + 4)), so the
+        # density of one column, if it is as rough, is best served by this share of H's width.
+        to_one_column = self.size ** (1 / (self.sample.d + 2 * r + 4) - 1 / 5)
         least = [
-            column.least_width(alone * h, self._share)
+            column.least_width(to_one_column * h, self._share)
             for column, h in zip(self._columns, _widths_along_axes(H), strict=True)
         ]
         return at_least(H, _floor(np.array(least), form))
@@ -132,12 +133,15 @@ class Recording:
             least[k] = wider if wider > widths[k] else 0
         return at_least(H, _floor(least, form))
 
-    def rounding_note(self, H: np.ndarray | None = None) -> tuple[str, ...]:
-        """Names the units of rounding, if any. With H, only if it is narrower than one."""
-        if not (self.units > (0 if H is None else _widths_along_axes(H))).any():
+    def note_if_under_unit(self, H: np.ndarray) -> tuple[str, ...]:
+        """For an H that was chosen on the rows as they were recorded."""
+        if (self.units <= _widths_along_axes(H)).all():
             return ()
-        shown = ", ".join(f"{unit:.3g}" for unit in self.units)
-        return (f"Ties were allowed for, taking the columns as rounded to {shown}.",)
+        return (f"h is under one unit, as the columns are rounded to {self._units_in_words}.",)
+
+    @property
+    def _units_in_words(self) -> str:
+        return ", ".join(f"{unit:.3g}" for unit in self.units)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -151,7 +155,9 @@ class Recording:
             notes.append("Identical rows were taken as repeats of one observation.")
         if self.near_twins:
             notes.append(f"Rows in tight clumps were taken as repeats of {self.size:,.0f} sites.")
-        notes += self.rounding_note()
+        if self.units.any():
+            units = self._units_in_words
+            notes.append(f"Ties were allowed for, taking the columns as rounded to {units}.")
         if self._few.n < self.sample.n:
             notes.append(
                 f"The choice was made on {self._few.n:,} of the rows, and scaled to all of them."

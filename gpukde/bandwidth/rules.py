@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpukde.bandwidth.spread import in_form
+from gpukde.bandwidth.spread import in_form, rests_on_few_rows
 from gpukde.data.sample import Sample
 
 #: The interquartile range of a standard normal.
@@ -59,6 +59,8 @@ def interquartile_ranges(sample: Sample) -> np.ndarray:
 
 def robust_scales(sample: Sample, divisor: float) -> np.ndarray:
     """min(s, IQR / divisor) for each column, or s where the IQR is 0."""
+    if rests_on_few_rows(sample):
+        return np.sqrt(sample.covariance.diagonal())
     s = np.sqrt(sample.covariance.diagonal())
     ranges = interquartile_ranges(sample)
     return np.where(ranges > 0, np.minimum(s, ranges / divisor), s)

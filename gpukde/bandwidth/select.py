@@ -1,5 +1,7 @@
 """The public way to choose a bandwidth."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -62,7 +64,7 @@ def select_bandwidth(
         "ucv", "bcv", "bcv2", "bootstrap", "scv" or "likelihood"; "plugin"; or for one
         column "sj", "hsjm" or "isj".
     form : {"scalar", "diagonal", "full"}, optional
-        The kind of matrix. The default is full up to d = 5 and diagonal above.
+        The kind of matrix. The default is full up to d = 5, and diagonal above or with bounds.
     derivative_order : {0, 1, 2}
         Choose for the density, its gradient or its Hessian. For "auto", "normal", "plugin",
         "ucv" and "scv".

@@ -150,7 +150,7 @@ def _for_gaussian(selector: Selector, recording: Recording, box: Box) -> Choice:
     published = _within_bounds(selector.answer, sample, box, sample.size, selector.r)
     if published is not None and not recording.shows_at(published[0]):
         H, notes = published
-        return H, notes + recording.rounding_note(H)
+        return H, notes + recording.note_if_under_unit(H)
     if recording.has_ties:
         return _on_restored(selector, recording, box)
     return _without_minimum(selector, sample)
@@ -174,7 +174,10 @@ def _on_restored(selector: Selector, recording: Recording, box: Box) -> Choice:
 
     chosen = _within_bounds(answer, restored, box, recording.size, selector.r)
     H, notes = chosen or _without_minimum(selector, restored)
-    return recording.widened(H, selector.form, selector.r), recording.notes + notes
+    wider = recording.widened(H, selector.form, selector.r)
+    if wider is not H:
+        notes += ("The bandwidth was then widened, to hide the ties.",)
+    return wider, recording.notes + notes
 
 
 def _within_bounds(
@@ -196,15 +199,15 @@ def _without_minimum(selector: Selector, sample: Sample) -> Choice:
 
 
 def _for_kernel(
-    selector: Selector, recording: Recording, box: Box, gaussian: np.ndarray, form: Form
+    selector: Selector, recording: Recording, box: Box, gaussian: np.ndarray, kernel_form: Form
 ) -> Choice:
     """From the Gaussian's bandwidth. A higher-order kernel also gets its own cross-validation."""
-    H = converted(gaussian, form, recording.sample, selector.r)
-    if form.kernel.order == 2 or selector.method not in ("auto", "ucv") or selector.r:
+    H = converted(gaussian, kernel_form, recording.sample, selector.r)
+    if kernel_form.kernel.order == 2 or selector.method not in ("auto", "ucv") or selector.r:
         return H, ()
     if recording.shows_at(gaussian) or recording.near_twins:
         return H, ()
     rows = fetched(recording.sample)
     if rows.n < recording.sample.n:
         return H, ()
-    return cross_validated(H, form, bounded.tapered(rows, box))
+    return cross_validated(H, kernel_form, bounded.tapered(rows, box))

@@ -58,7 +58,10 @@ def _bcv(estimate: np.ndarray, p: np.ndarray, n: float) -> float:
 
 
 def cross_validated(bins: Sample, kernel: Kernel, method: str, most: np.ndarray) -> np.ndarray:
-    """The largest local minimum among the fractions of `most` shifts, (d,), or else `most`."""
+    """The largest local minimum among the fractions of `most` shifts, (d,).
+
+    With none it is `most`, or the fewest if UCV is lower there.
+    """
     if method == "bcv" and bins.d > 1:
         raise ValueError(f"shifts='bcv' is defined for one column, and X has {bins.d}; use 'ucv'")
     top = max(int(most.max()), 1)

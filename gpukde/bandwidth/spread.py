@@ -17,6 +17,8 @@ _MOST_FOR_FULL = 5
 _EIGENVALUE_ERROR = 1e-14
 #: A column with less than this share of a flat direction is not named as part of it.
 _LEAST_PART = 1e-4
+#: With an effective size under this, quantiles do not measure a weighted sample's spread.
+_LEAST_FOR_QUANTILES = 10
 _INSTEAD = "give the bandwidth as a number"
 
 
@@ -101,9 +103,15 @@ def check_spread(sample: Sample, form: str) -> None:
         )
 
 
+def rests_on_few_rows(sample: Sample) -> bool:
+    """Whether a few rows hold nearly all the sampling weight, and so all the middle quantiles."""
+    return sample.is_weighted and not sample.are_counts and sample.size < _LEAST_FOR_QUANTILES
+
+
 def rows_with_spread(sample: Sample, form: str) -> Sample | None:
     """The rows that show the sample's spread: all but far outliers, or else all, or None."""
-    return next((rows for rows in (sample.bulk, sample) if has_spread(rows, form)), None)
+    candidates = [sample] if rests_on_few_rows(sample) else [sample.bulk, sample]
+    return next((rows for rows in candidates if has_spread(rows, form)), None)
 
 
 def finest_gaps(sample: Sample) -> np.ndarray:

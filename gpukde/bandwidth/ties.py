@@ -17,6 +17,8 @@ FEW_TWINS = 0.05
 _GLANCE = 64
 #: Tied rows are spread as about this many weighted rows at most, which is smooth enough.
 _MOST_COPIES = 1 << 17
+#: Above two columns, where each pair of rows costs time, counts are expanded to only so many.
+_MOST_EXPANDED = 4000
 #: Piles are left out only if this many rows remain for each column. With several columns, this
 #: share must remain too, as the other coordinates of those rows are lost with them.
 _LEAST_ROWS_LEFT = 10
@@ -52,14 +54,16 @@ class Ties:
 
     observed: Sample  # one row for each observation
     columns: list[Column]  # of `observed`
-    finest: float  # Ties hidden by this share of the normal reference's width are not spread.
+    unspread_share: (
+        float  # Ties hidden by this share of the normal reference's width are not spread.
+    )
     repeats: float = 0.0  # how many other rows were merged with a row, on average
     dropped: int = 0  # rows on piles that were left out before the merging
 
     @classmethod
-    def of(cls, sample: Sample, least_sites: int, finest: float) -> "Ties":
+    def of(cls, sample: Sample, least_sites: int, unspread_share: float) -> "Ties":
         """Identical rows off any lattice are repeats, if they are worth so many observations."""
-        as_recorded = cls(sample, columns_of(sample), finest)
+        as_recorded = cls(sample, columns_of(sample), unspread_share)
         irregular = [
             column.without_piles.twins
             for column in as_recorded.columns
@@ -80,7 +84,7 @@ class Ties:
         if not has_spread(merged, "diagonal"):
             return as_recorded
         dropped = sample.observations - rest.observations
-        return cls(merged, columns_of(merged), finest, repeats, dropped)
+        return cls(merged, columns_of(merged), unspread_share, repeats, dropped)
 
     @property
     def untied(self) -> Sample:
@@ -95,7 +99,7 @@ class Ties:
     @cached_property
     def _untied_and_piled(self) -> tuple[Sample, int]:
         sample = self.observed
-        fine = self.finest * sample.size ** (-1 / (sample.d + 4))
+        fine = self.unspread_share * sample.size ** (-1 / (sample.d + 4))
         tied = {
             k: column
             for k, column in enumerate(self.columns)
@@ -116,8 +120,9 @@ def _twins_at(column: Column, h: float) -> float:
 def _spread(sample: Sample, columns: dict[int, Column]) -> tuple[Sample, np.ndarray]:
     """The rows with the ties of these columns spread out, and which rows were on a pile."""
     if sample.weights is None or sample.are_counts:
+        most = _MOST_COPIES if sample.d <= 2 else np.clip(sample.n, _MOST_EXPANDED, _MOST_COPIES)
         sample, copies = _merged(sample)
-        pieces = np.ceil(copies * min(1, _MOST_COPIES / copies.sum())).astype(int)
+        pieces = np.ceil(copies * min(1, most / copies.sum())).astype(int)
     else:
         sample = sample.subset(canonical_order(sample))
         pieces = np.ones(sample.n, int)
@@ -131,7 +136,7 @@ def _spread(sample: Sample, columns: dict[int, Column]) -> tuple[Sample, np.ndar
         # A row's pieces lie evenly in the first column, and in step with no other.
         step = math.sqrt(k + math.pi) if k else 1 / pieces[source]
         draws = (random.random(sample.n)[source] + rank * step) % 1
-        moved = column.spread(rows[:, k], draws)
+        moved = column.jittered(rows[:, k], draws)
         on_pile |= np.isnan(moved)
         # In case the piles must be kept, each is made as wide as its column's other values.
         rows[:, k] = np.where(np.isnan(moved), rows[:, k] + column.scale * (draws - 0.5), moved)

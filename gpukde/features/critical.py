@@ -68,7 +68,7 @@ def critical_points(kde: KDE | ArrayLike) -> CriticalPoints:
     candidates = cells.divided(blocks, 4)
     for side in _CELL, _CELL / 2:
         candidates = cells.divided(_changing_sign(landscape, candidates, side), 2)
-    y, converged = landscape.settle((candidates + 0.5) * _CELL / 4, rising=None)
+    y, converged = landscape.settle((candidates + 0.5) * _CELL / 4, upward_curvatures=None)
     y = y[converged & (landscape.rough(y).log > landscape.lowest)]
     y = y[groups(y)[0]]
     rising = (np.linalg.eigvalsh(landscape.fine(y).bend) > _UPWARD).sum(axis=1)

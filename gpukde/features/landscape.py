@@ -151,10 +151,12 @@ class Landscape:
                 index, y, slope, stride = (each[going] for each in (index, y, slope, stride))
         return ends
 
-    def settle(self, starts: np.ndarray, rising: int | None) -> tuple[np.ndarray, np.ndarray]:
+    def settle(
+        self, starts: np.ndarray, upward_curvatures: int | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Newton's method for a level point of log f: the ends, and which of them got there.
 
-        It seeks a point at which `rising` principal directions curve upwards, such as 0 for a
+        It seeks a point with so many `upward_curvatures`, such as 0 for a
         mode and 1 for a pass, or with None whichever is near.
         """
         m, d = starts.shape
@@ -163,7 +165,7 @@ class Landscape:
         limits = np.full(m, _FIRST_LIMIT)
         last_steps = np.zeros_like(y)
         flat = max(0.1 * max(self._fine_rtol, FINEST), _LEAST_SLOPE)
-        for _ in range(_MOST_NEWTON_STEPS[rising]):
+        for _ in range(_MOST_NEWTON_STEPS[upward_curvatures]):
             if not len(index):
                 break
             _, slope, bend = self.fine(y[index])
@@ -171,9 +173,13 @@ class Landscape:
             curvatures, directions = np.linalg.eigh(log_hessian)
             slopes = np.einsum("mkj,mk->mj", directions, slope)
             is_level = _lengths(slopes) < flat + _POSITION_ROUNDING * np.abs(y[index]).max(axis=1)
-            descends = curvatures > 0 if rising is None else np.arange(d) >= d - rising
+            descends = (
+                curvatures > 0
+                if upward_curvatures is None
+                else np.arange(d) >= d - upward_curvatures
+            )
             moves = slopes * (np.where(descends, -1, 1) / np.maximum(np.abs(curvatures), flat))
-            if rising == 0:  # Symmetry can hold a walk on a pass, so it is pushed off.
+            if upward_curvatures == 0:  # Symmetry can hold a walk on a pass, so it is pushed off.
                 is_stuck = is_level & (curvatures[:, -1] > _UPWARD)
                 moves[is_stuck, -1] = SAME
                 is_level &= ~is_stuck

@@ -140,7 +140,7 @@ class Basins:
         if len(free):
             # Of climbs that end side by side, one is taken on to the exact top.
             first, place = cells.distinct(np.round(ends[free] / (2 * SAME)))
-            tops = self.landscape.settle(ends[free[first]], rising=0)[0]
+            tops = self.landscape.settle(ends[free[first]], upward_curvatures=0)[0]
             labels[free] = self._add(tops)[place]
         return labels
 

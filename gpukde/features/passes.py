@@ -48,7 +48,9 @@ def passes(basins: Basins, labels: np.ndarray, matters: np.ndarray) -> np.ndarra
     found = np.column_stack([pairs[best], heights[best]])
 
     best = best[matters[pairs[best]].all(axis=1)]
-    saddles, converged = landscape.settle(path[best, logs[best].argmin(axis=1)], rising=1)
+    saddles, converged = landscape.settle(
+        path[best, logs[best].argmin(axis=1)], upward_curvatures=1
+    )
     saddles = saddles[converged]
     saddle_logs, _, bends = landscape.fine(saddles)
     uphill = _OFF_SADDLE * np.linalg.eigh(bends)[1][:, :, -1]

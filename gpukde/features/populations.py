@@ -178,6 +178,7 @@ def _significant_owners(basins: Basins, labels: np.ndarray, alpha: float) -> np.
     # Noise gets a try at every peak, and on a line at every dip that could part it from another.
     tries = max(2 * np.minimum(counts / _FULL_PEAK, 1).sum(), 2)
     threshold = -ndtri(alpha / (2 * tries ** (2 if landscape.sample.d == 1 else 1)))
+    # Even above an empty pass, a mode needs twice this count. The margin keeps borderline ones.
     could_count = 2 * counts > threshold**2 / 2
 
     def owner(mode: int) -> int:

@@ -118,22 +118,22 @@ def significance(
         inputs.finite_rows(nodes, "points", "raise", sample.names)
 
     sums = _sums(rows, chosen.H)
-    logs, slopes, bends = np.zeros((3, len(nodes)))
+    logs, squared_slopes, squared_bends = np.zeros((3, len(nodes)))
     is_downward = np.zeros(len(nodes), bool)
     for start in range(0, len(nodes), _BATCH):
         part = slice(start, start + _BATCH)
         logs[part], slope, bend = sums.expansion_at(nodes[part], 2)
-        slopes[part] = (slope**2).sum(axis=1)
+        squared_slopes[part] = (slope**2).sum(axis=1)
         # The errors of the Hessian's diagonal entries are correlated, hence the trace.
-        bends[part] = (bend**2).sum(axis=(1, 2)) - np.einsum("mkk->m", bend) ** 2 / (d + 2)
+        squared_bends[part] = (bend**2).sum(axis=(1, 2)) - np.einsum("mkk->m", bend) ** 2 / (d + 2)
         # Eigenvalues are costly, and can all be negative only if the diagonal is.
         maybe = np.flatnonzero((np.einsum("mkk->km", bend) < 0).all(axis=0))
         is_downward[start + maybe] = np.linalg.eigvalsh(bend[maybe])[:, -1] < 0
     shape = tuple(map(len, axes)) if axes else -1
     logs = logs.reshape(shape)
     precision = _precision(logs, chosen.H, rows.size)
-    gradient = precision * slopes.reshape(shape)
-    curvature = precision * bends.reshape(shape)
+    gradient = precision * squared_slopes.reshape(shape)
+    curvature = precision * squared_bends.reshape(shape)
     tested = has_enough_rows(logs, chosen.H, rows.size)
     is_curved = hochberg(curvature, d * (d + 1) // 2, tested, alpha)
     return Significance(

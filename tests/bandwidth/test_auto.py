@@ -115,3 +115,11 @@ def test_few_rows_in_many_columns_are_not_overfitted():
     for seed in range(8):
         X = np.random.default_rng(seed).normal(size=(60, 10))
         assert select_bandwidth(X).h == pytest.approx(select_bandwidth(X, "normal").h, rel=0.3)
+
+
+@pytest.mark.parametrize("method", ["auto", "plugin", "silverman"])
+@pytest.mark.parametrize("heavy", [300, 1000, 1e5])
+def test_one_heavy_row_does_not_collapse_the_bandwidth(r, method, heavy):
+    x, weights = r.randn(200), np.r_[heavy, np.ones(199)]
+    h, normal = (select_bandwidth(x, m, sample_weight=weights).h[0] for m in (method, "normal"))
+    assert 0.1 * normal < h < 2 * normal
