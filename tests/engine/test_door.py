@@ -14,6 +14,7 @@ from gpukde.data.nodes import grid_nodes
 from gpukde.data.preparing import prepare
 from gpukde.engine import OF_PEAK, Accuracy, FactorKernel, KernelSums, PairSums
 from gpukde.engine.derived import resampling
+from gpukde.engine.routes import patches
 from gpukde.kernels.factors import Argument, Factor
 from gpukde.kernels.profile import Profile
 from gpukde.runtime.settings import Settings
@@ -26,6 +27,9 @@ N = 1500
 WEIGHTS = np.random.default_rng(0).integers(1, 9, N).astype(float)
 PARABOLA = Profile.of(lambda u: 1 - u * u, 0, 1).two_sided()
 DOME = Factor(Profile.of(lambda q: 1 - q, 0, 1), (0, 1), Argument.SQUARE)
+TAILS = FactorKernel(
+    np.eye(1), [Factor(Profile.of(lambda u: 1, 0, np.inf, decay=1.0), (0,), Argument.LENGTH)]
+)
 
 
 def rows(d):
@@ -79,10 +83,8 @@ def test_compact_kernels_on_each_route(held, monkeypatch, d, factor, algorithm, 
 
 
 def test_logs_of_a_kernel_with_tails(held):
-    X, P = rows(1), np.array([[0.3], [12.0], [150.0], [-4000.0]])
-    tails = Profile.of(lambda u: 1, 0, np.inf, decay=1.0)
-    kernel = FactorKernel(np.eye(1), [Factor(tails, (0,), Argument.LENGTH)])
-    found = KernelSums(held(X, algorithm="pruned"), kernel).at(P, log=True)
+    X, P = rows(1), np.array([[0.3], [12.0], [85.0], [110.0], [150.0], [-4000.0]])
+    found = KernelSums(held(X, algorithm="pruned"), TAILS).at(P, log=True)
     np.testing.assert_allclose(found, logsumexp(-abs(P - X.T), axis=1, b=WEIGHTS), 0, 1e-5)
 
 
@@ -192,3 +194,51 @@ def test_resampled_pairs(backend, monkeypatch, kind, d, algorithm):
     terms = np.exp(-oracle.squared_distances(X[:, None] - X, H) / 2)
     exact = np.einsum("pi,ij,pj->p", signs, terms, signs)
     np.testing.assert_allclose(sums.resampled_pairs(signs, 5), exact, rtol=1e-2)
+
+
+@pytest.mark.parametrize("algorithm", ["pruned", "grid"])
+def test_a_scale_for_each_row(backend, algorithm):
+    X, P = rows(2)[:400], 2 * rows(2)[:60]
+    scales = np.linspace(0.7, 1.3, 400)
+    sums = KernelSums(prepare(X, None, None, Settings(backend, algorithm=algorithm)), np.eye(2))
+    terms = -((P[:, None] - X) ** 2).sum(axis=2) / (2 * scales**2) - np.log(2 * np.pi * scales**2)
+    exact = logsumexp(terms, axis=1) - np.log(400)
+    np.testing.assert_allclose(sums.logs_with_row_scales(P, scales), exact, rtol=0, atol=1e-5)
+
+
+def test_running_totals_leave_to_tiles_the_sums_that_they_would_round_away(monkeypatch):
+    take_shortcuts(monkeypatch)
+    sample = prepare([0.0, 5.0], [1.0, 1e-20], None, Settings())
+    kernel = FactorKernel(np.eye(1), [Factor(PARABOLA, (0,))])
+    found = KernelSums(sample, kernel).at(np.array([[5.5]]))
+    np.testing.assert_allclose(found, 0.75e-20, rtol=1e-5)
+
+
+def test_a_small_sum_reaches_the_rows_beyond_its_first_cut():
+    X = np.linspace(-10, 0, 2000)
+    sums = KernelSums(prepare(X, None, None, Settings(algorithm="pruned")), TAILS)
+    for x in 20.0, 24.0, 28.0:
+        assert sums.at(np.array([[x]]), log=True) == pytest.approx(logsumexp(X - x), abs=1e-5)
+
+
+def test_faint_rows_have_their_own_weight():
+    sample = prepare([0.0, 1, 2, 5000], [1e10, 1e10, 1e10, 1e-300], None, Settings())
+    P, log_weight = np.array([[5000.0]]), -310 * np.log(10)  # The heaviest becomes 1.
+    assert KernelSums(sample, TAILS).at(P, log=True) == pytest.approx(log_weight, abs=1e-5)
+    expected = log_weight - np.log(3 * np.sqrt(2 * np.pi))
+    assert KernelSums(sample, np.eye(1)).at(P, log=True) == pytest.approx(expected, abs=1e-5)
+
+
+def test_pairs_across_the_borders_of_patches_count_once(monkeypatch):
+    monkeypatch.setattr(patches, "MOST_NODES", 200)  # No lattice then holds all the rows.
+    X = np.linspace(0, 300, N)
+    sample = prepare(X, None, None, Settings(algorithm="grid"))
+    terms = np.exp(-((X[:, None] - X) ** 2) / 2)
+    with gpukde.explain() as steps:
+        found = PairSums(sample, 1e-5, searching=False).total(np.eye(1))
+    assert len(steps) > 1
+    assert found == pytest.approx(terms.mean() / np.sqrt(2 * np.pi), rel=1e-5)
+    # These weights sum to 0 over any kernel, unless the pairs on one side of it are missing.
+    signs = (-1.0) ** np.arange(N) * np.sin(np.pi * X / 300)
+    (found,) = KernelSums(sample, np.eye(1)).resampled_pairs([signs], 1)
+    assert found == pytest.approx(signs @ terms @ signs, abs=0.05)
