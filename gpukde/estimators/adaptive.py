@@ -169,7 +169,6 @@ class AdaptiveKDE(Estimator):
         return self.estimate_.scales
 
     def _estimate_of(self, sample: Sample) -> AdaptiveEstimate:
-        sample = sample.local
         check_choice("kind", self.kind, KINDS)
         if self.kind == "zero-bias" and sample.d > 1:
             raise ValueError(f"kind='zero-bias' is defined for one column, and X has {sample.d}")

@@ -275,7 +275,6 @@ class ASH(Estimator):
         return estimate.slice(inputs.as_fixed(estimate.sample, values) if values else {})
 
     def _estimate_of(self, sample: Sample) -> Histogram:
-        sample = sample.local
         kernel = kernels.get(self.kernel)
         given: Any = self.shifts
         if isinstance(given, str):

@@ -1,7 +1,6 @@
 """What a fitted `KDE` holds: an estimate with one bandwidth, perhaps a conditional or clipped."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -58,11 +57,7 @@ class FixedEstimate(Estimate):
 
     @cached_property
     def distribution(self) -> Distribution:
-        section = self.section
-        if not self.sample.in_memory:
-            smoother = replace(section.smoother, sample=self.sample.local)
-            section = Section(smoother, section.fixed)
-        return Distribution(section, self.clips)
+        return Distribution(self.section, self.clips)
 
     @property
     def H(self) -> np.ndarray:

@@ -221,8 +221,6 @@ class KDE(Estimator):
 
     def _estimate_of(self, sample: Sample) -> FixedEstimate:
         kernel = kernels.get(self.kernel)
-        if kernel.name != "gaussian" or self.bounds is not None:
-            sample = sample.local
         sample, box = boxes.within_box(self.bounds, self.boundary, sample)
         chosen = settle_bandwidth(
             sample, self.bandwidth, self.form, kernel=kernel, product=self.product, box=box

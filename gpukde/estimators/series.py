@@ -156,7 +156,6 @@ class SeriesDensity(Estimator):
         return self.estimate_.penalty
 
     def _estimate_of(self, sample: Sample) -> Series:
-        sample = sample.local
         self._check(sample)
         if self.window is None:
             bulk = spread_bulk(sample, LINE_NODES)
