@@ -177,7 +177,8 @@ def _even_draws(smoother: Smoother) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 def _placed(smoother: Smoother, rows: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """The rows plus noise in the standard form, folded into the bounds."""
-    points = rows + noise @ np.linalg.inv(smoother.whiten).T
+    points = noise @ np.linalg.inv(smoother.whiten).T
+    points += rows
     for axis, x in zip(smoother.box, points.T, strict=True):
         if axis.is_bounded:
             x[:] = axis.folded(x)

@@ -7,9 +7,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gpukde import backends
+from gpukde.backends.base import Array
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.data import foreign
+from gpukde.data.points import Evaluate
 from gpukde.data.sample import Sample
+from gpukde.data.stores import put_back
 from gpukde.estimators.grid import around, make_axes, shown_limits
 from gpukde.runtime.settings import Settings
 
@@ -108,6 +111,13 @@ def from_plain(value: Any) -> Any:
     if isinstance(value, dict) and "Bandwidth" in value:
         return Bandwidth(**value["Bandwidth"])
     return value
+
+
+def evaluated_where(evaluate: Evaluate, points: Array, is_wanted: Array, other: float) -> Array:
+    """The values at the wanted points, and `other` at the rest."""
+    if bool(is_wanted.all()):
+        return evaluate(points)
+    return put_back(evaluate(points[is_wanted]), is_wanted, other)
 
 
 def logarithm(values: np.ndarray) -> np.ndarray:

@@ -50,6 +50,8 @@ class RowMasses:
         if kernel.joined:
             nearest = min(sample.each(lambda rows, _: kernel.distances(rows).min())) if fixed else 0
             kernel.make_orthants(float(nearest), sample.settings.tolerance)
+        if fixed:
+            sample = sample.rewritten(lambda rows, w: (kernel.sections(rows), w)) or sample
         self.sample = sample
         #: What makes a sum of weight times mass a probability.
         self.unit = smoother.mass / smoother.sample.total
@@ -140,6 +142,12 @@ class RowKernel:
         breaks = [0, *(b for b in kernel.base.breaks if b > 0)]
         self.orthants = Orthants(profile, breaks, correlation, reach)
 
+    def sections(self, rows: np.ndarray) -> np.ndarray:
+        """What `sums` takes in place of the rows if any values are fixed, as `_Block` reads it."""
+        distances = self.distances(rows)
+        totals = self.orthants.totals(distances) if self.joined else np.ones(len(rows))
+        return np.column_stack([rows[:, self.free], self.cut.shifts(rows), distances, totals])
+
     def sums(
         self, low: np.ndarray, high: np.ndarray, rows: np.ndarray, weights: np.ndarray | None
     ) -> np.ndarray:
@@ -183,16 +191,16 @@ class RowKernel:
 
 
 class _Block:
-    """What the kernels of some rows have in common for all boxes."""
+    """The kernels of some rows, in the free axes."""
 
     def __init__(self, kernel: RowKernel, rows: np.ndarray) -> None:
+        d = len(kernel.free)
         self.scales = kernel.form.deviation / np.sqrt(kernel.cut.H.diagonal())
-        self.centres = rows[:, kernel.free]
+        self.centres = rows[:, :d]
         # Far from 0, adding these to the centres would round them away.
-        self.shifts = kernel.cut.shifts(rows) if kernel.cut.slopes.any() else None
-        self.distances = kernel.distances(rows)
-        is_cut = kernel.joined and kernel.fixed
-        self.totals = kernel.orthants.totals(self.distances) if is_cut else 1.0
+        self.shifts = rows[:, d : 2 * d] if kernel.cut.slopes.any() else None
+        self.distances = rows[:, -2] if kernel.fixed else np.zeros(len(rows))
+        self.totals = rows[:, -1] if kernel.fixed else 1.0
 
     def standard(self, x: np.ndarray, j: int) -> np.ndarray:
         """Values on free axis j less the kernels' centres, in the standard form, (m, n)."""

@@ -193,7 +193,7 @@ class Cut:
     def gaps(self, rows: Array) -> Array:
         """The fixed values less each row's, (n, held)."""
         xp = foreign.namespace(rows)
-        return xp.asarray(self.values) - rows.take(xp.asarray(np.array(self.held)), axis=1)
+        return xp.asarray(self.values) - rows.take(xp.asarray(np.array(self.held, int)), axis=1)
 
     def whitened_gaps(self, rows: Array) -> Array:
         return self.gaps(rows) @ foreign.beside(rows, self.whiten.T)

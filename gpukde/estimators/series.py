@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -16,10 +16,9 @@ from gpukde.bandwidth.spread import check_spread
 from gpukde.data import foreign
 from gpukde.data.bounds import check_rows
 from gpukde.data.sample import Sample
-from gpukde.data.stores import put_back
 from gpukde.engine import KernelSums, fourier_coefficients, fourier_series
 from gpukde.estimators.base import Estimator
-from gpukde.estimators.estimate import Estimate, logarithm
+from gpukde.estimators.estimate import Estimate, evaluated_where, logarithm
 from gpukde.estimators.grid import LINE_NODES, spread_bulk, window_for
 from gpukde.runtime.settings import DEFAULT_RTOL, check_choice
 
@@ -56,9 +55,11 @@ class Series(Estimate):
 
     def density(self, points: np.ndarray, log: bool) -> np.ndarray:
         low, high = self.period
-        is_within = (points[:, 0] >= low) & (points[:, 0] <= high)
-        values = fourier_series(self.sample.settings, self.period, self.terms, points[is_within])
-        values = put_back(values / (high - low), is_within, 0.0)
+        x = points[:, 0]
+        is_within = (x >= low) & (x <= high)
+        terms = self.terms / (high - low)
+        series = partial(fourier_series, self.sample.settings, self.period, terms)
+        values = evaluated_where(series, points, is_within, 0.0)
         if self._far is not None:
             share = self._far.total / self.sample.total
             values = (1 - share) * values + share * KernelSums(self._far, self.H).at(points)
@@ -214,7 +215,9 @@ def _squared_coefficients(sample: Sample, period: np.ndarray) -> tuple[np.ndarra
     count = max(1, int(min(n / 2, _SEARCHED, last)))
     # A tied row may have been spread to just beyond the period.
     low, high = period.tolist()
-    within = recording.restored.moved(lambda rows: foreign.namespace(rows).clip(rows, low, high))
+    within = recording.restored
+    if within is not sample:
+        within = within.moved(lambda rows: foreign.namespace(rows).clip(rows, low, high))
     squares = np.abs(fourier_coefficients(within, period, count)) ** 2
     return squares, (n * squares - 1) / (n - 1)
 

@@ -15,10 +15,10 @@ from gpukde.data import bounds, foreign
 from gpukde.data.bounds import BY_POINT, BY_ROW, Box
 from gpukde.data.nodes import grid_nodes
 from gpukde.data.sample import Sample
-from gpukde.data.stores import Block, put_back
+from gpukde.data.stores import Block
 from gpukde.engine import OF_PEAK, Accuracy, FactorKernel, KernelSums
 from gpukde.estimators.edges import Edge, Side
-from gpukde.estimators.estimate import logarithm
+from gpukde.estimators.estimate import evaluated_where, logarithm
 from gpukde.kernels import Kernel, gaussian, polynomials
 from gpukde.kernels.boundary import powers
 from gpukde.kernels.factors import Factor, squared_reach
@@ -213,10 +213,7 @@ class Smoother:
         if not self.is_bounded:
             return evaluate(points)
         points = bounds.wrapped(self.box, foreign.to_host(points) if self.edges else points)
-        is_inside = bounds.inside(self.box, points)
-        if bool(is_inside.all()):
-            return evaluate(points)
-        return put_back(evaluate(points[is_inside]), is_inside, outside)
+        return evaluated_where(evaluate, points, bounds.inside(self.box, points), outside)
 
     def _by_mirrored_nodes(self, nodes: np.ndarray) -> np.ndarray:
         """The kernel is symmetric, so the nodes' images can stand for those of the rows."""

@@ -1,6 +1,5 @@
 """The averaged shifted histogram."""
 
-
 import numpy as np
 import pytest
 from scipy.special import ndtri

@@ -1,6 +1,5 @@
 """Fourier series estimates."""
 
-
 import numpy as np
 import pytest
 
