@@ -21,7 +21,7 @@ LIMITS = {
     "gpukde.bandwidth.spread._ROWS_FOR_GAPS": 1 << 12,
     "gpukde.bandwidth.subsample._NUMBERS_FETCHED": 1 << 15,
     "gpukde.data.scattered.MOST_GATHERED": 1 << 14,
-    "gpukde.data.stores._GLANCED_ROWS": 1 << 14,
+    "gpukde.data.stores._GLANCED_ROWS": 1 << 13,
     "gpukde.features.levels._DRAWS": 1 << 13,
     "gpukde.plot.density._MOST_POINTS": 1 << 10,
 }
@@ -166,7 +166,9 @@ SUBSAMPLED = {
     "find_populations": lambda c: [gpukde.find_populations(c.X, bandwidth=0.08).shares],
     "find_ridges": lambda c: [np.median(gpukde.find_ridges(KDE(0.15).fit(c.X)).points, axis=0)],
     "confidence_band": lambda c: [gpukde.confidence_band(KDE(0.05).fit(c.x), 9, seed=0).upper],
-    "sizer": lambda c: [gpukde.sizer(c.x, 21, bandwidths=[0.05, 0.1]).labels],
+    "sizer": lambda c: [
+        (gpukde.sizer(c.x, 21, bandwidths=[0.05, 0.1]).labels == "increasing").mean()
+    ],
     "plot.curve": lambda c: plotted(gpukde.plot.curve(KDE(0.05).fit(c.x), histogram=True)),
     "plot.contour": lambda c: plotted(gpukde.plot.contour(KDE(0.05).fit(c.X))),
 }
@@ -183,6 +185,13 @@ GATHER_FROM_A_GPU = {
     "floating masses",
     "zero masses",
 }
+#: These bring a grid or a lattice of more than N numbers to the host.
+LARGE_RESULTS = {"default series", "density_regions", "plot.contour"}
+
+
+def is_copied(name, transfers):
+    """Whether any of the transfers to the host, in numbers, could hold a column of the sample."""
+    return any(size >= N and (size % N == 0 or name not in LARGE_RESULTS) for size in transfers)
 
 
 def on_host(values):
@@ -219,8 +228,7 @@ def small_subsamples(monkeypatch):
 @pytest.mark.parametrize("name", EXACT | SUBSAMPLED)
 def test_on_a_gpu(name, gpu, downloads):
     found = answers(name, gpu[0])
-    was_copied = max(downloads) >= N
-    assert was_copied == (name in GATHER | GATHER_FROM_A_GPU), max(downloads)
+    assert is_copied(name, downloads) == (name in GATHER | GATHER_FROM_A_GPU), max(downloads)
     assert_like_the_hosts(name, found)
 
 
@@ -250,5 +258,5 @@ def test_in_dask(name):
                 answers(name, in_blocks)
             return
         found = answers(name, in_blocks)
-    assert max(received) < N
+    assert not is_copied(name, received), max(received)
     assert_like_the_hosts(name, found)

@@ -161,8 +161,7 @@ class Estimator:
 
     def _pdf(self, P: ArrayLike, log: bool) -> np.ndarray:
         estimate = self.estimate_
-        is_one_sum = estimate.is_plain and estimate.centres is estimate.sample
-        if is_one_sum and estimate.sample.on_cluster and foreign.is_dask(P):
+        if estimate.is_one_sum and estimate.sample.on_cluster and foreign.is_dask(P):
             return KernelSums(estimate.sample, estimate.H).at(P, log=log)
         return self._at(P, partial(estimate.density, log=log))
 

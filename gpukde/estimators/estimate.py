@@ -95,6 +95,11 @@ class Estimate(ABC):
         """Whether it is the sum of Gaussian kernels with the covariance `H` at the `centres`."""
         return False
 
+    @property
+    def is_one_sum(self) -> bool:
+        """Whether it is the engine's own Gaussian estimate of `sample`, with nothing more to do."""
+        return False
+
     def plain(self, purpose: str) -> tuple[Sample, np.ndarray]:
         """`centres` and `H`, for work that holds only if the estimate `is_plain`."""
         if not self.is_plain:

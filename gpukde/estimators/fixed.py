@@ -76,6 +76,10 @@ class FixedEstimate(Estimate):
     def is_plain(self) -> bool:
         return self.section.smoother.is_gaussian and not self.section.smoother.is_bounded
 
+    @property
+    def is_one_sum(self) -> bool:
+        return self.is_plain and not self.section.fixed and self.section.smoother.mass == 1
+
     def saved(self) -> dict[str, Any]:
         smoother = self.section.smoother
         return {
