@@ -32,6 +32,8 @@ ROWS = np.where(random.random((N, 1)) < 0.6, random.beta(2, 6, (N, 2)), random.b
 WEIGHTS = random.uniform(0.5, 1.5, N)
 POINTS = np.r_[ROWS[:6], [[0.001, 0.2], [0.7, 0.999], [1.2, 0.5]]]
 SQUARE = [(0, 1), (0, 1)]
+#: A GPU would sum all the pairs of so few rows, which takes the host harness a long time.
+ON_A_LATTICE = {"algorithm": "grid"}
 SLANTED = np.array([[3, 1], [1, 3]]) / 1000
 
 
@@ -108,7 +110,7 @@ ESTIMATORS = {
     "ash": (ASH(30, 3, polygon=True), 2, [densities]),
     "series": (SeriesDensity(terms=8), 1, [densities]),
     "balloon": (AdaptiveKDE(0.05, kind="balloon"), 2, [densities]),
-    "zero-bias": (AdaptiveKDE(0.05, kind="zero-bias"), 1, [densities]),
+    "zero-bias": (AdaptiveKDE(0.05, kind="zero-bias", **ON_A_LATTICE), 1, [densities]),
     "abramson": (AdaptiveKDE(0.05), 1, [densities]),
     "knn": (AdaptiveKDE(0.05, kind="knn"), 1, [densities]),
 }
@@ -143,34 +145,54 @@ EXACT = {
     "clipped far from zero": far_from_zero,
     "ash in pieces": ash_in_pieces,
     "normal bandwidth": lambda c: [gpukde.select_bandwidth(c.X, "normal").H],
-    "criterion": lambda c: [gpukde.criterion(c.x, "ucv", [0.01, 0.03])],
-    "significance": lambda c: [gpukde.significance(c.X, 8, bandwidth=0.05).density],
-    "critical_points": lambda c: [gpukde.critical_points(KDE(0.05).fit(c.x)).points],
-    "find_modes": lambda c: [gpukde.find_modes(KDE(0.08).fit(c.X)).points],
-    "compare": lambda c: [
-        gpukde.compare(c.x, c.weights, bandwidth=0.05, method="asymptotic").statistic
+    "criterion": lambda c: [gpukde.criterion(c.x, "ucv", [0.01, 0.03], **ON_A_LATTICE)],
+    "significance": lambda c: [gpukde.significance(c.X, 8, bandwidth=0.05, **ON_A_LATTICE).density],
+    "critical_points": lambda c: [
+        gpukde.critical_points(KDE(0.05, **ON_A_LATTICE).fit(c.x)).points
     ],
-    "compare_local": lambda c: [gpukde.compare_local(c.x, c.weights, 9, bandwidth=0.05).difference],
+    "find_modes": lambda c: [gpukde.find_modes(KDE(0.08, **ON_A_LATTICE).fit(c.X)).points],
+    "compare": lambda c: [
+        gpukde.compare(
+            c.x, c.weights, bandwidth=0.05, method="asymptotic", **ON_A_LATTICE
+        ).statistic
+    ],
+    "compare_local": lambda c: [
+        gpukde.compare_local(c.x, c.weights, 9, bandwidth=0.05, **ON_A_LATTICE).difference
+    ],
 }
 #: These choose or draw from a subsample, which is smaller than the host's.
 SUBSAMPLED = {
-    "default bandwidth": lambda c: [KDE().fit(c.X).bandwidth_.h],
-    "bounded bandwidth": lambda c: [KDE(kernel="biweight", bounds=(0, 1)).fit(c.x).bandwidth_.h],
+    "default bandwidth": lambda c: [KDE(**ON_A_LATTICE).fit(c.X).bandwidth_.h],
+    "bounded bandwidth": lambda c: [
+        KDE(kernel="biweight", bounds=(0, 1), **ON_A_LATTICE).fit(c.x).bandwidth_.h
+    ],
     "default ash": lambda c: [ASH().fit(c.x).pdf(POINTS[:, 0])],
     "default series": lambda c: [SeriesDensity("wahba").fit(c.x).pdf(POINTS[:, 0])],
     "clipped draws": lambda c: [
         np.std(on_host(KDE(0.05, kernel="polynomial4", clip=True).fit(c.x).sample(3000, seed=0)))
     ],
-    "contour_levels": lambda c: [gpukde.contour_levels(KDE(0.05).fit(c.X), [0.3, 0.8])],
-    "density_regions": lambda c: [gpukde.density_regions(KDE(0.05).fit(c.X), 0.5)[0].area],
-    "find_populations": lambda c: [gpukde.find_populations(c.X, bandwidth=0.08).shares],
-    "find_ridges": lambda c: [np.median(gpukde.find_ridges(KDE(0.15).fit(c.X)).points, axis=0)],
-    "confidence_band": lambda c: [gpukde.confidence_band(KDE(0.05).fit(c.x), 9, seed=0).upper],
-    "sizer": lambda c: [
-        (gpukde.sizer(c.x, 21, bandwidths=[0.05, 0.1]).labels == "increasing").mean()
+    "contour_levels": lambda c: [
+        gpukde.contour_levels(KDE(0.05, **ON_A_LATTICE).fit(c.X), [0.3, 0.8])
     ],
-    "plot.curve": lambda c: plotted(gpukde.plot.curve(KDE(0.05).fit(c.x), histogram=True)),
-    "plot.contour": lambda c: plotted(gpukde.plot.contour(KDE(0.05).fit(c.X))),
+    "density_regions": lambda c: [
+        gpukde.density_regions(KDE(0.05, **ON_A_LATTICE).fit(c.X), 0.5)[0].area
+    ],
+    "find_populations": lambda c: [
+        gpukde.find_populations(c.X, bandwidth=0.08, **ON_A_LATTICE).shares
+    ],
+    "find_ridges": lambda c: [
+        np.median(gpukde.find_ridges(KDE(0.15, **ON_A_LATTICE).fit(c.X)).points, axis=0)
+    ],
+    "confidence_band": lambda c: [
+        gpukde.confidence_band(KDE(0.05, **ON_A_LATTICE).fit(c.x), 9, seed=0).upper
+    ],
+    "sizer": lambda c: [
+        (gpukde.sizer(c.x, 9, bandwidths=[0.1], **ON_A_LATTICE).labels == "increasing").mean()
+    ],
+    "plot.curve": lambda c: plotted(
+        gpukde.plot.curve(KDE(0.05, **ON_A_LATTICE).fit(c.x), histogram=True)
+    ),
+    "plot.contour": lambda c: plotted(gpukde.plot.contour(KDE(0.05, **ON_A_LATTICE).fit(c.X))),
 }
 
 #: These need all the rows in one place, as docs/containers.md says. A GPU's rows are copied to

@@ -186,9 +186,6 @@ class Estimator:
     def _grid_of(self, axes: tuple[np.ndarray, ...], values: Any) -> Grid:
         return Grid(axes, self.estimate_.like_sample(values.reshape(tuple(map(len, axes)))))
 
-    # The engine's tests have yet to give this name up.
-    _sample: Any = property(lambda self: self.estimate_.sample)
-
 
 def _block_by_block(evaluate: Evaluate, blocks: DaskPoints) -> Any:
     """For a sample in Dask: each block needs passes over it, which only the client can start."""
