@@ -110,7 +110,7 @@ ESTIMATORS = {
     "ash": (ASH(30, 3, polygon=True), 2, [densities]),
     "series": (SeriesDensity(terms=8), 1, [densities]),
     "balloon": (AdaptiveKDE(0.05, kind="balloon"), 2, [densities]),
-    "zero-bias": (AdaptiveKDE(0.05, kind="zero-bias", **ON_A_LATTICE), 1, [densities]),
+    "zero-bias": (AdaptiveKDE(0.05, kind="zero-bias"), 1, [densities]),
     "abramson": (AdaptiveKDE(0.05), 1, [densities]),
     "knn": (AdaptiveKDE(0.05, kind="knn"), 1, [densities]),
 }
