@@ -110,7 +110,6 @@ ESTIMATORS = {
     "ash": (ASH(30, 3, polygon=True), 2, [densities]),
     "series": (SeriesDensity(terms=8), 1, [densities]),
     "balloon": (AdaptiveKDE(0.05, kind="balloon"), 2, [densities]),
-    "zero-bias": (AdaptiveKDE(0.05, kind="zero-bias"), 1, [densities]),
     "abramson": (AdaptiveKDE(0.05), 1, [densities]),
     "knn": (AdaptiveKDE(0.05, kind="knn"), 1, [densities]),
 }
@@ -140,13 +139,14 @@ EXACT = {
     for name, (estimator, d, asks) in ESTIMATORS.items()
     for ask in asks
 } | {
+    "zero-bias": lambda c: [AdaptiveKDE(0.05, kind="zero-bias").fit(c.x).pdf([0.2, 0.5])],
     "quantiles": lambda c: [KDE(0.05).fit(c.x).quantile([0.1, 0.5])],
     "unweighted draws": lambda c: draws(KDE(0.05).fit(c.X), c),
     "clipped far from zero": far_from_zero,
     "ash in pieces": ash_in_pieces,
     "normal bandwidth": lambda c: [gpukde.select_bandwidth(c.X, "normal").H],
     "criterion": lambda c: [gpukde.criterion(c.x, "ucv", [0.01, 0.03], **ON_A_LATTICE)],
-    "significance": lambda c: [gpukde.significance(c.X, 8, bandwidth=0.05, **ON_A_LATTICE).density],
+    "significance": lambda c: [gpukde.significance(c.x, 8, bandwidth=0.05, **ON_A_LATTICE).density],
     "critical_points": lambda c: [
         gpukde.critical_points(KDE(0.05, **ON_A_LATTICE).fit(c.x)).points
     ],
@@ -167,7 +167,7 @@ SUBSAMPLED = {
         KDE(kernel="biweight", bounds=(0, 1), **ON_A_LATTICE).fit(c.x).bandwidth_.h
     ],
     "default ash": lambda c: [ASH().fit(c.x).pdf(POINTS[:, 0])],
-    "default series": lambda c: [SeriesDensity("wahba").fit(c.x).pdf(POINTS[:, 0])],
+    "default series": lambda c: [SeriesDensity("wahba", **ON_A_LATTICE).fit(c.x).pdf(POINTS[:, 0])],
     "clipped draws": lambda c: [
         np.std(on_host(KDE(0.05, kernel="polynomial4", clip=True).fit(c.x).sample(3000, seed=0)))
     ],
@@ -175,7 +175,7 @@ SUBSAMPLED = {
         gpukde.contour_levels(KDE(0.05, **ON_A_LATTICE).fit(c.X), [0.3, 0.8])
     ],
     "density_regions": lambda c: [
-        gpukde.density_regions(KDE(0.05, **ON_A_LATTICE).fit(c.X), 0.5)[0].area
+        gpukde.density_regions(KDE(0.05, **ON_A_LATTICE).fit(c.x), 0.5)[0].area
     ],
     "find_populations": lambda c: [
         gpukde.find_populations(c.X, bandwidth=0.08, **ON_A_LATTICE).shares
