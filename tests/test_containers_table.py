@@ -13,7 +13,8 @@ import gpukde
 from gpukde import ASH, KDE, AdaptiveKDE, SeriesDensity
 from gpukde.data import foreign
 
-N = 40_000
+#: It is prime, so that no lattice has a multiple of it for its size.
+N = 40_009
 #: Subsamples of a fixed size may be fetched. These limits keep all of them under N numbers.
 LIMITS = {
     "gpukde.bandwidth.recording._MOST_ROWS": {1: 1 << 14, 2: 1 << 14},
@@ -22,6 +23,7 @@ LIMITS = {
     "gpukde.bandwidth.subsample._NUMBERS_FETCHED": 1 << 15,
     "gpukde.data.scattered.MOST_GATHERED": 1 << 14,
     "gpukde.data.stores._GLANCED_ROWS": 1 << 13,
+    "gpukde.data.window._GLANCE": 1 << 13,
     "gpukde.features.levels._DRAWS": 1 << 13,
     "gpukde.plot.density._MOST_POINTS": 1 << 10,
 }
@@ -162,7 +164,7 @@ EXACT = {
 }
 #: These choose or draw from a subsample, which is smaller than the host's.
 SUBSAMPLED = {
-    "default bandwidth": lambda c: [KDE(**ON_A_LATTICE).fit(c.X).bandwidth_.h],
+    "default bandwidth": lambda c: [KDE(**ON_A_LATTICE).fit(c.x).bandwidth_.h],
     "bounded bandwidth": lambda c: [
         KDE(kernel="biweight", bounds=(0, 1), **ON_A_LATTICE).fit(c.x).bandwidth_.h
     ],
