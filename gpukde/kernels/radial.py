@@ -22,18 +22,22 @@ class Radial(NamedTuple):
         """g(0) / phi_A(0)."""
         return float(laplacian_polynomial(d, self.laplacians).coef[0]) + self.half * 2 ** (d / 2)
 
-    def in_space(self, d: int) -> "Profile":
+    def in_space(self, d: int) -> "DecayingPolynomial":
         """g / phi_A(0) as a function of q."""
-        return Profile(0.5, laplacian_polynomial(d, self.laplacians).coef, self.half * 2 ** (d / 2))
+        return DecayingPolynomial(
+            0.5, laplacian_polynomial(d, self.laplacians).coef, self.half * 2 ** (d / 2)
+        )
 
-    def in_frequency(self) -> "Profile":
+    def in_frequency(self) -> "DecayingPolynomial":
         """g's Fourier transform as a function of q = w' A w."""
         if self.half:
-            return Profile(0.25, np.array([self.half]), 1.0)
-        return Profile(0.5, np.append(np.zeros(self.laplacians), (-1.0) ** self.laplacians), 0.0)
+            return DecayingPolynomial(0.25, np.array([self.half]), 1.0)
+        return DecayingPolynomial(
+            0.5, np.append(np.zeros(self.laplacians), (-1.0) ** self.laplacians), 0.0
+        )
 
 
-class Profile(NamedTuple):
+class DecayingPolynomial(NamedTuple):
     """f(q) = e (polynomial(q) + square e), with e = exp(-decay q)."""
 
     decay: float

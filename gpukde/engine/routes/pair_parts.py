@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukde.backends.base import Summand
 from gpukde.kernels.gaussian import Monomial
-from gpukde.kernels.radial import Profile, Radial
+from gpukde.kernels.radial import DecayingPolynomial, Radial
 
 #: The radial table for exp2(-t) alone.
 PLAIN = np.array([[0.0, 1.0], [0.0, 1.0]])
@@ -26,7 +26,7 @@ class Part(Protocol):
 
 
 def values_and_moments(
-    totals: np.ndarray, summand: Summand, profile: Profile, d: int
+    totals: np.ndarray, summand: Summand, profile: DecayingPolynomial, d: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sums of f for each rate, and for the first rate the sum of f'(q) y y', (d, d)."""
     columns = totals.reshape(len(summand.rates), -1)

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpukde.backends.base import Array, Summand, TileJob
 from gpukde.data import stores
-from gpukde.data.scattered import Scattered, on_worker, placed
-from gpukde.data.sources import Sources
+from gpukde.data.scattered import Scattered, on_worker
+from gpukde.data.sources import Sources, placed
 from gpukde.data.stores import Block
 from gpukde.engine import tiles as tiling
 from gpukde.engine.driver import TileDriver
