@@ -14,6 +14,7 @@ from gpukde.cytometry.pictures import plot_comparison, plot_gating
 from gpukde.cytometry.sample import Dimension, Ratio, Sample
 from gpukde.cytometry.scales import Arcsinh, Hyperlog, Linear, Log, Logicle
 from gpukde.cytometry.spillover import Spillover
+from gpukde.cytometry.tree import tree_gates
 
 __all__ = [
     "Arcsinh",
@@ -38,4 +39,5 @@ __all__ = [
     "plot_comparison",
     "plot_gating",
     "read_fcs",
+    "tree_gates",
 ]

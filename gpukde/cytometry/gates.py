@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpukde.cytometry.polygons import in_polygon
 from gpukde.cytometry.sample import Dimension
+from gpukde.features.tree.polygons import in_polygon
 
 
 class Ellipsoid(NamedTuple):

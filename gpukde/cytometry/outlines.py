@@ -4,6 +4,9 @@ from functools import reduce
 
 import numpy as np
 
+from gpukde.features.tree.basins import EMPTY, filled_from_nearest
+from gpukde.features.tree.polygons import corners, join_rings
+
 #: Cells on each side of the raster on which polygons are drawn.
 _SIDE = 256
 #: The raster covers each population between these quantiles, so that outliers do not coarsen it.
@@ -13,8 +16,6 @@ _BULK = (0.002, 0.998)
 _BLURS = ((1, 1), (5, 3))
 #: A cell with fewer votes than this is far from every event.
 _LEAST_VOTES = 1e-4
-#: A vertex that turns by less than this, relative to its edges, lies on a straight line.
-_STRAIGHT = 1e-6
 
 
 def intervals(x: np.ndarray, labels: np.ndarray, centres: np.ndarray) -> list[np.ndarray]:
@@ -58,9 +59,9 @@ def polygons(points: np.ndarray, labels: np.ndarray, extent: np.ndarray) -> list
     result = []
     for k in populations:
         contours = contour_generator(axes[0], axes[1], (owners == k).T.astype(float)).lines(0.5)
-        rings = sorted((_corners(np.asarray(line)) for line in contours), key=len, reverse=True)
+        rings = sorted((corners(np.asarray(line)) for line in contours), key=len, reverse=True)
         empty_triangle = np.tile(low, (3, 1))
-        result.append(reduce(_join_rings, rings) if rings else empty_triangle)
+        result.append(reduce(join_rings, rings) if rings else empty_triangle)
     return result
 
 
@@ -71,7 +72,8 @@ def _owners(counts: np.ndarray) -> np.ndarray:
     votes = np.zeros(counts.shape)
     for width, weight in _BLURS:
         votes += weight * gaussian_filter(counts.astype(float), (0, width, width))
-    owners = _fill_from_nearest(votes.argmax(axis=0), votes.sum(axis=0) < _LEAST_VOTES)
+    is_far = votes.sum(axis=0) < _LEAST_VOTES
+    owners = filled_from_nearest(np.where(is_far, EMPTY, votes.argmax(axis=0)))
     # A gate is one piece, so each population keeps the piece with most of its events.
     is_kept = np.zeros(owners.shape, bool)
     for k, own_counts in enumerate(counts):
@@ -79,33 +81,4 @@ def _owners(counts: np.ndarray) -> np.ndarray:
         if piece_count:
             events_by_piece = np.bincount(pieces.ravel(), own_counts.ravel())
             is_kept |= pieces == 1 + events_by_piece[1:].argmax()
-    return _fill_from_nearest(owners, ~is_kept)
-
-
-def _fill_from_nearest(owners: np.ndarray, is_empty: np.ndarray) -> np.ndarray:
-    """Give each empty cell to the owner of the nearest cell that is not."""
-    from scipy.ndimage import distance_transform_edt
-
-    nearest = distance_transform_edt(is_empty, return_distances=False, return_indices=True)
-    return owners[tuple(nearest)]
-
-
-def _join_rings(ring: np.ndarray, hole: np.ndarray) -> np.ndarray:
-    """One polygon for both, with a bridge between their nearest vertices.
-
-    The bridge is crossed both ways, so under the even-odd rule it adds nothing.
-    """
-    distances = (((ring[:, None] - hole) / np.ptp(hole, axis=0)) ** 2).sum(axis=2)
-    i, j = np.unravel_index(distances.argmin(), distances.shape)
-    return np.concatenate([ring[: i + 1], hole[j:], hole[: j + 1], ring[i:]])
-
-
-def _corners(ring: np.ndarray) -> np.ndarray:
-    """A closed ring's vertices, without those along straight lines."""
-    ring = ring[:-1]  # The last vertex repeats the first.
-    arriving = ring - np.roll(ring, 1, axis=0)
-    leaving = np.roll(ring, -1, axis=0) - ring
-    # The two terms of their cross product, which is 0 on a straight line.
-    plus = arriving[:, 0] * leaving[:, 1]
-    minus = arriving[:, 1] * leaving[:, 0]
-    return ring[np.abs(plus - minus) > _STRAIGHT * (np.abs(plus) + np.abs(minus))]
+    return filled_from_nearest(np.where(is_kept, owners, EMPTY))

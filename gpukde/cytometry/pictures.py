@@ -17,6 +17,7 @@ from gpukde.estimators.kde import KDE
 from gpukde.features.compare_local import compare_local
 from gpukde.features.populations import Populations
 from gpukde.plot.canvas import COLOURS, RED, dots, key, labelled_axes, panels_for
+from gpukde.plot.tree import percent
 from gpukde.runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def plot_gating(result: Gating, *, ax: Any = None) -> np.ndarray:
     window = _window(pool.points, found.centers)
     panels = _labelled_panels(pool, window, ax)
     captions = [
-        f"{name}  {share:.1%}" for name, share in zip(result.names, result.shares, strict=True)
+        f"{name}  {percent(share)}" for name, share in zip(result.names, result.shares, strict=True)
     ]
     if len(pool.dimensions) == 2:
         _draw_events_by_density(panels[0], pool, found)

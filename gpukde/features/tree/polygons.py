@@ -1,4 +1,4 @@
-"""Which points lie in a polygon, by the even-odd rule.
+"""Polygons: making one of a contour's rings, and which points lie in it, by the even-odd rule.
 
 A gate may have a thousand edges and be tested against ten million events. So a raster is laid
 over the points. A cell that no edge touches is wholly inside or wholly outside, and only the
@@ -17,6 +17,8 @@ _PLACING_POINTS = 1024
 _BULK = (0.002, 0.998)
 #: An edge that passes within this share of a cell's width touches it, whatever the rounding.
 _SLACK = 1e-6
+#: A vertex that turns by less than this, relative to its edges, lies on a straight line.
+_STRAIGHT = 1e-6
 _DOUBTFUL = 2  # A cell's state, beside 0 for outside and 1 for inside.
 
 
@@ -100,3 +102,24 @@ def _cast_rays(polygon: np.ndarray, points: np.ndarray, with_edge: bool = False)
     inside = np.zeros(len(points), bool)
     inside[order] = is_odd | on_edge
     return inside
+
+
+def join_rings(ring: np.ndarray, hole: np.ndarray) -> np.ndarray:
+    """One polygon for both, with a bridge between their nearest vertices.
+
+    The bridge is crossed both ways, so under the even-odd rule it adds nothing.
+    """
+    distances = (((ring[:, None] - hole) / np.ptp(hole, axis=0)) ** 2).sum(axis=2)
+    i, j = np.unravel_index(distances.argmin(), distances.shape)
+    return np.concatenate([ring[: i + 1], hole[j:], hole[: j + 1], ring[i:]])
+
+
+def corners(ring: np.ndarray) -> np.ndarray:
+    """A closed ring's vertices, without those along straight lines."""
+    ring = ring[:-1]  # The last vertex repeats the first.
+    arriving = ring - np.roll(ring, 1, axis=0)
+    leaving = np.roll(ring, -1, axis=0) - ring
+    # The two terms of their cross product, which is 0 on a straight line.
+    plus = arriving[:, 0] * leaving[:, 1]
+    minus = arriving[:, 1] * leaving[:, 0]
+    return ring[np.abs(plus - minus) > _STRAIGHT * (np.abs(plus) + np.abs(minus))]

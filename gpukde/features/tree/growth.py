@@ -1,0 +1,190 @@
+"""Grow a gating tree: split the node with the cleanest valley, until none has one."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpukde.bandwidth.column import Column
+from gpukde.data.preparing import prepare
+from gpukde.data.sample import Sample
+from gpukde.data.thinning import spread_indices
+from gpukde.features.testing import check_alpha
+from gpukde.features.tree.borders import border_of
+from gpukde.features.tree.phenotypes import Contrast, node_names
+from gpukde.features.tree.result import GatingTree, Split, is_inside
+from gpukde.features.tree.screen import Events, candidates
+from gpukde.runtime.settings import Settings
+
+#: A node's split is chosen on at most so many of its events: 65 of a population of 0.1%.
+_MOST_EVENTS = 1 << 16
+#: So many events show whether a channel has ties, and its range.
+_GLANCE = 1 << 14
+#: Ties are harmless while an event shares its value with under this share of the others.
+_RARE_TIES = 2e-4
+#: No kernel is narrower than this share of its channel's range in the whole sample.
+_RESOLUTION = 0.03
+#: That range lies between these quantiles.
+_RANGE = np.array([0.005, 0.995])
+_QUARTILES = np.array([0.25, 0.5, 0.75])
+
+
+class _Plan(NamedTuple):
+    """How a node would be split."""
+
+    cost: float
+    columns: tuple[int, ...]
+    border: np.ndarray
+    sides: tuple[np.ndarray, np.ndarray]  # the rows outside, and those inside
+    quartiles: np.ndarray  # (2 sides, columns, 3)
+
+
+def gating_tree(
+    X: ArrayLike,
+    *,
+    alpha: float = 0.05,
+    max_populations: int | None = None,
+    sample_weight: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
+    **settings: Any,
+) -> GatingTree:
+    """Find the populations of a whole panel, by gates on one or two channels at a time.
+
+    The events are split along the cleanest significant valley in the density of any channel or
+    pair, and so is each part, until no valley is left.
+
+    Parameters
+    ----------
+    X : array_like of shape (n, d) or (n,)
+        On the scales that they are looked at on, such as logicle. A frame's columns name the
+        populations.
+    alpha : float
+        At most about this share of samples from a unimodal density are split.
+    max_populations : int, optional
+        Stop at so many. The cleanest splits are made first.
+    sample_weight, counts, **settings
+        As for `significance`.
+
+    Returns
+    -------
+    GatingTree
+    """
+    check_alpha(alpha)
+    if max_populations is not None and not (
+        isinstance(max_populations, Integral) and max_populations >= 1
+    ):
+        raise ValueError(f"max_populations is {max_populations!r}; give a whole number from 1")
+    sample = prepare(X, sample_weight, counts, Settings(**settings), in_memory=True)
+    planner = _Planner(sample, alpha)
+
+    # Nodes are numbered as they are made, so split k makes 2k + 1 and 2k + 2.
+    leaves = {0: np.arange(sample.n)}
+    totals = [planner.total(leaves[0])]
+    plans: dict[int, _Plan | None] = {}
+    made: dict[int, _Plan] = {}
+    while max_populations is None or len(leaves) < max_populations:
+        plans |= {node: planner.plan(rows) for node, rows in leaves.items() if node not in plans}
+        ready = {node: plan for node in leaves if (plan := plans[node])}
+        if not ready:
+            break
+        node = min(ready, key=lambda node: ready[node].cost)
+        made[node] = ready[node]
+        del leaves[node]
+        for rows in made[node].sides:
+            leaves[len(totals)] = rows
+            totals.append(planner.total(rows))
+
+    columns = sample.names or tuple(f"x{k}" for k in range(sample.d))
+    contrasts = [Contrast(node, plan.columns, plan.quartiles) for node, plan in made.items()]
+    names = node_names(contrasts, columns)
+    splits = [
+        Split(
+            parent=names[node],
+            children=(names[2 * k + 1], names[2 * k + 2]),
+            shares=np.array(totals[2 * k + 1 : 2 * k + 3]) / totals[node],
+            columns=plan.columns,
+            threshold=None if plan.border.ndim else float(plan.border),
+            polygon=plan.border if plan.border.ndim else None,
+        )
+        for k, (node, plan) in enumerate(made.items())
+    ]
+    largest_first = sorted(leaves, key=lambda node: -totals[node])
+    labels = np.empty(sample.n, int)
+    for label, node in enumerate(largest_first):
+        labels[leaves[node]] = label
+    return GatingTree(
+        names=[names[node] for node in largest_first],
+        shares=np.array(totals)[largest_first] / totals[0],
+        labels=sample.per_row(labels, -1),
+        splits=splits,
+        columns=columns,
+        sample=sample,
+    )
+
+
+class _Planner:
+    """Finds the best split of any set of a sample's rows."""
+
+    def __init__(self, sample: Sample, alpha: float) -> None:
+        self.sample = sample
+        self.alpha = alpha
+        self.counts = sample.weights if sample.are_counts else None
+        self.weights = None if sample.are_counts else sample.weights
+        glance = self._events(np.arange(sample.n), _GLANCE)
+        ranges = [np.ptp(glance.quantiles(values, _RANGE)) for values in glance.recorded]
+        self.least_widths = _RESOLUTION * np.array(ranges)
+        self.tied_columns = {
+            k: Column.of(sample.rows[:, k], self.counts)
+            for k, values in enumerate(glance.recorded)
+            if _has_ties(values)
+        }
+
+    def total(self, rows: np.ndarray) -> float:
+        return len(rows) if self.sample.weights is None else float(self.sample.weights[rows].sum())
+
+    def plan(self, rows: np.ndarray) -> _Plan | None:
+        events = self._with_ties_spread(self._events(rows, _MOST_EVENTS))
+        for candidate in candidates(events, self.alpha, self.least_widths):
+            border = border_of(candidate, events, self.sample.settings)
+            if border is None:
+                continue
+            columns = tuple(axis.channel for axis in candidate.axes)
+            inside = is_inside(border, self.sample.rows[rows[:, None], list(columns)])
+            if inside.any() and not inside.all():
+                sides = (rows[~inside], rows[inside])
+                quartiles = np.array([self._quartiles(side, columns) for side in sides])
+                return _Plan(candidate.cost, columns, border, sides, quartiles)
+        return None
+
+    def _events(self, rows: np.ndarray, most: int) -> Events:
+        """Up to so many of the events in these rows. A row with a count is as many events.
+
+        Rows with sampling weights are all taken, as a few of them may hold most of the weight.
+        """
+        if self.counts is not None:
+            ends = np.cumsum(self.counts[rows])
+            taken = int(np.clip(ends[-1], 1, most))
+            rows = rows[np.searchsorted(ends, (np.arange(taken) + 0.5) * (ends[-1] / taken))]
+        elif self.weights is None:
+            rows = rows[spread_indices(len(rows), most)]
+        recorded = np.ascontiguousarray(self.sample.rows[rows].T)
+        return Events(recorded, recorded, None if self.weights is None else self.weights[rows])
+
+    def _with_ties_spread(self, events: Events) -> Events:
+        random = np.random.default_rng(0)
+        restored = events.recorded.copy()
+        for k, column in self.tied_columns.items():
+            restored[k] = column.jittered(restored[k], random.random(restored[k].shape))
+        return replace(events, restored=restored)
+
+    def _quartiles(self, rows: np.ndarray, columns: tuple[int, ...]) -> list[np.ndarray]:
+        events = self._events(rows, _GLANCE)
+        return [events.quantiles(events.recorded[k], _QUARTILES) for k in columns]
+
+
+def _has_ties(values: np.ndarray) -> bool:
+    """Whether a column that is not constant has enough ties to matter."""
+    column = Column.of(values, None)
+    return len(column.values) > 1 and column.twins > _RARE_TIES * column.n

@@ -1,0 +1,54 @@
+"""Name the nodes of a tree by the markers that set them apart, as in "CD3+ CD4+ CD8-"."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+#: Of a polygon's two channels, one is named if it parts the sides at least this share as well.
+_TELLING = 0.6
+
+
+class Contrast(NamedTuple):
+    """How the two sides of a split differ."""
+
+    parent: int  # the node that is split. Split k makes the nodes 2k + 1 and 2k + 2.
+    channels: tuple[int, ...]
+    quartiles: np.ndarray  # (2 sides, channels, 3)
+
+    def telling_channels(self) -> list[tuple[int, np.ndarray]]:
+        """The channels to name it by, each with the two sides' medians."""
+        lower, medians, upper = np.moveaxis(self.quartiles, 2, 0)
+        gaps = np.abs(medians[1] - medians[0])
+        lengths = gaps + (upper - lower).sum(axis=0)
+        clarity = gaps / np.where(lengths > 0, lengths, 1)
+        telling = np.flatnonzero(clarity >= _TELLING * clarity.max())
+        return [(self.channels[k], medians[:, k]) for k in telling]
+
+
+def node_names(contrasts: Sequence[Contrast], markers: Sequence[str]) -> list[str]:
+    """A different name for each node, starting with the root's."""
+    # The split that parts a channel most widely says what is positive, for the whole tree.
+    widest: dict[int, np.ndarray] = {}
+    for contrast in contrasts:
+        for channel, medians in contrast.telling_channels():
+            widest[channel] = max(widest.get(channel, medians), medians, key=np.ptp)
+
+    phenotypes: list[dict[int, str]] = [{}]
+    for contrast in contrasts:
+        sides = [dict(phenotypes[contrast.parent]), dict(phenotypes[contrast.parent])]
+        for channel, medians in contrast.telling_channels():
+            positives = np.count_nonzero(medians > widest[channel].mean())
+            levels = [("-", "dim"), ("-", "+"), ("mid", "hi")][positives]
+            for side, level in zip(np.argsort(medians), levels, strict=True):
+                sides[side][channel] = level
+        phenotypes += sides
+
+    names = []
+    seen: Counter[str] = Counter()
+    for phenotype in phenotypes:
+        name = " ".join(markers[channel] + level for channel, level in phenotype.items()) or "all"
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+    return names

@@ -1,0 +1,94 @@
+"""A gating tree and its splits."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpukde.data.points import evaluated
+from gpukde.data.sample import Sample
+from gpukde.features.tree.polygons import in_polygon
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """A gate that parts one node of a tree in two.
+
+    Attributes
+    ----------
+    parent : str
+        The node's name. The root is "all".
+    children : (str, str)
+        The names of the part outside the gate, and of the part inside.
+    shares : ndarray of shape (2,)
+        Each child's share of the parent.
+    columns : tuple of one or two int
+    threshold : float or None
+        For one column. Values from it upwards are inside.
+    polygon : ndarray of shape (vertices, 2), or None
+        For two columns.
+    """
+
+    parent: str
+    children: tuple[str, str]
+    shares: np.ndarray
+    columns: tuple[int, ...]
+    threshold: float | None
+    polygon: np.ndarray | None = field(repr=False)
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        """Which of the points, (m, len(columns)), are inside the gate: (m,)."""
+        return is_inside(np.array(self.threshold) if self.polygon is None else self.polygon, points)
+
+
+def is_inside(border: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """For a threshold, shape (), or a polygon, and points in its one or two columns."""
+    return in_polygon(border, points) if border.ndim else points[:, 0] >= border
+
+
+@dataclass(frozen=True, eq=False)
+class GatingTree:
+    """The populations at the leaves of a tree of gates, largest first.
+
+    Attributes
+    ----------
+    names : list of k str
+        Their phenotypes, such as "CD3+ CD4+ CD8-".
+    shares : ndarray of shape (k,)
+    labels : ndarray of int, shape (n,)
+        Each row's population; -1 if the row was omitted or has no weight.
+    splits : list of k - 1 Split
+        Each comes after the one that made its parent.
+    columns : tuple of d str
+        The channels' names. Those of an array are x0, x1 and so on.
+    """
+
+    names: list[str]
+    shares: np.ndarray
+    labels: np.ndarray = field(repr=False)
+    splits: list[Split] = field(repr=False)
+    columns: tuple[str, ...]
+    sample: Sample = field(repr=False)
+
+    def predict(self, P: ArrayLike) -> np.ndarray:
+        """The population, shape (m,), whose gates hold each of the points P, shape (m, d)."""
+        return evaluated(self._label, P, self.sample, missing=-1, takes_gpu=False)
+
+    def _label(self, points: np.ndarray) -> np.ndarray:
+        labels = np.full(len(points), -1)
+        for name, rows in self.nodes(points):
+            if name in self.names:
+                labels[rows] = self.names.index(name)
+        return labels
+
+    def nodes(self, points: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        """Each node's name, from the root, and the indices of the points, (m, d), in it."""
+        unsplit = {"all": np.arange(len(points))}
+        yield from unsplit.items()
+        for split in self.splits:
+            rows = unsplit.pop(split.parent)
+            inside = split.contains(points[rows[:, None], list(split.columns)])
+            for name, members in zip(split.children, (rows[~inside], rows[inside]), strict=True):
+                unsplit[name] = members
+                yield name, members

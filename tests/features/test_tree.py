@@ -1,0 +1,157 @@
+"""The gating tree, on simulated panels and on events that experts have gated."""
+
+import pickle
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+from gpukde.cytometry import Gates, read_fcs, tree_gates
+from gpukde.features.tree import gating_tree
+from gpukde.plot.tree import percent, tree
+from tests.cytometry.peers import flowkit_members
+
+SHARED = Path(__file__).parents[3] / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data sets are absent")
+
+
+def panel(n=6000):
+    rng = np.random.default_rng(0)
+    centres = np.array([[3, 3, 0, 0], [3, 0, 3, 0], [0, 0, 0, 3], [0, 0, 0, 0]])
+    truth = rng.choice(4, n, p=[0.45, 0.3, 0.2, 0.05])
+    rows = centres[truth] + rng.normal(0, 0.35, (n, 4))
+    return pd.DataFrame(rows, columns=["CD3", "CD4", "CD8", "CD19"]), truth
+
+
+def stripes(d):
+    """Two slanted clouds, which no one channel parts."""
+    rng = np.random.default_rng(1)
+    truth = rng.integers(0, 2, 8000)
+    rows = rng.normal(size=(8000, d))
+    rows[:, -1] = rows[:, -2] + truth + rng.normal(0, 0.15, 8000)
+    return rows, truth
+
+
+def test_populations_are_found_and_named_by_phenotype():
+    frame, truth = panel()
+    found = gating_tree(frame)
+    assert np.mean(found.labels == truth) > 0.999
+    np.testing.assert_allclose(found.shares, np.bincount(found.labels) / len(truth))
+    for name, means in zip(
+        found.names, frame.groupby(truth).mean().to_dict("records"), strict=True
+    ):
+        assert set(name.split()) <= {key + "-+"[mean > 1] for key, mean in means.items()}
+    restored = pickle.loads(pickle.dumps(found))
+    np.testing.assert_array_equal(restored.predict(frame[frame.columns[::-1]]), found.labels)
+    assert len(gating_tree(frame, max_populations=3).names) == 3
+
+
+@pytest.mark.parametrize("d", [2, 30])
+def test_a_slanted_valley_gets_a_polygon(d):
+    rows, truth = stripes(d)
+    found = gating_tree(rows)
+    assert [split.columns for split in found.splits] == [(d - 2, d - 1)]
+    assert abs(np.corrcoef(found.labels, truth)[0, 1]) > 0.98
+    np.testing.assert_array_equal(found.predict(rows), found.labels)
+
+
+CLOUDS = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "skewed": lambda rng, shape: rng.lognormal(size=shape),
+    "uniform": lambda rng, shape: rng.random(shape),
+    "rounded": lambda rng, shape: rng.normal(0, 2, shape).round(),
+    "piled at a floor": lambda rng, shape: rng.normal(1, 1, shape).clip(0),
+    "both": lambda rng, shape: rng.normal(8, 8, shape).round().clip(0),
+}
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_one_cloud_stays_whole(cloud):
+    rng = np.random.default_rng(2)
+    trees = [gating_tree(CLOUDS[cloud](rng, (4000, d))) for d in [2, 4, 8, 30] * 5]
+    assert sum(len(found.names) > 1 for found in trees) <= 1
+
+
+def test_a_population_that_is_all_off_scale_is_found():
+    values = np.random.default_rng(3).normal(0, 1, 5000)
+    values[:500] = 9
+    np.testing.assert_array_equal(gating_tree(values).labels, values == 9)
+
+
+def test_one_event_in_a_thousand_is_found():
+    rows = np.random.default_rng(4).normal(size=(1_000_000, 3))
+    rows[:1000, 1] += 10
+    found = gating_tree(rows)
+    assert len(found.names) == 2
+    assert np.count_nonzero(found.labels != (np.arange(len(rows)) < 1000)) < 10
+
+
+def test_counts_are_repeats_and_weights_add_no_evidence():
+    rng = np.random.default_rng(5)
+    values = (rng.normal(size=20_000) + 4 * (rng.random(20_000) < 0.3)).round(1)
+    distinct, counts = np.unique(values, return_counts=True)
+    grid = np.linspace(-3, 7, 400)
+    heights = 0.7 * np.exp(-(grid**2) / 2) + 0.3 * np.exp(-((grid - 4) ** 2) / 2)
+    for found in gating_tree(distinct, counts=counts), gating_tree(grid, sample_weight=heights):
+        np.testing.assert_allclose(found.shares, [0.7, 0.3], atol=0.02)
+    distinct, counts = np.unique(rng.normal(0, 2, (50_000, 2)).round(), axis=0, return_counts=True)
+    assert gating_tree(distinct, counts=counts).names == ["all"]
+    uneven = 1e6 * rng.lognormal(0, 1.5, 5000)
+    assert gating_tree(rng.random((5000, 3)), sample_weight=uneven).names == ["all"]
+
+
+def test_odd_samples():
+    frame, _ = panel(2000)
+    frame.iloc[0, 0] = np.nan
+    found = gating_tree(frame.assign(constant=1.0), nan_policy="omit")
+    assert (found.labels[0], len(found.names)) == (-1, 4)
+    assert gating_tree([[1.0, 2.0]]).names == ["all"]
+    with pytest.raises(ValueError, match="max_populations"):
+        gating_tree(frame, max_populations=0)
+
+
+@pytest.mark.parametrize("rows", [stripes(2)[0], panel()[0]], ids=["polygon", "thresholds"])
+def test_each_split_is_drawn_with_its_shares(rows):
+    found = gating_tree(rows)
+    panels = tree(found, ax=Figure().subplots(len(found.splits)))
+    for ax, split in zip(panels, found.splits, strict=True):
+        assert ax.get_xlabel() == found.columns[split.columns[0]]
+        for text, share in zip(ax.texts, split.shares, strict=True):
+            assert text.get_text().endswith(percent(share))
+        places = np.array([text.xy[: len(split.columns)] for text in ax.texts])
+        assert split.contains(places).tolist() == [False, True]
+
+
+def test_a_small_share_keeps_its_digits():
+    assert [*map(percent, [0, 0.000123, 0.4567])] == ["0.0%", "0.012%", "45.7%"]
+
+
+@needs_shared
+def test_scores_against_experts():
+    score = runpy.run_path(str(SHARED / "labelled" / "score.py"))["score"]
+    scores = []
+    for path in sorted((SHARED / "labelled").glob("*.npz")):
+        with np.load(path) as events:
+            if path.stem != "samusik_01":
+                scores.append(score(events["labels"], gating_tree(events["X"]).labels))
+    assert len(scores) == 7
+    assert (np.mean(scores, axis=0) >= [0.91, 0.78, 0.85]).all()
+
+
+@needs_shared
+def test_flowkit_selects_the_same_events(tmp_path):
+    path = SHARED / "fcs" / "diva_8colour.fcs"
+    tube = read_fcs(path)
+    dimensions = tube.dimensions(tube.detectors(["CD20", "CD10", "CD45", "CD19"]))
+    found = gating_tree(tube.displayed(dimensions))
+    assert {len(split.columns) for split in found.splits} == {1, 2}
+    Gates.of(tree_gates(found, dimensions)).write(tmp_path / "tree.xml")
+    gates = Gates.read(tmp_path / "tree.xml")
+    theirs = flowkit_members(path, str(tmp_path / "tree.xml")).values()
+    for label, name in enumerate(found.names):
+        members = found.labels == label
+        np.testing.assert_array_equal(gates.events(tube, name), np.flatnonzero(members))
+        assert any(np.array_equal(members, each) for each in theirs)
