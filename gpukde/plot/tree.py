@@ -85,7 +85,9 @@ def _draw_split(ax: "Axes", split: Split, sample: Sample, rows_in: dict[str, np.
         centre = np.median(side, axis=0)
         height = centre[1] if len(centre) == 2 else np.interp(centre[0], axes[0], density)
         # The title has the parent's markers, so a caption needs only the new ones.
-        markers = [word for word in name.split() if word not in split.parent.split()]
+        markers = [
+            word for word in name.partition(" #")[0].split() if word not in split.parent.split()
+        ]
         ax.annotate(
             f"{' '.join(markers)}\n{percent(share)}".strip(),
             (centre[0], height),

@@ -81,6 +81,14 @@ def test_a_population_that_is_all_off_scale_is_found():
     np.testing.assert_array_equal(gating_tree(values).labels, values == 9)
 
 
+def test_a_narrow_linear_part_does_not_split_the_negatives():
+    rng = np.random.default_rng(6)
+    is_positive = rng.random(10_000) < 0.3
+    values = np.arcsinh(rng.normal(0, 10, 10_000) + 1000 * is_positive)
+    assert len(gating_tree(values).names) == 3
+    np.testing.assert_array_equal(gating_tree(values, zeros=[0]).labels, is_positive)
+
+
 def test_one_event_in_a_thousand_is_found():
     rows = np.random.default_rng(4).normal(size=(1_000_000, 3))
     rows[:1000, 1] += 10

@@ -13,7 +13,7 @@ from gpukde.data.sample import Sample
 from gpukde.data.thinning import spread_indices
 from gpukde.features.testing import check_alpha
 from gpukde.features.tree.borders import border_of
-from gpukde.features.tree.phenotypes import Contrast, node_names
+from gpukde.features.tree.phenotypes import Contrast, node_names, telling_channels
 from gpukde.features.tree.result import GatingTree, Split, is_inside
 from gpukde.features.tree.screen import Events, candidates
 from gpukde.runtime.settings import Settings
@@ -28,6 +28,8 @@ _RARE_TIES = 2e-4
 _RESOLUTION = 0.03
 #: That range lies between these quantiles.
 _RANGE = np.array([0.005, 0.995])
+#: Noise is symmetric about zero, so its upper half is at most this many times as far from it.
+_LOPSIDED = 2
 _QUARTILES = np.array([0.25, 0.5, 0.75])
 
 
@@ -46,6 +48,7 @@ def gating_tree(
     *,
     alpha: float = 0.05,
     max_populations: int | None = None,
+    zeros: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     counts: ArrayLike | None = None,
     **settings: Any,
@@ -64,6 +67,9 @@ def gating_tree(
         At most about this share of samples from a unimodal density are split.
     max_populations : int, optional
         Stop at so many. The cleanest splits are made first.
+    zeros : array_like of shape (d,), optional
+        Where no signal lies on each column's scale. A logicle or arcsinh scale whose linear part
+        is too narrow gives negative events a peak on each side of it, and those are not parted.
     sample_weight, counts, **settings
         As for `significance`.
 
@@ -77,7 +83,10 @@ def gating_tree(
     ):
         raise ValueError(f"max_populations is {max_populations!r}; give a whole number from 1")
     sample = prepare(X, sample_weight, counts, Settings(**settings), in_memory=True)
-    planner = _Planner(sample, alpha)
+    zeros = np.full(sample.d, -np.inf) if zeros is None else np.asarray(zeros, float)
+    if zeros.shape != (sample.d,):
+        raise ValueError(f"zeros has shape {zeros.shape}; give one for each of {sample.d} columns")
+    planner = _Planner(sample, alpha, zeros)
 
     # Nodes are numbered as they are made, so split k makes 2k + 1 and 2k + 2.
     leaves = {0: np.arange(sample.n)}
@@ -127,7 +136,8 @@ def gating_tree(
 class _Planner:
     """Finds the best split of any set of a sample's rows."""
 
-    def __init__(self, sample: Sample, alpha: float) -> None:
+    def __init__(self, sample: Sample, alpha: float, zeros: np.ndarray) -> None:
+        self.zeros = zeros
         self.sample = sample
         self.alpha = alpha
         self.counts = sample.weights if sample.are_counts else None
@@ -155,8 +165,17 @@ class _Planner:
             if inside.any() and not inside.all():
                 sides = (rows[~inside], rows[inside])
                 quartiles = np.array([self._quartiles(side, columns) for side in sides])
-                return _Plan(candidate.cost, columns, border, sides, quartiles)
+                if not self._only_straddles_zero(columns, quartiles):
+                    return _Plan(candidate.cost, columns, border, sides, quartiles)
         return None
+
+    def _only_straddles_zero(self, columns: tuple[int, ...], quartiles: np.ndarray) -> bool:
+        """Whether the sides differ only as the two halves of a negative population do."""
+        return all(
+            medians.max() - self.zeros[k] < _LOPSIDED * (self.zeros[k] - medians.min())
+            and medians.max() > self.zeros[k]
+            for k, medians in telling_channels(columns, quartiles)
+        )
 
     def _events(self, rows: np.ndarray, most: int) -> Events:
         """Up to so many of the events in these rows. A row with a count is as many events.

@@ -17,14 +17,17 @@ class Contrast(NamedTuple):
     channels: tuple[int, ...]
     quartiles: np.ndarray  # (2 sides, channels, 3)
 
-    def telling_channels(self) -> list[tuple[int, np.ndarray]]:
-        """The channels to name it by, each with the two sides' medians."""
-        lower, medians, upper = np.moveaxis(self.quartiles, 2, 0)
-        gaps = np.abs(medians[1] - medians[0])
-        lengths = gaps + (upper - lower).sum(axis=0)
-        clarity = gaps / np.where(lengths > 0, lengths, 1)
-        telling = np.flatnonzero(clarity >= _TELLING * clarity.max())
-        return [(self.channels[k], medians[:, k]) for k in telling]
+
+def telling_channels(
+    channels: Sequence[int], quartiles: np.ndarray
+) -> list[tuple[int, np.ndarray]]:
+    """The channels that tell a split's sides apart, each with the two sides' medians."""
+    lower, medians, upper = np.moveaxis(quartiles, 2, 0)
+    gaps = np.abs(medians[1] - medians[0])
+    lengths = gaps + (upper - lower).sum(axis=0)
+    clarity = gaps / np.where(lengths > 0, lengths, 1)
+    telling = np.flatnonzero(clarity >= _TELLING * clarity.max()).tolist()
+    return [(channels[k], medians[:, k]) for k in telling]
 
 
 def node_names(contrasts: Sequence[Contrast], markers: Sequence[str]) -> list[str]:
@@ -32,13 +35,13 @@ def node_names(contrasts: Sequence[Contrast], markers: Sequence[str]) -> list[st
     # The split that parts a channel most widely says what is positive, for the whole tree.
     widest: dict[int, np.ndarray] = {}
     for contrast in contrasts:
-        for channel, medians in contrast.telling_channels():
+        for channel, medians in telling_channels(contrast.channels, contrast.quartiles):
             widest[channel] = max(widest.get(channel, medians), medians, key=np.ptp)
 
     phenotypes: list[dict[int, str]] = [{}]
     for contrast in contrasts:
         sides = [dict(phenotypes[contrast.parent]), dict(phenotypes[contrast.parent])]
-        for channel, medians in contrast.telling_channels():
+        for channel, medians in telling_channels(contrast.channels, contrast.quartiles):
             positives = np.count_nonzero(medians > widest[channel].mean())
             levels = [("-", "dim"), ("-", "+"), ("mid", "hi")][positives]
             for side, level in zip(np.argsort(medians), levels, strict=True):
