@@ -67,3 +67,9 @@ def test_an_estimate_travels_to_a_worker_without_what_it_has_cached(name):
 def test_refusals(estimator, message):
     with pytest.raises(ValueError, match=message):
         estimator.fit(mixture(40, 2))
+
+
+def test_a_missing_backend_gives_way_to_auto_on_loading(monkeypatch):
+    stored = pickle.dumps(ASH(5, 2, backend="numba").fit([0, 1, 3]))
+    monkeypatch.setattr("gpukde.backends.why_unavailable", {"numba": "it is missing"}.get)
+    assert pickle.loads(stored).backend == "auto"

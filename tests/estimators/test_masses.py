@@ -193,3 +193,16 @@ def test_a_conditional_of_rows_far_from_0(far):
     cdf = ndtr((gaps[..., 1] - 0.8 * gaps[..., 0]) / 0.006) @ weights / weights.sum()
     np.testing.assert_allclose(given.pdf(y), pdf, rtol=1e-5)
     np.testing.assert_allclose(given.cdf(y), cdf, atol=1e-5, rtol=0)
+
+
+def test_a_conditional_keeps_the_sign_of_each_rows_kernel():
+    X = np.array([[0.0, 0.0], [2.0, 9.0]])
+    kde = gpukde.KDE(1, kernel="gaussian4", product=True).fit(X)
+    heights = np.array([3, -np.exp(-2)])  # (3 - t^2) exp(-t^2 / 2), at 0 and 2
+    assert kde.conditional({0: 0}).cdf(4.5)[0] == pytest.approx(3 / heights.sum(), abs=1e-3)
+
+
+def test_clipping_treats_a_far_row_as_it_does_a_near_one():
+    kde = gpukde.KDE(1, kernel="polynomial4", clip=True)
+    lone = kde.fit([0.0]).pdf(0)[0]
+    assert kde.fit([0.0, 1e17]).pdf(0)[0] == pytest.approx(lone / 2, rel=1e-4)
