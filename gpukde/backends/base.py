@@ -120,7 +120,7 @@ class TileJob(NamedTuple):
     positions: Array | None
     skips: Array  # (tiles,): a source for a tile of one target to leave out, or -1
     sums: Array  # (pieces, m, columns), added to. A piece is a range of the sources.
-    radii: Array  # (m,): receives each target's squared distance from its tile's centre
+    squared_radii: Array  # (m,): receives each target's squared distance from its tile's centre
     #: (pieces, m), added to by float32 point sums: at least the sum of value times q. The
     #: rounding of a term grows with q, so this bounds that of the sum.
     square_sums: Array

@@ -136,7 +136,7 @@ class CudaBackend(Backend):
             work = job.shifts, positions, job.skips, chosen, edges
             terms = table, np.array(summand.rates)
             layout = 1 + len(summand.monomials), offset, summand.columns
-            results = job.sums, job.radii, job.square_sums
+            results = job.sums, job.squared_radii, job.square_sums
             arguments = *sources, *targets, *work, *terms, *layout, *results
             grid = len(chosen), len(edges) - 1
             self._launch("sums.cu", _sums_instance(job, offset), grid, arguments)

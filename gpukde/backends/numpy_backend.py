@@ -47,7 +47,7 @@ class NumpyBackend(Backend):
             own = slice(tile * tiles.size, (tile + 1) * tiles.size)
             frame = Frame(tiles.centres[tile], tree.frame.matrix)
             x = coordinates(np, tiles.rows[own], frame)
-            job.radii[own] = (x * x).sum(axis=0)
+            job.squared_radii[own] = (x * x).sum(axis=0)
             x = x.astype(job.dtype)
             near = _near_sources(tree, tiles.boxes[tile], tiles.cuts[tile])
             if job.skips[tile] >= 0:

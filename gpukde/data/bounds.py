@@ -204,6 +204,8 @@ def check_rows(sample: Sample, ends: np.ndarray, argument: str) -> None:
             f"{column_label([k], sample.names)}, outside ({low}, {high}); "
             f"fix it, or widen the {argument}"
         )
+    if sample.faint and ((sample.faint[0] < ends[0]) | (sample.faint[0] > ends[1])).any():
+        raise ValueError(f"a row of X with next to no weight lies outside the {argument}; fix it")
 
 
 def _are_outside(k: int, low: float, high: float, rows: Array, weights: Array) -> Array:
@@ -259,7 +261,7 @@ def images(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows followed by their images near the box, and the row that each image comes from.
 
-    An image is near if it is within `reach` on each axis, once that is times its scale. With
+    An image is near if it is within reach / scales[k] of the box on each axis k. With
     `every`, all the images beside the box are there, however far from it they lie.
     """
     xp = namespace(rows)

@@ -18,7 +18,7 @@ from gpukde.backends import Backend, NumpyBackend
 from gpukde.backends.base import Array, Frame, coordinates
 from gpukde.data import foreign, inputs, quantiles
 from gpukde.data.foreign import namespace, to_host
-from gpukde.data.scattered import Scattered, distinct_rows
+from gpukde.data.scattered import DaskSources, distinct_rows
 from gpukde.data.sources import CENTRAL_ROWS, Sources, central_point, placed
 from gpukde.data.stores import (
     InMemory,
@@ -176,7 +176,7 @@ class Sample:
                 sources = placed(backend, store.rows, store.weights)
             else:
                 assert isinstance(store, OnCluster)
-                sources = Scattered(backend, store, self.settings)
+                sources = DaskSources(backend, store, self.settings)
             self.store.uploaded[backend.key] = sources
         return self.store.uploaded[backend.key]
 

@@ -33,7 +33,7 @@ def on_worker(
     return placed(settings.backend_for(max(m, _LEAST_TARGETS) * len(rows)), rows, weights)
 
 
-class Scattered(Sources):
+class DaskSources(Sources):
     """Sources in blocks on a cluster. `backend` is the client's, for FFTs and gathered rows."""
 
     rows: OnCluster
@@ -82,7 +82,7 @@ class Scattered(Sources):
             for k, each in enumerate(zip(*counts, strict=True))
         ]
         return [
-            Scattered(self.backend, part, self.settings, self.most)
+            DaskSources(self.backend, part, self.settings, self.most)
             if part.n > self.most
             else placed(self.backend, *part.evenly(part.n))
             for part in parts

@@ -35,7 +35,7 @@ def central_point(rows: np.ndarray) -> np.ndarray:
 
 
 class Sources:
-    """Rows, (n, d), and weights, (n,) or (1,) if shared. The sample's largest weight is 1."""
+    """Rows, (n, d), and weights, (n,) or (1,) if shared. The sample's heaviest row weighs 1."""
 
     def __init__(self, backend: Backend, rows: Array, weights: Array) -> None:
         self.backend = backend
@@ -73,7 +73,7 @@ class Sources:
         return task(self)
 
     def split(self, frame: Frame, box: np.ndarray, reach: float) -> list["Sources"]:
-        """The rows in each of the `zones`."""
+        """The four `zones`, which overlap: inside, the inner rim, the outer rim, and outside."""
         return [self.take(index) for index in zones(self, frame, box, reach)]
 
     def part(self, part: slice) -> tuple[Array, Array]:

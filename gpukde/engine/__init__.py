@@ -1,4 +1,4 @@
-"""Kernel sums to a tolerance. The floors above use only the names in `__all__`.
+"""Kernel sums to a tolerance. Higher packages use only the names in `__all__`.
 
 A caller says what it wants: a sample, a kernel and a kind of accuracy. The engine picks the
 route and the backend, and finds the rows on the host, on a GPU or in Dask blocks.

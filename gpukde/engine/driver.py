@@ -57,7 +57,7 @@ class TileDriver:
             positions=None,
             skips=xp.full(count, -1, np.int64),
             sums=xp.zeros((pieces, m, self.summand.columns)),
-            radii=xp.full(m, np.inf),
+            squared_radii=xp.full(m, np.inf),
             square_sums=xp.zeros((pieces, m)),
         )
 

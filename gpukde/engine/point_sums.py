@@ -76,21 +76,23 @@ class KernelSums:
         For H and a sample in Dask, the points may be a Dask array too, and so is the result.
         """
         if foreign.is_dask(points):
-            return dask_points.densities(self._tuned, self._H, points, log)
+            return dask_points.densities(self._sample_with_rtol, self._H, points, log)
         xp = foreign.namespace(points)
         is_gaussian = not isinstance(self.kernel, FactorKernel)
         if self.accuracy.of_peak:
             assert not log, "logarithms need a relative accuracy"
             return self.derivatives_at(points, [()])[:, 0] if is_gaussian else self._signed(points)
         if is_gaussian and not (log or self.sample.faint):
-            return self._densities(self._tuned, points, log=False)
+            return self._densities(self._sample_with_rtol, points, log=False)
         logs_of = partial(self._densities, log=True) if is_gaussian else self._factor_logs
-        logs = with_faint_rows(self._tuned, lambda part: logs_of(part, points), is_gaussian)
+        logs = with_faint_rows(
+            self._sample_with_rtol, lambda part: logs_of(part, points), is_gaussian
+        )
         return logs if log else xp.exp(logs)
 
     def on_grid(self, axes: Sequence[np.ndarray]) -> Array:
         """The sums at the nodes of a grid with these evenly spaced axes, in the grid's shape."""
-        sample = self._tuned
+        sample = self._sample_with_rtol
         shape = tuple(map(len, axes))
         is_compact = isinstance(self.kernel, FactorKernel) and not any(
             factor.profile.decays for factor in self.kernel.factors
@@ -130,14 +132,16 @@ class KernelSums:
 
         f_i is the estimate that `at_rows` gives at row i with `leave_out`.
         """
-        return leave_one_out(self.sample.local, self._H, self._tuned.settings.rtol, tuple(second))
+        return leave_one_out(
+            self.sample.local, self._H, self._sample_with_rtol.settings.rtol, tuple(second)
+        )
 
     def derivatives_at(self, points: Array, orders: Sequence[Monomial]) -> Array:
         """Derivatives along the data's axes, (m, len(orders)). An order lists its axes.
 
         Each one's error is relative to its own largest magnitude.
         """
-        sample = self._tuned
+        sample = self._sample_with_rtol
         request = self._request(sample).of_peak(orders)
         sources = sources_for(sample, points)
         found = planned.gaussian_sums_to_own_peaks(request, sources, points, sample.settings.route)
@@ -169,7 +173,7 @@ class KernelSums:
         over a part of the sample, with the work of `cost` kernels for each pair. It is called
         for the rows that are quickest to sum that way.
         """
-        sample, settings = self._tuned, self._tuned.settings
+        sample, settings = self._sample_with_rtol, self._sample_with_rtol.settings
         if foreign.namespace(points) is not np:
             settings = replace(settings, backend="cuda")
         pairs = sample.n * (len(points) if sample.d > 1 else _CDF_PAIRS_EACH)
@@ -195,19 +199,19 @@ class KernelSums:
         """
         assert isinstance(self.kernel, FactorKernel)
         products = [[*self.kernel.factors, *each] for each in multipliers]
-        return as_gaussian_derivatives(self._tuned, self.kernel.whiten, products, points)
+        return as_gaussian_derivatives(self._sample_with_rtol, self.kernel.whiten, products, points)
 
     def logs_with_point_scales(self, points: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """The log density, (m,), with the bandwidth scales[j]^2 H at point j."""
         logs_of = partial(scaled.logs_by_point, H=self._H, points=points, scales=scales)
-        return with_faint_rows(self._tuned, logs_of, are_means=True)
+        return with_faint_rows(self._sample_with_rtol, logs_of, are_means=True)
 
     def logs_with_row_scales(self, points: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """The log density, (m,), if row i has the bandwidth scales[i]^2 H.
 
         A scale for each row needs all the rows in one place.
         """
-        return scaled.logs_by_row(self._tuned.local, self._H, points, scales)
+        return scaled.logs_by_row(self._sample_with_rtol.local, self._H, points, scales)
 
     def resampled_at(self, points: np.ndarray, weights: np.ndarray) -> Iterator[np.ndarray]:
         """For columns of signed weights, (n, k), the sums of weight times exp(-q / 2).
@@ -235,7 +239,7 @@ class KernelSums:
         return self.sample.local if self.sample.on_cluster else self.sample
 
     @cached_property
-    def _tuned(self) -> Sample:
+    def _sample_with_rtol(self) -> Sample:
         """The sample, with this accuracy's rtol in its settings."""
         if self.accuracy.rtol is None:
             return self.sample
@@ -252,8 +256,8 @@ class KernelSums:
 
     def _factor_request(self, log: bool) -> FactorRequest:
         assert isinstance(self.kernel, FactorKernel)
-        check_attainable(self.kernel.whiten, self._tuned.settings.rtol)
-        return FactorRequest(self.kernel, self._tuned.settings.tolerance, log)
+        check_attainable(self.kernel.whiten, self._sample_with_rtol.settings.rtol)
+        return FactorRequest(self.kernel, self._sample_with_rtol.settings.tolerance, log)
 
     def _factor_sums(self, sample: Sample, points: Array, log: bool) -> Array:
         """In the unit of the sample's heaviest weight."""
@@ -268,7 +272,7 @@ class KernelSums:
     def _signed(self, points: Array) -> Array:
         if found := self.together_at(points, [[]]):
             return found[0]
-        return self._factor_sums(self._tuned, points, log=False) * self.sample.heaviest
+        return self._factor_sums(self._sample_with_rtol, points, log=False) * self.sample.heaviest
 
 
 def _not_negative(values: Array) -> Array:

@@ -43,8 +43,8 @@ class Accuracy:
     rtol : float, optional
         The share. By default it is the sample's own.
     least : float
-        For a Gaussian kernel, a share of the weight. Where the density is less than that much
-        weight gives at its own place, the error is relative to the latter. This saves the work
+        For a Gaussian kernel, a share of the weight. The error is at most rtol times the larger
+        of the density and `least` times the kernel's peak. This saves the work
         of following tails that do not matter.
     """
 
@@ -145,7 +145,7 @@ class GaussianRequest:
         return gaussian.reach_for_peak(CUT_SHARE * self.tolerance, self.d, self.order)
 
     def may_use(self, dtype: type[np.floating], radius: Array, depth: Array) -> Array:
-        """Whether tiles of this radius should meet the tolerance, if their sums are this deep."""
+        """Whether tiles of this radius should meet the tolerance, at this depth of their terms."""
         allowed = (1 - CUT_SHARE) * self.tolerance / monomial_size(depth, self.order)
         return Rounding(dtype, self.whiten).allows(radius, depth, allowed, order=self.order)
 

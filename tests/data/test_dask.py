@@ -176,3 +176,11 @@ def test_the_default_window(kind):
     axes = gpukde.KDE(H).fit(unevenly(X)).grid(2).axes
     np.testing.assert_array_equal(axes, gpukde.KDE(H).fit(X).grid(2).axes)
     assert np.ptp(axes[0]) < 200
+
+
+def test_every_pair_is_summed_at_points_in_dask():
+    X = mixture(3000, 2)
+    kde = gpukde.KDE(0.05, rtol=0).fit(unevenly(X))
+    with dask.config.set(scheduler="synchronous"), gpukde.explain() as steps:
+        kde.pdf(unevenly(X)).compute()
+    assert {step.route for step in steps} == {"direct"}

@@ -272,3 +272,8 @@ def test_bounded_axes_are_uncorrelated_and_counts_are_rows():
 def test_refusals(options, message):
     with pytest.raises(ValueError, match=message):
         gpukde.KDE(**options).fit(sample()[0][:, :2])
+
+
+def test_even_the_lightest_row_must_lie_within_the_bounds():
+    with pytest.raises(ValueError, match="outside the bounds"):
+        gpukde.KDE(0.1, bounds=(0, None)).fit([0.5, 0.6, -50], sample_weight=[1, 1, 1e-310])

@@ -145,7 +145,7 @@ class NumbaBackend(Backend):
             rates=None if factors else np.array(rates, job.dtype),
             factors=packed(factors, d) if factors else None,
             sums=job.sums,
-            radii=job.radii,
+            radii=job.squared_radii,
             square_sums=job.square_sums,
             # Factors are slow to compile, so only the commonest d gets code of its own.
             axes=_axes(0 if factors and d != 2 else d),

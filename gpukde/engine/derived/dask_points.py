@@ -8,7 +8,7 @@ import numpy as np
 from gpukde.data import stores
 from gpukde.data.points import DaskPoints
 from gpukde.data.sample import Sample
-from gpukde.data.scattered import MOST_GATHERED, Scattered
+from gpukde.data.scattered import MOST_GATHERED, DaskSources
 from gpukde.engine.derived.expansion import Expander
 from gpukde.engine.planning.points import added_logs, block_sums, gaussian_sums
 from gpukde.engine.request import RELATIVE
@@ -18,7 +18,7 @@ _ALWAYS_GATHERED = 1024
 
 
 def densities(sample: Sample, H: np.ndarray, P: Any, log: bool) -> Any:
-    """The density or its logarithm, as a lazy Dask array.
+    """The density or its logarithm, as a Dask array. The lattice and one pass over P are made now.
 
     One lattice serves nearly all the points. A first pass finds those that it misses, which every
     block of the sample must see. A block of points sends its misses to the client if they are few.
@@ -26,7 +26,7 @@ def densities(sample: Sample, H: np.ndarray, P: Any, log: bool) -> Any:
     blocks = DaskPoints(P, sample)
     expander = Expander(sample, H, order=0, accuracy=RELATIVE, reused=True)
     request, sources = expander.request, expander.sources
-    assert isinstance(sources, Scattered)
+    assert isinstance(sources, DaskSources)
     on_lattice = expander.for_workers()
     most = MOST_GATHERED // len(blocks.blocks) + _ALWAYS_GATHERED
 
@@ -38,11 +38,13 @@ def densities(sample: Sample, H: np.ndarray, P: Any, log: bool) -> Any:
 
     sent = stores.compute(blocks.delayed(missed_if_few))
     few = [np.zeros((0, sample.d)) if each is None else each for each in sent]
-    found = gaussian_sums(request, sources, np.concatenate(few), "auto")
+    # A lattice that was asked for has had its turn, but every pair must mean every pair.
+    route = "direct" if sample.settings.route == "direct" else "auto"
+    found = gaussian_sums(request, sources, np.concatenate(few), route)
     missed_logs = np.split(found, np.cumsum([len(each) for each in few])[:-1])
     for k, later in enumerate(blocks.delayed(missed)):
         if sent[k] is None:
-            parts = sources.delayed(partial(block_sums, request, "auto", None), later, m=sample.n)
+            parts = sources.delayed(partial(block_sums, request, route, None), later, m=sample.n)
             missed_logs[k] = stores.combined(parts, added_logs)
 
     def evaluate(points: np.ndarray, others: np.ndarray) -> np.ndarray:

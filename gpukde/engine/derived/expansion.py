@@ -13,7 +13,7 @@ from gpukde.data.scattered import on_worker
 from gpukde.data.sources import Sources
 from gpukde.engine.patch import MOST_NODES, Patch, grown
 from gpukde.engine.planning.points import gaussian_sums, sources_for
-from gpukde.engine.planning.table import cheapest, priced
+from gpukde.engine.planning.table import priced
 from gpukde.engine.pricing.jobs import GaussianJob
 from gpukde.engine.request import Accuracy, GaussianRequest
 from gpukde.engine.routes import lattice
@@ -110,14 +110,15 @@ class Expander:
         )
         with np.errstate(all="ignore"):
             prices = priced(job)
-            least_price = prices[cheapest(prices)]
-            route = next((each for each in prices if isinstance(each, lattice.Lattice)), None)
+            least_price = min(prices.values())
+            route = next((each for each in prices if isinstance(each, lattice.PointLattice)), None)
             if route is None or prices[route] > _WORTH_KEEPING * least_price:
                 return None
             assert route.placement
             patch, _, holds_all = route.placement
             if math.prod(patch.served) * len(request.orders) > 2 * MOST_NODES:
                 return None
+            route.report(prices)
             patch = replace(patch, box=grown(patch.box, _BEYOND))
             surfaces = list(lattice.surfaces(request, patch, route.error, sources))
         return _KeptLattice(patch, surfaces, "pruned" if holds_all else "auto")

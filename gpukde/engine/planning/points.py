@@ -12,7 +12,7 @@ from gpukde.backends import SMALL
 from gpukde.backends.base import Array
 from gpukde.data import foreign, stores
 from gpukde.data.sample import Sample
-from gpukde.data.scattered import Scattered
+from gpukde.data.scattered import DaskSources
 from gpukde.data.sources import Sources, probe
 from gpukde.engine.planning.loops import at_targets
 from gpukde.engine.planning.table import choose
@@ -48,7 +48,7 @@ def over_blocks(
 
     For sources in Dask, workers run the task on each block, and the results are combined.
     """
-    if isinstance(sources, Scattered):
+    if isinstance(sources, DaskSources):
         on_host = foreign.to_host(points)
         found = sources.delayed(lambda own: over_blocks(own, on_host, task), m=len(points))
         return foreign.beside(points, stores.reduced(found, combine))
@@ -96,7 +96,7 @@ def gaussian_sums(
     xp = foreign.namespace(points)
     if len(points) == 0:
         return xp.empty((0, len(request.orders)))
-    if not isinstance(sources, Scattered):
+    if not isinstance(sources, DaskSources):
         return over_blocks(sources, points, partial(_in_one_place, request, algorithm, axes))
     task = partial(block_sums, request, algorithm, axes)
     found = over_blocks(sources, points, task, added_logs if request.relative else np.add)

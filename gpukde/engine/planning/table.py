@@ -9,7 +9,7 @@ from gpukde.engine.routes.base import Route
 from gpukde.engine.routes.cdf import CdfByPairs, CdfLattice
 from gpukde.engine.routes.cell_moments import CellMoments
 from gpukde.engine.routes.factor_tiles import FactorTiles
-from gpukde.engine.routes.lattice import Lattice
+from gpukde.engine.routes.lattice import PointLattice
 from gpukde.engine.routes.pair_lattice import PairLattice
 from gpukde.engine.routes.pair_tiles import DirectPairs, PrunedPairs
 from gpukde.engine.routes.running_totals import RunningTotals
@@ -21,7 +21,7 @@ from gpukde.engine.routes.tiles import Direct, Pruned
 ROUTES: list[tuple[type[Job], type[Route[Any]]]] = [
     (GaussianJob, Direct),
     (GaussianJob, Scatter),
-    (GaussianJob, Lattice),
+    (GaussianJob, PointLattice),
     (GaussianJob, Pruned),
     (FactorJob, CellMoments),
     (FactorJob, CompactScatter),

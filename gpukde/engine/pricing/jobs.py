@@ -40,7 +40,7 @@ class GaussianJob(Job):
     request: GaussianRequest
     targets: Array  # (m, d), on the sources' device
     axes: Sequence[np.ndarray] | None = None  # if the targets are the nodes of a regular grid
-    #: A lattice's error, as a share of what a typical target needs. None allows no lattice.
+    #: Multiplies a lattice's allowed error: 1 at first, less on a retry. None allows no lattice.
     tightening: float | None = 1.0
     patches: int = 0  # how many patches came before this job, and hide sources from it
     is_leftover: bool = False  # Did another route leave these targets?

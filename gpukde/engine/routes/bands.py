@@ -40,7 +40,7 @@ def lattice_tightening(d: int) -> float:
     return (1 - _INTERPOLATION_SHARE) / BAND**d
 
 
-class BandLattice(lattice.Lattice):
+class BandLattice(lattice.PointLattice):
     def why_not(self) -> str | None:
         if self.job.algorithm == "auto" and _is_small(self.job):
             return "is no faster than tiles"

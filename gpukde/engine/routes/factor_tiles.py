@@ -28,7 +28,7 @@ _CUT_SLACK = 1.000001
 #: A sum is trusted from 2^-this, where no term that matters has underflowed, up to 2^this.
 _RANGE = 700
 _SMALLEST, _LARGEST = 2.0**-_RANGE, 2.0**_RANGE
-#: The backends hold a shifted exponential at 2^900. A sum below this times the lightest weight
+#: The backends cap a shifted exponential at 2^900. A sum below this times the lightest weight
 #: has no such term, with room for the factors' polynomials.
 _HELD = 2.0**800
 #: No kernel's exponent is more than this many times the squared distance.

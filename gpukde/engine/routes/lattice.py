@@ -32,7 +32,7 @@ _USUAL_ORDER = 6
 _FFT_ROUNDING = 4e-15
 
 
-class Lattice(PatchRoute[GaussianJob]):
+class PointLattice(PatchRoute[GaussianJob]):
     def why_not(self) -> str | None:
         job = self.job
         can_serve = (

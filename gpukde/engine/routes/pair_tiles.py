@@ -9,7 +9,7 @@ import numpy as np
 
 from gpukde.backends.base import Array, Summand, TileJob
 from gpukde.data import stores
-from gpukde.data.scattered import Scattered, on_worker
+from gpukde.data.scattered import DaskSources, on_worker
 from gpukde.data.sources import Sources, placed
 from gpukde.data.stores import Block
 from gpukde.engine import tiles as tiling
@@ -58,9 +58,9 @@ class DirectPairs(Route[PairJob]):
             visited_share=self.visited_share,
             tolerance=request.tolerance,
         )
-        if isinstance(sources, Scattered):
+        if isinstance(sources, DaskSources):
             return BlockPairs(sources, others, tiled)
-        if isinstance(others, Scattered):
+        if isinstance(others, DaskSources):
             return BlockPairs(others, sources, tiled)
         return tiled(sources, others)
 
@@ -85,7 +85,7 @@ class PrunedPairs(DirectPairs):
 class BlockPairs(NamedTuple):
     """A `Part` whose sources are in Dask blocks. Workers sum the pairs of each two blocks."""
 
-    sources: Scattered
+    sources: DaskSources
     others: Sources | None
     tiled: Callable[[Sources, Sources | None], Part]  # makes the part for rows on one worker
 
@@ -105,7 +105,7 @@ class BlockPairs(NamedTuple):
             own = on_worker(settings, *first, len((second or first)[0]))
             return summed(tiled(own, second and placed(own.backend, *second)))
 
-        if others is None or isinstance(others, Scattered):
+        if others is None or isinstance(others, DaskSources):
             return stores.compute(sources.rows.pairs(task, others.rows if others else None))
         near = others.backend.to_host(others.rows), others.backend.to_host(others.weights)
         return stores.compute(sources.rows.delayed(lambda *block: task(block, near)))
@@ -227,7 +227,9 @@ class TiledPairs:
         in_float32 = allows(np.float32, corners / math.sqrt(d)) & (self.dtype == np.float32)
         driver.run(job, in_float32, np.float32)
         if (unsure := in_float32 & ~allows(np.float32, corners)).any():
-            squared = tiling.largest_in_each(backend, job.radii, len(job.radii), tiles.size)
+            squared = tiling.largest_in_each(
+                backend, job.squared_radii, len(job.squared_radii), tiles.size
+            )
             too_wide = unsure & ~allows(np.float32, np.sqrt(backend.to_host(squared)))
             job.sums[:, tiling.rows_of(backend, tiles, too_wide)] = 0
             in_float32 &= ~too_wide

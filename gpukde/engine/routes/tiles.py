@@ -253,7 +253,7 @@ class Ladder:
         if len(self.tree.weights) == 1:  # Equal weights have the logarithm 0.
             exponent = 0.0
         allowed = allowed / monomial_size(depth, order) - n * rounding.underflow
-        radii = xp.sqrt(job.radii[at]) / BASE2
+        radii = xp.sqrt(job.squared_radii[at]) / BASE2
         is_within = rounding.allows(radii, depth, allowed / sums, order=order, exponent=exponent)
         return is_within & (allowed > 0)
 
@@ -315,7 +315,7 @@ class Ladder:
         job = driver.tiled(targets, size, cuts)._replace(shifts=shifts)
         driver.run(job, np.ones(len(shifts), bool), np.float64)
         depth = math.log(request.count) + request.order + (excess - largest) * math.log(2)
-        is_accurate = request.may_use(np.float64, xp.sqrt(job.radii) / BASE2, depth)
+        is_accurate = request.may_use(np.float64, xp.sqrt(job.squared_radii) / BASE2, depth)
         return job.sums.sum(axis=0), xp.flatnonzero(~is_accurate)
 
 
