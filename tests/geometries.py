@@ -213,7 +213,7 @@ def field_of_derivatives(r, g):
     within_float64(g)
     P = g.X[:700] if r.random() < 0.5 else draw_points(r, g, farthest=10)
     is_repeated = bool(r.random() < 0.5)
-    found = KernelSums(g.fit()._sample, g.H, reused=is_repeated).expansion_at(P, 2)
+    found = KernelSums(g.fit().estimate_.centres, g.H, reused=is_repeated).expansion_at(P, 2)
     some = r.integers(len(P), size=CHECKED)
     logs, slope, bend = precise.shape(g.X, g.H, P[some], g.weights)
     errors = np.c_[found.log[some] - logs, found.slope[some] - slope, found.bend[some, 0] - bend]
@@ -270,7 +270,7 @@ def adaptive(r, g):
     else:
         g.traits.append("a scale for each point")
         scales = 2 ** r.uniform(-2, 1, len(P))
-        found = KernelSums(g.fit()._sample, g.H).logs_with_point_scales(P, scales)
+        found = KernelSums(g.fit().estimate_.centres, g.H).logs_with_point_scales(P, scales)
         exact = precise.logpdf(g.X, g.H, P[some], g.weights, scales[some, None])
     return np.abs(found[some] - exact) / (g.rtol + g.rounding(exact))
 
