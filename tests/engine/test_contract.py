@@ -175,7 +175,7 @@ def test_crowded_rows_give_way_to_fewer_nodes(backend, monkeypatch, d):
     take_shortcuts(monkeypatch)
     X, H, _ = case("huge", 20_000, d)
     H, P = 25 * H, np.random.default_rng(0).uniform(-30, 30, (50, d)) * np.sqrt(H.diagonal())
-    sample = gpukde.KDE(H, backend=backend).fit(X)._sample
+    sample = gpukde.KDE(H, backend=backend).fit(X).estimate_.centres
     request = GaussianRequest.for_density(sample, whitener(H))
     sources = sources_for(sample, P)
     targets = sources.backend.to_device(P)
