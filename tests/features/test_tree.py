@@ -89,6 +89,15 @@ def test_a_narrow_linear_part_does_not_split_the_negatives():
     np.testing.assert_array_equal(gating_tree(values, zeros=[0]).labels, is_positive)
 
 
+def test_a_tail_that_spills_over_a_gate_is_no_population():
+    rng = np.random.default_rng(0)
+    phenotypes = rng.choice(2**8, 12, replace=False)[:, None] >> np.arange(8) & 1
+    shares = 0.7 ** np.arange(12)
+    truth = rng.choice(12, 100_000, p=shares / shares.sum())
+    rows = 2.0 * phenotypes[truth] + rng.normal(0, 0.3, (100_000, 8))
+    assert len(gating_tree(rows).names) == 12
+
+
 def test_one_event_in_a_thousand_is_found():
     rows = np.random.default_rng(4).normal(size=(1_000_000, 3))
     rows[:1000, 1] += 10

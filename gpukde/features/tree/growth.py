@@ -30,6 +30,11 @@ _RESOLUTION = 0.03
 _RANGE = np.array([0.005, 0.995])
 #: Noise is symmetric about zero, so its upper half is at most this many times as far from it.
 _LOPSIDED = 2
+#: A tail that spills over a gate is at most this share of the node that it lands in. Most of its
+#: events lie within a few of the narrowest kernels of that gate.
+_MOST_SPILL = 0.02
+_SHARE_NEAR_GATE = 2 / 3
+_NEAR_GATE = 2
 _QUARTILES = np.array([0.25, 0.5, 0.75])
 
 
@@ -92,9 +97,11 @@ def gating_tree(
     leaves = {0: np.arange(sample.n)}
     totals = [planner.total(leaves[0])]
     plans: dict[int, _Plan | None] = {}
+    ancestors: list[list[_Plan]] = [[]]
     made: dict[int, _Plan] = {}
     while max_populations is None or len(leaves) < max_populations:
-        plans |= {node: planner.plan(rows) for node, rows in leaves.items() if node not in plans}
+        for node in leaves.keys() - plans.keys():
+            plans[node] = planner.plan(leaves[node], ancestors[node])
         ready = {node: plan for node in leaves if (plan := plans[node])}
         if not ready:
             break
@@ -104,6 +111,7 @@ def gating_tree(
         for rows in made[node].sides:
             leaves[len(totals)] = rows
             totals.append(planner.total(rows))
+            ancestors.append([*ancestors[node], made[node]])
 
     columns = sample.names or tuple(f"x{k}" for k in range(sample.d))
     contrasts = [Contrast(node, plan.columns, plan.quartiles) for node, plan in made.items()]
@@ -154,7 +162,7 @@ class _Planner:
     def total(self, rows: np.ndarray) -> float:
         return len(rows) if self.sample.weights is None else float(self.sample.weights[rows].sum())
 
-    def plan(self, rows: np.ndarray) -> _Plan | None:
+    def plan(self, rows: np.ndarray, ancestors: list[_Plan]) -> _Plan | None:
         events = self._with_ties_spread(self._events(rows, _MOST_EVENTS))
         for candidate in candidates(events, self.alpha, self.least_widths):
             border = border_of(candidate, events, self.sample.settings)
@@ -164,10 +172,26 @@ class _Planner:
             inside = is_inside(border, self.sample.rows[rows[:, None], list(columns)])
             if inside.any() and not inside.all():
                 sides = (rows[~inside], rows[inside])
+                if self._is_spill(min(sides, key=self.total), rows, ancestors):
+                    continue
                 quartiles = np.array([self._quartiles(side, columns) for side in sides])
                 if not self._only_straddles_zero(columns, quartiles):
                     return _Plan(candidate.cost, columns, border, sides, quartiles)
         return None
+
+    def _is_spill(self, side: np.ndarray, rows: np.ndarray, ancestors: list[_Plan]) -> bool:
+        """Whether a side is only the tail of a population that lies across an earlier gate."""
+        if self.total(side) > _MOST_SPILL * self.total(rows):
+            return False
+        is_near_gate = np.zeros(len(side), bool)
+        for ancestor in ancestors:
+            columns = list(ancestor.columns)
+            points = self.sample.rows[side[:, None], columns]
+            inside = is_inside(ancestor.border, points)
+            steps = np.diag(_NEAR_GATE * self.least_widths[columns])
+            for step in *steps, *-steps:
+                is_near_gate |= is_inside(ancestor.border, points + step) != inside
+        return bool(is_near_gate.mean() > _SHARE_NEAR_GATE)
 
     def _only_straddles_zero(self, columns: tuple[int, ...], quartiles: np.ndarray) -> bool:
         """Whether the sides differ only as the two halves of a negative population do."""
