@@ -19,6 +19,7 @@ from gpukde.features.populations import Populations, find_populations
 from gpukde.features.regions import Region, density_regions
 from gpukde.features.ridges import Ridges, find_ridges
 from gpukde.features.significance import Significance, Sizer, significance, sizer
+from gpukde.features.tree import GatingTree, Split, gating_tree
 from gpukde.runtime.report import Step, explain
 
 __version__ = "0.1.0"
@@ -30,6 +31,7 @@ __all__ = [
     "Bandwidth",
     "Comparison",
     "CriticalPoints",
+    "GatingTree",
     "Grid",
     "LocalComparison",
     "Modes",
@@ -39,6 +41,7 @@ __all__ = [
     "SeriesDensity",
     "Significance",
     "Sizer",
+    "Split",
     "Step",
     "compare",
     "compare_local",
@@ -53,6 +56,7 @@ __all__ = [
     "find_modes",
     "find_populations",
     "find_ridges",
+    "gating_tree",
     "kernels",
     "plot",
     "select_bandwidth",

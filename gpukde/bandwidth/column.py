@@ -159,6 +159,8 @@ class Column:
         A row of a pile gets NaN, and an untied row keeps its value.
         """
         portions = self.portions
+        if not len(portions.rows):
+            return values
         index = np.searchsorted(self.values, values, side="right") - 1
         tied_counts = np.where(self.counts > 1, self.counts, 0)
         # Lay all the tied rows end to end. A row's draw picks a point among those of its value.

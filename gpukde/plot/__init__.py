@@ -5,6 +5,7 @@ from gpukde.plot.features import difference, modal_regions, modes, populations, 
 from gpukde.plot.kernels import kernel
 from gpukde.plot.panels import pairs, slices
 from gpukde.plot.selectors import criteria
+from gpukde.plot.tree import tree
 
 __all__ = [
     "contour",
@@ -21,5 +22,6 @@ __all__ = [
     "scatter",
     "sizer",
     "slices",
+    "tree",
     "wireframe",
 ]
