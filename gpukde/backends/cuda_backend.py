@@ -121,7 +121,9 @@ class CudaBackend(Backend):
         return self.xp.asnumpy(array)
 
     def tile_sums(self, job: TileJob, chosen: np.ndarray, edges: np.ndarray) -> None:
-        tree, tiles, summand = job.tree, job.tiles, job.summand
+        tree = job.tree
+        tiles = job.tiles
+        summand = job.summand
         positions = job.positions
         if positions is None:
             positions = self.xp.full(len(tiles.cuts), -1, np.int64)

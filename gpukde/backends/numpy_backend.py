@@ -41,7 +41,8 @@ class NumpyBackend(Backend):
     )
 
     def tile_sums(self, job: TileJob, chosen: np.ndarray, edges: np.ndarray) -> None:
-        tree, tiles = job.tree, job.tiles
+        tree = job.tree
+        tiles = job.tiles
         weights = np.broadcast_to(tree.weights, len(tree.rows))
         for tile in chosen:
             own = slice(tile * tiles.size, (tile + 1) * tiles.size)

@@ -68,7 +68,8 @@ def unwrapped(values: Any) -> Array:
     values = values.detach() if hasattr(values, "detach") else values  # PyTorch's gradients
     if not is_on_gpu(values):
         return np.from_dlpack(values)
-    device, current = values.__dlpack_device__()[1], cupy().cuda.runtime.getDevice()
+    device = values.__dlpack_device__()[1]
+    current = cupy().cuda.runtime.getDevice()
     if device != current:
         raise ValueError(
             f"an array is on GPU {device}, and the current one is {current}; "

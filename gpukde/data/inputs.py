@@ -193,7 +193,8 @@ def per_column(values: Any, sample: Any, argument: str, *, pairs: bool = False) 
 def _matrix_by_name(frame: Any, sample: Any, argument: str) -> np.ndarray:
     """From a square frame, as `cov` gives, or one with a single row, as Polars' `std` gives."""
     numbers = as_numbers(matched(frame, sample, argument), argument)
-    rows, columns = labels.row_names(frame), labels.table_names(frame) or ()
+    rows = labels.row_names(frame)
+    columns = labels.table_names(frame) or ()
     if len(numbers) == 1 == len(columns) and rows != columns:
         raise ValueError(f"{argument} may be a standard deviation or a variance; give a number")
     if len(numbers) == 1 < len(columns):

@@ -66,7 +66,8 @@ class DaskPoints:
 
     def delayed(self, task: Callable[..., Any], *each: Any) -> list[Any]:
         """For each block, task(its finite points, their mask or None, its entry of `each`)."""
-        d, finite = self._d, self._finite
+        d = self._d
+        finite = self._finite
 
         def run(block: Any, start: int, *more: Any) -> Any:
             return task(*finite(inputs.as_points(block, d), first=start), *more)

@@ -12,7 +12,8 @@ from gpukde.kernels import splines
 from gpukde.runtime.settings import Settings
 
 #: With this spline and so many nodes for each harmonic, aliases are under 1e-13.
-_ORDER, _NODES = 12, 16
+_ORDER = 12
+_NODES = 16
 #: Spreading or gathering a row takes about as long as so many pairs.
 _PAIRS_EACH = 8
 

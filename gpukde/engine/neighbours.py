@@ -34,7 +34,8 @@ class Neighbours:
         """
         y = self.space.into(points)
         n = len(self.shares)
-        radii, held = np.zeros(len(y)), np.zeros(len(y))
+        radii = np.zeros(len(y))
+        held = np.zeros(len(y))
         pending = np.arange(len(y))
         k = min(int(share * n) + 2, n)  # enough neighbours, if weights are equal
         while len(pending):

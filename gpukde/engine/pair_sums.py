@@ -32,19 +32,23 @@ from gpukde.runtime.settings import FINEST
 #: During a search, parts serve bandwidths this many times narrower, by dimension, or wider.
 _NARROWER = {1: 2.0, 2: 1.4, 3: 1.3}
 _NARROWER_BY_TILES = 1.5
-_WIDER, _WIDER_ON_A_LINE = 1.3, 3.0
+_WIDER = 1.3
+_WIDER_ON_A_LINE = 3.0
 #: And if nodes are few beside rows, up to this many times narrower still, to spare a pass.
 _MOST_REFINEMENT = 3
 #: About how many sums a search takes from one set of parts, and how many follow `expect`.
-_SEARCH_USES, _EXPECTED_USES = 12, 3
+_SEARCH_USES = 12
+_EXPECTED_USES = 3
 #: A lattice's error as a multiple of the tolerance. Its bound is for the worst sample at the
 #: narrow end of its range, and it scales a criterion's curvature as much as its slope. So a
 #: minimiser moves far less, and a search allows more.
-_ALIASING, _SEARCH_ALIASING = 0.5, 10
+_ALIASING = 0.5
+_SEARCH_ALIASING = 10
 #: In more dimensions than this, terms span too many orders of magnitude for float32.
 _MOST_FLOAT32_AXES = 40
 #: The bias of a float32 exp2, and about how much each order of derivative multiplies it by.
-_EXP2_BIAS, _BIAS_PER_ORDER = 2e-7, 1.8
+_EXP2_BIAS = 2e-7
+_BIAS_PER_ORDER = 1.8
 
 
 class _Range(NamedTuple):
@@ -175,7 +179,8 @@ class PairSums:
             needed = _Range(needed.narrowest / narrower**2, needed.widest * self.wider**2, order)
             uses = _SEARCH_USES
         # The old parts' memory is freed first, and an interrupt leaves no range that is untrue.
-        self._parts, self._range = [], None
+        self._parts = []
+        self._range = None
         request = self._request(needed, columns, uses)
         job = PairJob(request=request, sources=self.sources, algorithm=self.sample.settings.route)
         refinements = []
@@ -190,7 +195,8 @@ class PairSums:
         self._range = needed._replace(narrowest=needed.narrowest / min(refinements, default=1) ** 2)
 
     def _request(self, kernels: _Range, columns: int, uses: int) -> PairRequest:
-        d, order = self.sample.d, kernels.order
+        d = self.sample.d
+        order = kernels.order
         # In its own bandwidths, a kernel is cut where all the pairs beyond are negligible.
         cut = gaussian.reach(CUT_SHARE * self.tolerance / self.sample.size / 2 ** (d / 4), order)
 

@@ -173,7 +173,8 @@ class KernelSums:
         over a part of the sample, with the work of `cost` kernels for each pair. It is called
         for the rows that are quickest to sum that way.
         """
-        sample, settings = self._sample_with_rtol, self._sample_with_rtol.settings
+        sample = self._sample_with_rtol
+        settings = self._sample_with_rtol.settings
         if foreign.namespace(points) is not np:
             settings = replace(settings, backend="cuda")
         pairs = sample.n * (len(points) if sample.d > 1 else _CDF_PAIRS_EACH)

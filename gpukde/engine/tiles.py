@@ -89,7 +89,8 @@ def _tree_boxes(backend: Backend, rows: Array, frame: Frame) -> Array:
     ends[leaves : leaves + len(bounds)] = bounds
     ends[leaves + len(bounds) :] = bounds[-1]  # Empty leaves widen no parent that has rows.
     while leaves > 1:
-        left, right = ends[leaves : 2 * leaves : 2], ends[leaves + 1 : 2 * leaves : 2]
+        left = ends[leaves : 2 * leaves : 2]
+        right = ends[leaves + 1 : 2 * leaves : 2]
         ends[leaves // 2 : leaves, 0] = xp.minimum(left[:, 0], right[:, 0])
         ends[leaves // 2 : leaves, 1] = xp.maximum(left[:, 1], right[:, 1])
         leaves //= 2

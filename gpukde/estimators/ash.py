@@ -45,7 +45,8 @@ class Histogram(Estimate):
     @cached_property
     def shifts(self) -> np.ndarray:
         """They are chosen when first needed, as `partial_fit` may add many more rows before."""
-        counts, method = self.sample, self.given
+        counts = self.sample
+        method = self.given
         if isinstance(method, list):
             return np.array(method)
         if method is None and counts.d <= _MOST_SELECTED:

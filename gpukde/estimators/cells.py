@@ -144,7 +144,8 @@ class Table:
     def _cover(self, tolerance: float, most: int) -> np.ndarray | None:
         """The indices of the first cells, (c, d): all that a kernel reaches."""
         down, up = self.section.extent(-math.log2(tolerance))
-        origin, sides = self.origin, self.sides
+        origin = self.origin
+        sides = self.sides
 
         def lowest_cells(rows: Array) -> Array:
             xp = foreign.namespace(rows)
@@ -191,7 +192,8 @@ class Table:
         missed = np.zeros(len(values))
         if self.negative:
             unclear = ~(values.min(axis=1) > _CLEAR * values.max(axis=1))
-            indices, values = indices[unclear], values[unclear]
+            indices = indices[unclear]
+            values = values[unclear]
             # The negative part may lie between the outer nodes and the cell's faces.
             missed = np.maximum(-values @ rule.to_even_nodes, 0) @ rule.even_weights
             values = np.maximum(-values, 0)
@@ -290,7 +292,8 @@ def _below_in(cells: _Cells, places: np.ndarray) -> np.ndarray:
         groups = _labels(np.concatenate([cells.indices, limits])[:, is_cut])
         of_cells, of_places = np.split(groups, [len(masses)])
         values = masses.sum(axis=tuple(1 + np.flatnonzero(~is_cut))).reshape(len(masses), -1)
-        keys, ends = cells.indices[:, ~is_cut], limits[:, ~is_cut]
+        keys = cells.indices[:, ~is_cut]
+        ends = limits[:, ~is_cut]
         sums = _dominated(values, of_cells, keys, of_places, ends)
         for k in np.flatnonzero(is_cut):
             sums = np.einsum("mj,mjr->mr", shares[:, k], sums.reshape(len(places), _ORDER, -1))
@@ -309,7 +312,9 @@ def _dominated(
     names, asked = np.unique(asked, return_inverse=True)
     places = np.searchsorted(names, groups)
     wanted = names.take(places, mode="clip") == groups
-    values, groups, keys = values[wanted], places[wanted], keys[wanted]
+    values = values[wanted]
+    groups = places[wanted]
+    keys = keys[wanted]
     result = np.zeros((len(asked), values.shape[1]))
     if not len(values):
         return result

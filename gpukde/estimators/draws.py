@@ -77,7 +77,8 @@ def by_rejection(section: Section, n: int, random: np.random.Generator) -> np.nd
         points = np.concatenate([points, tries])
         scores = np.concatenate([scores, ratios / (1 - random.random(more))])
         is_kept = scores > highest
-        points, scores = points[is_kept], scores[is_kept]
+        points = points[is_kept]
+        scores = scores[is_kept]
         tried += more
         needed = _SPARE * (n - len(points)) * tried / max(len(points), 1)
         more = int(np.clip(needed, _LEAST_TRIES, _MOST_DRAWS))

@@ -129,7 +129,8 @@ class RowKernel:
 
     def make_orthants(self, nearest: float, tolerance: float) -> None:
         """Prepare the masses in the joined axes. `nearest` is the least of the `distances`."""
-        kernel, form = self.kernel, self.form
+        kernel = self.kernel
+        form = self.form
         if not isinstance(form, Spherical):
             form = Spherical(kernel, len(self.joined))
         # A far section of an exponential would underflow, so it is measured from the nearest.

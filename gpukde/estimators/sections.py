@@ -133,7 +133,8 @@ class Section:
 
     def _centres(self, origin: np.ndarray) -> Sample:
         """`rows`, less an origin."""
-        smoother, cut = self.smoother, self._cut
+        smoother = self.smoother
+        cut = self._cut
         if smoother.is_gaussian:
             log_factors = cut.gaussian_logs
         else:
@@ -208,7 +209,8 @@ class Cut:
 
     def shifted(self, origin: np.ndarray, rows: Array) -> Array:
         """The rows with their sections' centres, less the origin, in the free columns."""
-        result, shifts = rows.copy(), self.shifts(rows)
+        result = rows.copy()
+        shifts = self.shifts(rows)
         for j, k in enumerate(self.free):
             result[:, k] = (rows[:, k] - float(origin[j])) + shifts[:, j]
         return result

@@ -217,7 +217,8 @@ class Smoother:
 
     def _by_mirrored_nodes(self, nodes: np.ndarray) -> np.ndarray:
         """The kernel is symmetric, so the nodes' images can stand for those of the rows."""
-        settings, d = self.sample.settings, self.sample.d
+        settings = self.sample.settings
+        d = self.sample.d
         reach = gaussian.reach_for_peak(settings.tolerance / 8, d)
         within = np.clip(nodes, *bounds.limits(self.box))
         points, origins = bounds.images(

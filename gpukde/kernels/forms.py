@@ -133,7 +133,8 @@ class Spherical:
         terms: Counter[tuple[int, Monomial]] = Counter({(0, ()): 1})
         for k in order:
             profiles.append(profiles[-1].derivative())
-            before, terms = terms, Counter()
+            before = terms
+            terms = Counter()
             for (j, monomial), count in before.items():
                 terms[j + 1, times_axis(monomial, k)] += 2 * count
                 if k in monomial:

@@ -61,7 +61,8 @@ def in_coordinates(matrix: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     matrix = matrix * units
     covariance = covariance / units / units[:, None]
     # The first product cancels. That of the leading bits is exact, and the rest is small.
-    matrix_lead, covariance_lead = _leading_bits(matrix), _leading_bits(covariance)
+    matrix_lead = _leading_bits(matrix)
+    covariance_lead = _leading_bits(covariance)
     rest = matrix_lead @ (covariance - covariance_lead).T + (matrix - matrix_lead) @ covariance.T
     return (matrix_lead @ covariance_lead.T + rest) @ matrix.T
 
@@ -119,7 +120,8 @@ def derivative_at_zero(axes: Monomial) -> float:
 @cache
 def laplacian_polynomial(d: int, power: int) -> Polynomial:
     """The polynomial p with Laplacian^power exp(-q / 2) = p(q) exp(-q / 2), q = |y|^2."""
-    q, p = Polynomial([0.0, 1.0]), Polynomial([1.0])
+    q = Polynomial([0.0, 1.0])
+    p = Polynomial([1.0])
     for _ in range(power):
         first = p.deriv() - p / 2
         p = 4 * q * (first.deriv() - first / 2) + 2 * d * first

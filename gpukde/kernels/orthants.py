@@ -94,7 +94,9 @@ class Orthants:
 
         def measure(v: np.ndarray, i: np.ndarray) -> np.ndarray:
             # r^(d - 1) dr / dv, times the shadow's angle at the radius r.
-            height, gap, first = p[i, None], q[i, None], start[i, None]
+            height = p[i, None]
+            gap = q[i, None]
+            first = start[i, None]
             angle = np.arctan2(v, gap) - np.arctan2(first, gap)
             if self.d == 2:
                 return v * angle

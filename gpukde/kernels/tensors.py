@@ -93,7 +93,8 @@ def normal_derivatives(A: np.ndarray, order: int, u: np.ndarray | None = None) -
         if j > 1:
             lower = before[_lowered(d, j - 1)[rest]]
             result -= (precision[index[:, :1], index[:, 1:]] * lower).sum(axis=1)
-        before, values = values, result
+        before = values
+        values = result
     return Tensor(values, d, order)
 
 

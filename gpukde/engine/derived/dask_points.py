@@ -25,7 +25,8 @@ def densities(sample: Sample, H: np.ndarray, P: Any, log: bool) -> Any:
     """
     blocks = DaskPoints(P, sample)
     expander = Expander(sample, H, order=0, accuracy=RELATIVE, reused=True)
-    request, sources = expander.request, expander.sources
+    request = expander.request
+    sources = expander.sources
     assert isinstance(sources, DaskSources)
     on_lattice = expander.for_workers()
     most = MOST_GATHERED // len(blocks.blocks) + _ALWAYS_GATHERED

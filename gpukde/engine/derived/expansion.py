@@ -84,7 +84,9 @@ class Expander:
         """The kept lattice's log densities, or NaN, as a function that Dask can send."""
         if self._kept is None:
             return lambda points: np.full(len(points), np.nan)
-        request, settings, patch = self.request, self.sample.settings, self._kept.patch
+        request = self.request
+        settings = self.sample.settings
+        patch = self._kept.patch
         on_host = [list(map(self.sources.backend.to_host, each)) for each in self._kept.surfaces]
 
         def logs(points: np.ndarray) -> np.ndarray:
@@ -103,7 +105,8 @@ class Expander:
 
     @cached_property
     def _kept(self) -> _KeptLattice | None:
-        request, sources = self.request, self.sources
+        request = self.request
+        sources = self.sources
         algorithm = self.sample.settings.route
         job = GaussianJob(
             request=request, sources=sources, targets=sources.rows, algorithm=algorithm

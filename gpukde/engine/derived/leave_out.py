@@ -27,7 +27,8 @@ def leave_one_out(
     request = replace(request, orders=((), *second), tolerance=max(rtol * _OTHERS, FINEST))
     sources = sources_for(sample, sample.rows)
     found = gaussian_sums(request, sources, sample.rows, sample.settings.route)
-    logs, ratios = found[:, 0], found[:, 1:]
+    logs = found[:, 0]
+    ratios = found[:, 1:]
 
     # What is left out, as a share of all the weight and of the row's own density.
     of_weight = 1 / sample.size if sample.are_counts else sample.shares
@@ -42,5 +43,6 @@ def leave_one_out(
         backend = sources.backend
         with np.errstate(all="ignore"):
             found = backend.to_host(sums_of_others(request, sources, backend.to_device(lonely)))
-        logs[lonely], ratios[lonely] = found[:, 0], found[:, 1:]
+        logs[lonely] = found[:, 0]
+        ratios[lonely] = found[:, 1:]
     return logs - np.log1p(-of_weight), ratios * request.units[1:]

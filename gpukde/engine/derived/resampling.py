@@ -28,11 +28,13 @@ from gpukde.runtime.progress import Progress
 TOLERANCE = 1e-2
 _REACH = gaussian.reach(0.01 * TOLERANCE)
 #: Targets in a block, and the most sources in one, so that their kernels stay in the cache.
-_TARGETS, _SOURCES = 256, 2048
+_TARGETS = 256
+_SOURCES = 2048
 #: The float32 weights that are held at once for the products: 256 MB.
 WORKSPACE = 1 << 26
 #: Columns are made a few at a time: at most so many, with at most so many weights in all.
-_MOST_COLUMNS, _MOST_WEIGHTS = 64, 1 << 22
+_MOST_COLUMNS = 64
+_MOST_WEIGHTS = 1 << 22
 #: In a matrix product, a pair costs about this share of its kernel.
 _PRODUCT_COST = 0.05
 #: Up to this many bandwidths across, a block's differences keep enough digits in float32.
@@ -58,7 +60,8 @@ def quadratic_forms(
 ) -> np.ndarray:
     """For each of `count` columns a, the sum of a_i a_j exp(-q_ij / 2) over all pairs of rows."""
     sources = sample.sources(sample.settings.backend_for(sample.n**2 / 2))
-    backend, xp = sources.backend, sources.backend.xp
+    backend = sources.backend
+    xp = sources.backend.xp
     with np.errstate(all="ignore"):
         patches, groups = _split(sources, gaussian.whitener(H), sample.settings.route)
     # The groups' weights are held for many columns, so that each kernel is worked out seldom.
@@ -83,7 +86,8 @@ def quadratic_forms(
                 held[first:last] = xp.stack([column.take(held_rows) for column in some])
                 progress.advance(len(some) if patches else 0)
             for group in groups:
-                own, held = held[:, : len(group.index)], held[:, len(group.index) :]
+                own = held[:, : len(group.index)]
+                held = held[:, len(group.index) :]
                 for share, part in group.forms(own):
                     forms += part
                     progress.advance(0 if patches else share * len(forms))
@@ -118,7 +122,8 @@ def _split(
     )
     numbered = _Numbered(sources, sources.backend.xp.arange(sources.n))
     frame = Frame(sources.centre, whiten)
-    patches, groups = [], []
+    patches = []
+    groups = []
     route: Any
     for route in over_pairs(PairJob(request=request, sources=numbered, algorithm=algorithm)):
         if route.placement:
@@ -184,7 +189,8 @@ class _Blocks:
 
     def times(self, weights: Array) -> Iterator[tuple[Array, Array]]:
         """For each block, its targets' indices and their sums of each column of weights."""
-        backend, xp = self.backend, self.backend.xp
+        backend = self.backend
+        xp = self.backend.xp
         leaf = self.backend.leaf
         order, sources, leaves = self.sources
         index, targets, boxes = self.targets
@@ -207,7 +213,8 @@ class _Blocks:
     def _kernels(self, targets: Array, sources: Array) -> Array:
         xp = self.backend.xp
         frame = Frame(self.backend.to_host(targets[0]), self.matrix)
-        x, s = coordinates(xp, targets, frame), coordinates(xp, sources, frame)
+        x = coordinates(xp, targets, frame)
+        s = coordinates(xp, sources, frame)
         exponent = xp.zeros((len(targets), len(sources)), np.float32)
         dtype = np.float32 if float(xp.abs(x).max()) < _WIDEST_FLOAT32 else np.float64
         with np.errstate(over="ignore"):

@@ -26,7 +26,8 @@ from gpukde.runtime.settings import FINEST
 #: Across a band, a point's log density is interpolated between these Chebyshev nodes.
 _NODES = chebyshev.chebpts1(9)
 #: The shares of the tolerance for the sums at those nodes, and for the series' last two terms.
-_NODE_SHARE, _SERIES_SHARE = 1 / 8, 1 / 4
+_NODE_SHARE = 1 / 8
+_SERIES_SHARE = 1 / 4
 #: Bands suit sums down to this share of an average row's own term at the widest scale.
 _LEAST_SHARE = 2.0**-6
 #: A band's error may be relative to this share of the wider bands' sum, as bands are few.

@@ -26,7 +26,8 @@ def at_targets(job: GaussianJob) -> Array:
     placement = route.placement
     if placement is None or placement.holds_all:
         return values
-    backend, xp = job.sources.backend, job.sources.backend.xp
+    backend = job.sources.backend
+    xp = job.sources.backend.xp
     missed = xp.flatnonzero(xp.isnan(values[:, 0]))
     if not len(missed):
         return values

@@ -27,7 +27,8 @@ _PEAK_PER_ORDER = 0.1
 #: Derivatives peak about this many bandwidths from a row, along each axis.
 _PEAK_DISTANCE = 0.7
 #: Peaks are measured at a sixteenth as many probes as there are points, within these limits.
-_FEWEST_PROBES, _MOST_PROBES = 8, 256
+_FEWEST_PROBES = 8
+_MOST_PROBES = 256
 
 
 def sources_for(sample: Sample, points: Array) -> Sources:

@@ -21,7 +21,8 @@ from gpukde.engine.request import FactorRequest, GaussianRequest, PairRequest
 MOST_PATCHES = 64
 #: For fewer targets, float32 saves less than ordering them and redoing some costs. Leftovers
 #: are sparse or hard, so many more of them have to be redone.
-_FEW_TARGETS, _FEW_LEFTOVERS = 16, 4096
+_FEW_TARGETS = 16
+_FEW_LEFTOVERS = 4096
 
 
 @dataclass(eq=False, kw_only=True)

@@ -11,7 +11,8 @@ from gpukde.engine.patch import grown, has_lattices
 from gpukde.engine.rounding import whitening_error
 
 #: Probes are about half the root of the number of rows, within these limits.
-_FEWEST, _MOST = 48, 768
+_FEWEST = 48
+_MOST = 768
 #: Neighbours are counted among at most about so many of the sources' probes.
 _COUNTED = 256
 #: Coordinates are held within this, so that their squares and products stay finite.
@@ -89,7 +90,8 @@ class Probes:
     @cached_property
     def visited(self) -> np.ndarray:
         """For each target probe, about how many sources its tile cannot skip."""
-        n, d = self.sources.n, self.sources.d
+        n = self.sources.n
+        d = self.sources.d
         distinct = self.sources.distinct_share
         under_tile = self.sources.backend.tile * n * distinct / len(self.targets)
         # A tile sees what is within reach of any of its targets: a ball widened by the tile.

@@ -52,9 +52,11 @@ class BandLattice(lattice.PointLattice):
         return time
 
     def run(self) -> Array:
-        job, sources = self.job, self.job.sources
+        job = self.job
+        sources = self.job.sources
         assert isinstance(job, BandJob) and self.placement
-        backend, xp = sources.backend, sources.backend.xp
+        backend = sources.backend
+        xp = sources.backend.xp
         patch = self.placement.patch
         nodes = _nodes(sources.d, _INTERPOLATION_SHARE * self.error)
         smooth: Array = 0
@@ -87,7 +89,9 @@ class BandTiles(Route[BandJob]):
         return direct if _is_small(self.job) else min(direct, Pruned(self.job).price())
 
     def run(self) -> Array:
-        job, request, given = self.job, self.job.request, self.job.sources
+        job = self.job
+        request = self.job.request
+        given = self.job.sources
         xp = given.backend.xp
         kernel = scaled_kernel(request.whiten / BAND)
         route = scaled_tiles(

@@ -25,11 +25,15 @@ from gpukde.runtime.settings import FINEST
 #: The shares of each tail that may be left off the lattice.
 _TAILS = np.array([1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 1e-2, 1e-1])
 #: The tails are measured on about an eighth as many rows as there are points, within these.
-_FEWEST_PROBES, _MOST_PROBES = 1 << 10, 1 << 17
+_FEWEST_PROBES = 1 << 10
+_MOST_PROBES = 1 << 17
 #: The share of the tolerance for the kernels' mass beyond the lattice.
 _BEYOND_SHARE = 0.1
 #: Nanoseconds for any lattice, a node, a node of a row's stencil, and one axis of a lone pair.
-_CALL, _NODE, _STENCIL, _PAIR = 1e5, 30.0, 0.25, 4.0
+_CALL = 1e5
+_NODE = 30.0
+_STENCIL = 0.25
+_PAIR = 4.0
 
 
 class CdfByPairs(Route[CdfJob]):
@@ -66,8 +70,10 @@ class CdfLattice(Route[CdfJob]):
 
     def price(self) -> float:
         """Find the box of rows and the spline order that take the least time."""
-        job, sample = self.job, self.job.sample
-        n, d = sample.n, sample.d
+        job = self.job
+        sample = self.job.sample
+        n = sample.n
+        d = sample.d
         # On a line more digits cost little, and quantiles in the tails need them. Elsewhere the
         # errors at the 2^d corners of a box add up.
         self.tolerance = FINEST if d == 1 else max(sample.settings.rtol / 2 ** (d + 1), FINEST)
@@ -94,11 +100,14 @@ class CdfLattice(Route[CdfJob]):
                 times += (n + job.m) * (_PAIR + order**d * _STENCIL)
                 if times.min() < best:
                     best = float(times.min())
-                    self.box, self.order, self.spacing = boxes[times.argmin()], order, spacing
+                    self.box = boxes[times.argmin()]
+                    self.order = order
+                    self.spacing = spacing
         return best
 
     def run(self) -> Array:
-        job, backend = self.job, self.job.sources.backend
+        job = self.job
+        backend = self.job.sources.backend
         xp = backend.xp
         key = (self.box.tobytes(), self.order, backend.key)
         if (totals := job.kept.get(key)) is None:  # A search for quantiles asks again and again.
@@ -116,8 +125,11 @@ class CdfLattice(Route[CdfJob]):
         return sums / job.sample.total
 
     def _totals(self) -> _Totals:
-        sources, frame, box = self.job.sources, self.frame, self.box
-        backend, xp = sources.backend, sources.backend.xp
+        sources = self.job.sources
+        frame = self.frame
+        box = self.box
+        backend = sources.backend
+        xp = sources.backend.xp
         outside = None
         if not np.array_equal(box, self.whole):
 
@@ -127,7 +139,8 @@ class CdfLattice(Route[CdfJob]):
 
             outside = self.job.sample.where(is_outside)
             sources = sources.split(frame, box, 0.0)[0]
-        d, spacing = sources.d, self.spacing
+        d = sources.d
+        spacing = self.spacing
         patch = Patch(frame, grown(box, self.reach), self.order * spacing, self.order, spacing)
         w = [backend.to_device(along(k, d, each)) for k, each in enumerate(patch.frequencies)]
         spectrum = patch.transform(sources)

@@ -42,7 +42,8 @@ class CellMoments(Route[FactorJob]):
     def run(self) -> Array:
         assert self.job.axes is not None
         (axis,) = self.job.axes
-        sources, backend = self.job.sources, self.job.sources.backend
+        sources = self.job.sources
+        backend = self.job.sources.backend
         whiten, (factor,) = self.job.request.kernel
         spacing = (axis[-1] - axis[0]) / (len(axis) - 1)
         step = whiten[0, 0] * spacing
@@ -52,7 +53,8 @@ class CellMoments(Route[FactorJob]):
             each for each in _OFFSETS if (abs((breaks + each) % 1 - 0.5) < 0.5 - _CLEARANCE).all()
         )
         breaks += offset
-        first, last = math.floor(breaks[-1]), math.floor(breaks[0])
+        first = math.floor(breaks[-1])
+        last = math.floor(breaks[0])
         splits = np.unique(breaks % 1)
         cells = len(axis) + last - first
         moments = backend.xp.zeros((cells, len(splits) + 1, factor.profile.terms))

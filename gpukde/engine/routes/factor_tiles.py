@@ -27,7 +27,8 @@ _FEW_TARGETS = 32
 _CUT_SLACK = 1.000001
 #: A sum is trusted from 2^-this, where no term that matters has underflowed, up to 2^this.
 _RANGE = 700
-_SMALLEST, _LARGEST = 2.0**-_RANGE, 2.0**_RANGE
+_SMALLEST = 2.0**-_RANGE
+_LARGEST = 2.0**_RANGE
 #: The backends cap a shifted exponential at 2^900. A sum below this times the lightest weight
 #: has no such term, with room for the factors' polynomials.
 _HELD = 2.0**800
@@ -73,7 +74,8 @@ class FactorTiles(Route[FactorJob]):
 
     def sums_at(self, targets: Array, least: Array = None) -> Array:
         """The sums, (m,). Tails are cut where they cannot matter to sums of `least`, (m,)."""
-        backend, xp = self.backend, self.backend.xp
+        backend = self.backend
+        xp = self.backend.xp
         m = len(targets)
         result = xp.zeros(m)
         if not m or not self._mean_weight:
@@ -88,7 +90,8 @@ class FactorTiles(Route[FactorJob]):
                 index = xp.arange(batch.start, batch.stop)
                 if len(rows) > backend.tile and len(rows) * self._sources.n > SMALL:
                     order = tiles.spatial_order(backend, rows, self._tree.frame)
-                    rows, index = backend.take(rows, order), index[order]
+                    rows = backend.take(rows, order)
+                    index = index[order]
                 job = driver.tiled(rows, backend.tile, cuts[index])
                 is_narrow = backend.to_host(job.tiles.radii) <= _WIDEST_TILE
                 driver.run(job, is_narrow, np.float64)
@@ -115,7 +118,8 @@ class FactorTiles(Route[FactorJob]):
         """As `logs_at`, but right only relative to exp(log_least), (m,), which spares work."""
         xp = self.backend.xp
         least = xp.exp(xp.minimum(log_least, math.log(_LARGEST)))
-        near, far = xp.flatnonzero(least > _SMALLEST), xp.flatnonzero(~(least > _SMALLEST))
+        near = xp.flatnonzero(least > _SMALLEST)
+        far = xp.flatnonzero(~(least > _SMALLEST))
         logs = xp.empty(len(targets))
         logs[near] = xp.log(self.sums_at(targets.take(near, axis=0), least[near]))
         logs[far] = self.logs_at(targets.take(far, axis=0))
@@ -153,7 +157,8 @@ class FactorTiles(Route[FactorJob]):
 
     def _shifted(self, targets: Array) -> tuple[Array, Array]:
         """Sums that would underflow, times 2^shift, and the shifts, which a bisection finds."""
-        backend, xp = self.backend, self.backend.xp
+        backend = self.backend
+        xp = self.backend.xp
         m = len(targets)
         frame = self._tree.frame
         # A sum that is still 0 at the shift for the farthest source has none in its support.

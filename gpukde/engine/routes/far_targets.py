@@ -20,21 +20,25 @@ from gpukde.engine.rounding import whitening_error
 LEAST_PAIRS = 1 << 28
 #: The shares of the tolerance for whitening all rows about one centre, and for the sum over the
 #: nodes that replace them. The spline takes the rest.
-_WHITENING_SHARE, _NODES_SHARE = 0.02, 0.4
+_WHITENING_SHARE = 0.02
+_NODES_SHARE = 0.4
 #: The order of a cubic spline.
 _CUBIC = 4
 
 
 def simplified(job: GaussianJob) -> GaussianJob | None:
     """The job in whitened coordinates, with fewer sources if it can. None if that gains nothing."""
-    request, sources = job.request, job.sources
-    backend, d = sources.backend, sources.d
+    request = job.request
+    sources = job.sources
+    backend = sources.backend
+    d = sources.d
     if request.order or not request.relative or not has_lattices(d):
         return None
     if sources.n * job.m < LEAST_PAIRS:
         return None
     frame = job.probes.frame
-    rows, targets = job.probes.source_extent, job.probes.target_extent
+    rows = job.probes.source_extent
+    targets = job.probes.target_extent
     farthest = 3 + math.hypot(*np.maximum(targets[1] - rows[0], rows[1] - targets[0]))
     move = 4 * whitening_error(frame.matrix) * np.abs([rows, targets]).max()
     if not move * farthest < _WHITENING_SHARE * request.tolerance:

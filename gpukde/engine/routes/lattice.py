@@ -136,7 +136,8 @@ def gathered(
     targets: Array,
 ) -> Array:
     """The results, (m, len(request.orders)); NaN for targets outside the patch or barred."""
-    backend, xp = sources.backend, sources.backend.xp
+    backend = sources.backend
+    xp = sources.backend.xp
     lattice = patch.lattice._replace(offset=patch.lattice.offset - patch.border)
     result = xp.empty((len(request.orders), len(targets)))
     for (values, guard), out in zip(found, result, strict=True):

@@ -30,7 +30,8 @@ class PairLattice(PatchRoute[PairJob]):
         return None if has_lattices(self.job.sources.d) and is_coarse_enough else NO_LATTICE
 
     def price(self) -> float:
-        job, probes = self.job, self.job.probes
+        job = self.job
+        probes = self.job.probes
         extent = probes.source_extent
         # The lattice is periodic, so its two margins together keep pairs from wrapping round.
         margin = job.request.reach / 2
@@ -45,7 +46,8 @@ class PairLattice(PatchRoute[PairJob]):
     def run(self, finer: float = 1.0) -> Part:
         """With `finer`, the lattice also serves kernels that many times narrower."""
         assert self.placement
-        request, sources = self.job.request, self.job.sources
+        request = self.job.request
+        sources = self.job.sources
         patch = replace(self.placement.patch, spacing=self.placement.patch.spacing / finer)
         highest = gaussian.reach(
             _HIGH_FREQUENCY_SHARE * request.tolerance, request.order + sources.d
@@ -57,7 +59,9 @@ class PairLattice(PatchRoute[PairJob]):
         return splines.pair_spacing(order, request.aliasing, self.job.sources.d, request.order)
 
     def lattice_time(self, order: int, nodes: np.ndarray) -> np.ndarray:
-        request, sources, prices = self.job.request, self.job.sources, self.job.prices
+        request = self.job.request
+        sources = self.job.sources
+        prices = self.job.prices
         in_float64 = Prices(sources, np.float64, request.columns)
         frequencies = nodes / 2**sources.d  # about so many are low enough to be kept
         summing = request.uses * (prices.call + frequencies * (in_float64.pair + in_float64.load))
@@ -73,7 +77,8 @@ class Spectrum:
     """
 
     def __init__(self, sources: Sources, patch: Patch, highest: float) -> None:
-        backend, xp = sources.backend, sources.backend.xp
+        backend = sources.backend
+        xp = sources.backend.xp
         d = sources.d
         self.highest = highest
         axes = [backend.to_device(each) for each in patch.frequencies]
@@ -83,7 +88,8 @@ class Spectrum:
         )
         kept = xp.flatnonzero(last <= highest**2 - sum(leading))
         spectrum = patch.transform(sources).ravel()
-        rows, power = xp.empty((len(kept), d)), xp.empty(len(kept))
+        rows = xp.empty((len(kept), d))
+        power = xp.empty(len(kept))
 
         def task(part: slice) -> None:
             index = kept[part]
@@ -91,7 +97,8 @@ class Spectrum:
             power[part] = amplitude.real**2 + amplitude.imag**2
             for k in reversed(range(d)):
                 rest = index // len(axes[k])
-                place, index = index - rest * len(axes[k]), rest
+                place = index - rest * len(axes[k])
+                index = rest
                 power[part] *= factors[k].take(place)
                 rows[part, k] = axes[k].take(place)
 

@@ -39,7 +39,8 @@ class DirectPairs(Route[PairJob]):
     between: tuple[Sources, Sources] | None = None
 
     def price(self) -> float:
-        job, n = self.job, self.job.sources.n
+        job = self.job
+        n = self.job.sources.n
         prices = Prices(job.sources, np.float64, job.request.columns)
         one_sum = prices.pairs(n, n / 2)
         self.ends_search = job.algorithm == "auto" and bool(one_sum < PROBING_CALLS * prices.call)
@@ -66,7 +67,9 @@ class DirectPairs(Route[PairJob]):
 
     def _price_in_order(self, visited: float) -> float:
         """Both pruning and float32 need the rows in spatial order."""
-        job, n, prices = self.job, self.job.sources.n, self.job.prices
+        job = self.job
+        n = self.job.sources.n
+        prices = self.job.prices
         self.dtype = job.dtype
         one_sum = prices.call + float(prices.pairs(n, visited / 2))
         return n * prices.order + job.request.uses * one_sum
@@ -77,7 +80,8 @@ class PrunedPairs(DirectPairs):
     prunes = True
 
     def price(self) -> float:
-        sources, visited = self.job.sources, self.job.probes.visited
+        sources = self.job.sources
+        visited = self.job.probes.visited
         self.visited_share = float(visited.max()) / sources.n
         return self._price_in_order(float(visited.mean()) * sources.distinct_share)
 
@@ -161,8 +165,10 @@ class TiledPairs:
 
     def _totals(self, whiten: np.ndarray, summand: Summand, cut: float) -> np.ndarray:
         """The summand's columns over unordered pairs of different rows."""
-        sources, targets = self.sources, self.others or self.sources
-        backend, xp = sources.backend, sources.backend.xp
+        sources = self.sources
+        targets = self.others or self.sources
+        backend = sources.backend
+        xp = sources.backend.xp
         tree = tiling.tree_over(sources, whiten, sources.weights, self.cut < math.inf)
 
         def positions(index: np.ndarray) -> Array:
@@ -200,7 +206,8 @@ class TiledPairs:
 
     def _run(self, driver: TileDriver, job: TileJob) -> np.ndarray:
         """Run each tile in the cheapest precision that is accurate. Returns which ones ran."""
-        backend, tiles = driver.backend, job.tiles
+        backend = driver.backend
+        tiles = job.tiles
         monomials, radial, rates, _ = job.summand
         assert radial is not None
         d = self.sources.d

@@ -59,7 +59,8 @@ def rest_times(
 
     The first row is the prediction. The second allows for a sparse fringe, and ranks the boxes.
     """
-    n, d = probes.sources.n, probes.sources.d
+    n = probes.sources.n
+    d = probes.sources.d
     m = len(probes.targets)
     boxes = opened(boxes, extent)
     left = share_outside(probes.target_probes, boxes)

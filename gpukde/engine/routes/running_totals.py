@@ -49,7 +49,8 @@ class RunningTotals(Route[FactorJob]):
         return PAIRS_EACH * (job.sources.n + job.m) * FactorTiles(job).pair_time
 
     def run(self) -> Array:
-        job, xp = self.job, self.job.sources.backend.xp
+        job = self.job
+        xp = self.job.sources.backend.xp
         whiten, (factor,) = job.request.kernel
         sums, errors = Line(job.sources, whiten[0, 0], factor.profile).sums_at(job.targets[:, 0])
         unsure = xp.flatnonzero(~(errors <= _BOUNDED_SHARE * job.request.tolerance * xp.abs(sums)))
@@ -64,14 +65,16 @@ class Line:
         self.backend = sources.backend
         self.profile = profile
         self.scale = float(scale)
-        xp, n = sources.backend.xp, sources.n
+        xp = sources.backend.xp
+        n = sources.n
         if len(sources.weights) == 1:  # Sorting is far faster than finding the order.
             rows = sources.rows[:, 0].copy()
             rows.sort()
             powers = xp.zeros(n) + sources.weights
         else:
             order = xp.argsort(sources.rows[:, 0])
-            rows, powers = sources.rows[:, 0][order], sources.weights[order]
+            rows = sources.rows[:, 0][order]
+            powers = sources.weights[order]
         self.centre = float(rows[n // 2])
         self.mass = float(xp.abs(powers).sum())
         self.heaviest = float(xp.abs(sources.weights).max())
@@ -94,7 +97,8 @@ class Line:
         """Sums of weight times profile(scale (point - row)), and their error bounds, each (m,)."""
         xp = self.backend.xp
         order = xp.argsort(points)
-        sums, errors = xp.zeros(len(points)), xp.zeros(len(points))
+        sums = xp.zeros(len(points))
+        errors = xp.zeros(len(points))
 
         def task(part: slice) -> None:
             index = order[part]
@@ -106,13 +110,15 @@ class Line:
     def _sums_in_order(self, points: Array) -> tuple[Array, Array]:
         xp = self.backend.xp
         y = (points - self.centre) * self.scale
-        sums, errors = xp.zeros(len(y)), xp.zeros(len(y))
+        sums = xp.zeros(len(y))
+        errors = xp.zeros(len(y))
         ends = {
             edge: xp.searchsorted(self.x, y - float(edge), "right") for edge in self.profile.breaks
         }
         for piece in self.profile.pieces:
             # low <= y - x < high, so the piece's high end meets the first of its rows.
-            first, last = ends[piece.high], ends[piece.low]
+            first = ends[piece.high]
+            last = ends[piece.low]
             if piece.high - piece.low == math.inf:
                 weight = self.totals[0].take(last) - self.totals[0].take(first)
                 sums += float(piece.coefficients[0]) * weight

@@ -16,20 +16,23 @@ from gpukde.runtime.progress import row_blocks
 _ONLY_GRIDS = "serves only grid() of the density itself, in at most 3 dimensions"
 #: Nodes are placed by their index, which moves them by a few roundings of their coordinates.
 #: These are the errors that follow, for each bandwidth from 0. A compact kernel's edge is steeper.
-_GAUSSIAN_MOVE, _COMPACT_MOVE = 8e-15, 1e-14
+_GAUSSIAN_MOVE = 8e-15
+_COMPACT_MOVE = 1e-14
 #: By dimension, the side of a cube with the volume of a ball of diameter 1.
 _BALL_SIDES = {1: 1.0, 2: 0.89, 3: 0.81}
 #: Nodes along a line are taken this many at a time.
 _VECTOR = 8
 #: Tiles are as fast as scattering for a compact kernel on more nodes, or for fewer rows.
-_MOST_NODES_COVERED, _FEW_ROWS = 2048, 4096
+_MOST_NODES_COVERED = 2048
+_FEW_ROWS = 4096
 
 
 class Scatter(Route[GaussianJob]):
     name = "scatter"
 
     def why_not(self) -> str | None:
-        request, axes = self.job.request, self.job.axes
+        request = self.job.request
+        axes = self.job.axes
         if axes is None or request.relative or request.order or not has_lattices(request.d):
             return _ONLY_GRIDS
         if _GAUSSIAN_MOVE * _farthest_node(axes, request.whiten) > request.tolerance:
@@ -37,7 +40,8 @@ class Scatter(Route[GaussianJob]):
         return None
 
     def price(self) -> float:
-        job, request = self.job, self.job.request
+        job = self.job
+        request = self.job.request
         assert job.axes is not None
         self.dtype = job.dtype
         across = _nodes_across(job.axes, request.whiten, request.reach)
@@ -107,7 +111,8 @@ def _scattered(
     route: Scatter | CompactScatter, whiten: np.ndarray, cut: float, factor: Factor | None
 ) -> Array:
     """The backend's `scatter` of all the job's sources, in the grid's shape."""
-    sources, axes = route.job.sources, route.job.axes
+    sources = route.job.sources
+    axes = route.job.axes
     assert axes is not None
     backend = sources.backend
     steps = _node_steps(axes, whiten)

@@ -54,14 +54,16 @@ class Direct(Route[GaussianJob]):
     visited_share = 1.0
 
     def price(self) -> float:
-        job, prices = self.job, self.job.prices
+        job = self.job
+        prices = self.job.prices
         self.dtype = job.dtype
         time = prices.call + job.m * prices.order + prices.pairs(job.m, job.sources.n)
         self.ends_search = bool(time < PROBING_CALLS * prices.call)
         return float(time)
 
     def run(self) -> Array:
-        job, request = self.job, self.job.request
+        job = self.job
+        request = self.job.request
         if job.algorithm == "auto" and (cheaper := simplified(job)):
             route = Pruned(cheaper)
             route.report({route: route.price()})
@@ -77,8 +79,11 @@ class Direct(Route[GaussianJob]):
         return values
 
     def _sums(self, request: GaussianRequest) -> Array:
-        given, targets, m = self.job.sources, self.job.targets, self.job.m
-        backend, xp = given.backend, given.backend.xp
+        given = self.job.sources
+        targets = self.job.targets
+        m = self.job.m
+        backend = given.backend
+        xp = given.backend.xp
         whiten = request.whiten * BASE2
         sources, origins = tiles.in_order(given, whiten) if self.prunes else (given, None)
         guess = _Guess(request.least or request.typical, depth=1 + request.d / 2)
@@ -88,7 +93,8 @@ class Direct(Route[GaussianJob]):
             guess = _Guess(request.least or own_term, depth=1 / request.d)
         index = None
         if is_own and origins is not None:
-            index, targets = origins, sources.rows
+            index = origins
+            targets = sources.rows
         elif m > backend.tile and (
             self.prunes or self.dtype == np.float32 or sources.n > _MANY_SOURCES
         ):
@@ -123,7 +129,8 @@ class Pruned(Direct):
 
 def sums_of_others(request: GaussianRequest, sources: Sources, index: Array) -> Array:
     """The results at the sources with these indices, each leaving itself out."""
-    backend, xp = sources.backend, sources.backend.xp
+    backend = sources.backend
+    xp = sources.backend.xp
     order = tiles.spatial_order(
         backend, sources.rows, Frame(sources.centre, request.whiten * BASE2)
     )
@@ -161,7 +168,8 @@ class Ladder:
     ) -> None:
         self.request = request
         self.prunes = prunes
-        self.backend, self.xp = sources.backend, sources.backend.xp
+        self.backend = sources.backend
+        self.xp = sources.backend.xp
         # A tree's weights are at most 1, which merged rows may exceed.
         self.unit = float(sources.weights.max())
         self.least = request.least / self.unit
@@ -174,7 +182,8 @@ class Ladder:
     def in_one_tile(self, targets: np.ndarray) -> _Sums | None:
         """For a job that takes less time than making tiles would. None if it is not accurate."""
         n, d = self.tree.rows.shape
-        centre, no_cut = self.tree.frame.origin[None], np.full(1, np.inf)
+        centre = self.tree.frame.origin[None]
+        no_cut = np.full(1, np.inf)
         job = self.driver.job(Tiles(targets, len(targets), centre, np.zeros((1, 2, d)), no_cut))
         self.backend.tile_sums(job, np.zeros(1, int), np.array([0, n]))
         if not self.are_accurate(job, slice(None), skipped=0.0).all():
@@ -182,7 +191,8 @@ class Ladder:
         return _Sums(job.sums[0], np.zeros(len(targets)))
 
     def climb(self, targets: Array, dtype: type[np.floating], guess: _Guess) -> _Sums:
-        request, xp = self.request, self.xp
+        request = self.request
+        xp = self.xp
         least = xp.full(1, guess.least / self.unit)
         sums, pending = self._in_tiles(targets, least, dtype, guess.depth)
         if len(pending) and (self.prunes or dtype == np.float32):
@@ -205,7 +215,9 @@ class Ladder:
 
     def factored(self, targets: Array, skips: Array) -> _Sums:
         """The last rung. Each target leaves out the source that `skips` names, unless it is -1."""
-        request, backend, xp = self.request, self.backend, self.xp
+        request = self.request
+        backend = self.backend
+        xp = self.xp
         m = len(targets)
         largest = xp.zeros(m)
         follows_tails = request.relative and not request.least
@@ -233,7 +245,8 @@ class Ladder:
 
         Sources beyond the cuts would add at most `skipped` to a relative sum.
         """
-        request, xp = self.request, self.xp
+        request = self.request
+        xp = self.xp
         n = len(self.tree.rows)
         order = request.order
         rounding = Rounding(job.dtype, request.whiten)
@@ -261,7 +274,9 @@ class Ladder:
         self, targets: Array, least: Array, first: type[np.floating], depth: float
     ) -> tuple[Array, Array]:
         """Sums, cut as if they are at least `least`, and the indices of the inaccurate ones."""
-        request, backend, xp = self.request, self.backend, self.xp
+        request = self.request
+        backend = self.backend
+        xp = self.xp
         size = backend.tile if self.prunes else backend.direct_tile
         job = self.driver.tiled(targets, size, self._cuts(xp.log2(least)))
         skipped = xp.zeros(len(targets))
@@ -282,7 +297,8 @@ class Ladder:
 
     def _cuts(self, least_log2: Array) -> Array:
         """The squared distances beyond which sources cannot matter to sums at least this large."""
-        request, xp = self.request, self.xp
+        request = self.request
+        xp = self.xp
         if not self.prunes:
             return np.inf
         if not request.relative:
@@ -306,7 +322,8 @@ class Ladder:
         A tile has one shift. An extra axis, on which all sources are at 0, gives each target the
         squared distance that makes up the difference.
         """
-        request, xp = self.request, self.xp
+        request = self.request
+        xp = self.xp
         size = self.backend.tile
         shifts = tiles.largest_in_each(self.backend, -largest, len(targets), size)
         excess = shifts[xp.arange(len(targets)) // size] + largest
