@@ -1,5 +1,7 @@
 """Grow a gating tree: split the node with the cleanest valley, until none has one."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple

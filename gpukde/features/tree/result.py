@@ -1,5 +1,7 @@
 """A gating tree and its splits."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
