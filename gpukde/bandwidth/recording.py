@@ -24,8 +24,6 @@ _MOST_ROWS = {1: 1 << 22, 2: 1 << 20, 3: 1 << 17}
 #: Repeats of fewer values than this, such as one figure for each state, are smoothed as ties.
 #: A kernel for so few observations would no longer show where the rows are.
 _LEAST_REPEATED = 100
-#: To a selector, rounding under this share of the normal reference's width is not worth spreading.
-_FINE = 1 / 8
 #: Spreading leaves some structure of its own, up to this many times the width that hides ties.
 _SPREAD_STRUCTURE = 1.5
 #: Ripple shows in an estimate's curvature as it would in the estimate at this share of the width.
@@ -55,7 +53,7 @@ class Recording:
     @cached_property
     def near_twins(self) -> float:
         """How many other rows nearly repeat a row, on average, among those that were read."""
-        return near_twins(self._untied, self._share, _SPREAD_STRUCTURE * self._quiet_widths)
+        return near_twins(self._untied, self._untied_share, _SPREAD_STRUCTURE * self._quiet_widths)
 
     @cached_property
     def restored(self) -> Sample:
@@ -71,7 +69,7 @@ class Recording:
         """How many independent observations the whole sample is worth, outside its piles."""
         twins = self.near_twins + (self._ties.repeats if self._ties else 0)
         # A part of the rows holds that part of each row's twins.
-        return self.restored.size * (1 + twins) / (self._share + twins)
+        return self.restored.size * (1 + twins) / (self._untied_share + twins)
 
     @property
     def units(self) -> np.ndarray:
@@ -146,8 +144,8 @@ class Recording:
     @property
     def notes(self) -> tuple[str, ...]:
         notes = []
-        if self._ties and self._ties.piled:
-            count = round(self._ties.piled / self._share)
+        if self._ties and self._ties.untied.piled:
+            count = round(self._ties.untied.piled / self._share)
             notes.append(
                 f"{count:,} rows piled on single values were left out of the choice of bandwidth."
             )
@@ -183,11 +181,15 @@ class Recording:
         if not may_have_ties(self.sample):
             return None
         least_sites = 0 if self.for_tests else _LEAST_REPEATED
-        return Ties.of(fetched(self._few), least_sites, 0 if self.reads_all else _FINE)
+        return Ties.of(fetched(self._few), least_sites, spreads_all=self.reads_all)
 
     @property
     def _untied(self) -> Sample:
-        return self._ties.untied if self._ties else self._few
+        return self._ties.untied.sample if self._ties else self._few
+
+    @property
+    def _untied_share(self) -> float:
+        return self._share * (self._ties.untied.share if self._ties else 1)
 
     @property
     def _columns(self) -> list[Column]:

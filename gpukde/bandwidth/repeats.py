@@ -40,8 +40,9 @@ _LEVEL = 0.5
 _SLICES = 24
 _WIDESPREAD = 0.3
 _MOST_PROBES = 1 << 16
-#: A smooth density has next to no power in the band at this share of its normal reference.
-_BEYOND_DENSITY = 0.4
+#: A smooth density has next to no power in the band at this share of its normal reference, by
+#: dimension.
+_BEYOND_DENSITY = {1: 0.4, 2: 0.4, 3: 0.25}
 #: Once a floor is found, so many more bands measure it, while they keep this share of its height.
 _MORE_BANDS = 3
 _STILL_LEVEL = 0.75
@@ -76,7 +77,7 @@ def near_twins(sample: Sample, share: float, blurred: np.ndarray) -> float:
 
     # Most samples are cleared by one band, just fine enough for so little power to be measured.
     precise = _scale_for((3 / negligible) ** 2, d)
-    smooth = _BEYOND_DENSITY * math.sqrt(normal_factor(sample, 0))
+    smooth = _BEYOND_DENSITY[d] * math.sqrt(normal_factor(sample, 0))
     if is_empty(_read(sums, max(min(precise, smooth), finest))):
         return 0.0
 
@@ -88,7 +89,7 @@ def near_twins(sample: Sample, share: float, blurred: np.ndarray) -> float:
             break
         bands = [*bands[-2:], band]
         if len(bands) == 3 and _is_floor(sample, bands):
-            twins, are_tight = _height(sums, bands[1:])
+            twins, are_tight = _height(sums, bands[1:], finest)
             are_many = sample.size / (1 + twins) > _SITES_PER_TWIN * twins
             return twins if are_tight or are_many else 0.0
         if band.cells < _LEAST_CELLS / 2**d:  # Go straight to where the next could be read.
@@ -142,7 +143,7 @@ def _is_floor(sample: Sample, bands: list[_Band]) -> bool:
     return is_level and is_clear and are_many and _is_widespread(sample, fine)
 
 
-def _height(sums: PairSums, level: list[_Band]) -> tuple[float, bool]:
+def _height(sums: PairSums, level: list[_Band], finest: float) -> tuple[float, bool]:
     """The height of a floor that these bands begin, and whether it lasts through finer ones."""
 
     def mean() -> float:
@@ -150,6 +151,8 @@ def _height(sums: PairSums, level: list[_Band]) -> tuple[float, bool]:
         return float(np.average([band.twins for band in level], weights=weights))
 
     for _ in range(_MORE_BANDS):
+        if level[-1].scale / 2 < finest:
+            break
         band = _read(sums, level[-1].scale / 2)
         if band.twins < _STILL_LEVEL * mean():
             # The clumps' own width has begun to show, so the last band read low as well.

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,10 +16,12 @@ from gpukde.data.sample import Sample
 FEW_TWINS = 0.05
 #: Among this many times the root of n rows, so few twins still make 100 pairs.
 _GLANCE = 64
-#: Tied rows are spread as about this many weighted rows at most, which is smooth enough.
+#: Tied rows are spread as about this many rows at most, which is enough for a selector.
 _MOST_COPIES = 1 << 17
 #: Above two columns, where each pair of rows costs time, counts are expanded to only so many.
 _MOST_EXPANDED = 4000
+#: To a selector, rounding under this share of the normal reference's width is not worth spreading.
+_FINE = 1 / 8
 #: Piles are left out only if this many rows remain for each column. With several columns, this
 #: share must remain too, as the other coordinates of those rows are lost with them.
 _LEAST_ROWS_LEFT = 10
@@ -48,22 +51,26 @@ def columns_of(sample: Sample) -> list[Column]:
     return [Column.of(values, counts) for values in sample.rows.T]
 
 
+class Untied(NamedTuple):
+    sample: Sample  # without piles, and with each tied row somewhere in its stretch
+    share: float  # of the observations, if they were too many and these were drawn at random
+    piled: int  # how many of all the rows were on the piles that are left out
+
+
 @dataclass(frozen=True)
 class Ties:
     """The ties among rows in memory."""
 
     observed: Sample  # one row for each observation
     columns: list[Column]  # of `observed`
-    unspread_share: (
-        float  # Ties hidden by this share of the normal reference's width are not spread.
-    )
+    spreads_all: bool  # Otherwise it spreads only as much as a selector needs.
     repeats: float = 0.0  # how many other rows were merged with a row, on average
     dropped: int = 0  # rows on piles that were left out before the merging
 
     @classmethod
-    def of(cls, sample: Sample, least_sites: int, unspread_share: float) -> "Ties":
+    def of(cls, sample: Sample, least_sites: int, spreads_all: bool) -> "Ties":
         """Identical rows off any lattice are repeats, if they are worth so many observations."""
-        as_recorded = cls(sample, columns_of(sample), unspread_share)
+        as_recorded = cls(sample, columns_of(sample), spreads_all)
         irregular = [
             column.without_piles.twins
             for column in as_recorded.columns
@@ -84,32 +91,27 @@ class Ties:
         if not has_spread(merged, "diagonal"):
             return as_recorded
         dropped = sample.observations - rest.observations
-        return cls(merged, columns_of(merged), unspread_share, repeats, dropped)
-
-    @property
-    def untied(self) -> Sample:
-        """The observations, without piles and with each tied row somewhere in its stretch."""
-        return self._untied_and_piled[0]
-
-    @property
-    def piled(self) -> int:
-        """How many rows `untied` leaves out."""
-        return self.dropped + self._untied_and_piled[1]
+        return cls(merged, columns_of(merged), spreads_all, repeats, dropped)
 
     @cached_property
-    def _untied_and_piled(self) -> tuple[Sample, int]:
+    def untied(self) -> Untied:
         sample = self.observed
-        fine = self.unspread_share * sample.size ** (-1 / (sample.d + 4))
+        fine = 0 if self.spreads_all else _FINE * sample.size ** (-1 / (sample.d + 4))
         tied = {
             k: column
             for k, column in enumerate(self.columns)
             if len(column.piles) or _twins_at(column, fine * column.scale) > FEW_TWINS
         }
         if not tied:
-            return sample, 0
-        spread, on_pile = _spread(sample, tied)
+            return Untied(sample, share=1.0, piled=self.dropped)
+        most = _MOST_COPIES if sample.d <= 2 else _MOST_EXPANDED
+        if sample.d > 2 or self.spreads_all:
+            most = max(most, sample.n)
+        spread, on_pile = _spread(*_in_pieces(sample, most), tied)
         rest = _without(spread, on_pile)
-        return rest, spread.observations - rest.observations
+        share = spread.size / sample.size
+        piled = round((spread.observations - rest.observations) / share)
+        return Untied(rest, share, self.dropped + piled)
 
 
 def _twins_at(column: Column, h: float) -> float:
@@ -117,15 +119,26 @@ def _twins_at(column: Column, h: float) -> float:
     return float(column.ripple(np.array([h]))[0]) if h else column.twins
 
 
-def _spread(sample: Sample, columns: dict[int, Column]) -> tuple[Sample, np.ndarray]:
-    """The rows with the ties of these columns spread out, and which rows were on a pile."""
-    if sample.weights is None or sample.are_counts:
-        most = _MOST_COPIES if sample.d <= 2 else np.clip(sample.n, _MOST_EXPANDED, _MOST_COPIES)
-        sample, copies = _merged(sample)
-        pieces = np.ceil(copies * min(1, most / copies.sum())).astype(int)
-    else:
-        sample = sample.subset(canonical_order(sample))
-        pieces = np.ones(sample.n, int)
+def _in_pieces(sample: Sample, most: int) -> tuple[Sample, np.ndarray]:
+    """Weighted rows in canonical order, and how many pieces to make of each: `most` in all."""
+    if sample.is_weighted and not sample.are_counts:
+        return sample.subset(canonical_order(sample)), np.ones(sample.n, int)
+    sample, copies = _merged(sample)
+    share = min(1, most / copies.sum())
+    if sample.d == 1 or share == 1:
+        return sample, np.ceil(copies * share).astype(int)
+    # On a line, heavy pieces can lie evenly. In more columns they fall at random, and would look
+    # like repeats. So some of the observations are drawn instead.
+    random = np.random.default_rng(0)
+    drawn = random.binomial((copies + random.random(sample.n)).astype(np.int64), share)
+    kept = np.flatnonzero(drawn)
+    return sample.with_rows(sample.rows[kept], drawn[kept].astype(float)), drawn[kept]
+
+
+def _spread(
+    sample: Sample, pieces: np.ndarray, columns: dict[int, Column]
+) -> tuple[Sample, np.ndarray]:
+    """The pieces of the rows, spread out in these columns, and which of them were on a pile."""
     assert sample.weights is not None
     source = np.repeat(np.arange(sample.n), pieces)
     rank = np.arange(len(source)) - (np.cumsum(pieces) - pieces)[source]

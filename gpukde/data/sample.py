@@ -377,12 +377,12 @@ class Sample:
 
     @cached_property
     def _without_outliers(self) -> "Sample | None":
-        middle, far = _median_and_far(self.thinned(_GLANCE))
-        distances = np.abs(self.limits - middle).max(axis=0)
-        if self.n > _GLANCE and (distances > _CLEARLY_NEAR * far).any():
-            # Where rows are cut must not depend on which ones were glanced at.
+        few = self.thinned(_GLANCE)
+        middle, far = _median_and_far(few)
+        if self.n > _GLANCE and (np.abs(few.limits - middle) > _CLEARLY_NEAR * far).any():
+            # Many rows may lie near the cut, which must then not depend on the ones glanced at.
             middle, far = _median_and_far(self)
-            distances = np.abs(self.limits - middle).max(axis=0)
+        distances = np.abs(self.limits - middle).max(axis=0)
         columns = np.flatnonzero(distances > far).tolist()
 
         def are_near(rows: Array, weights: Array) -> Array:

@@ -227,3 +227,14 @@ def test_the_account_is_the_same_wherever_the_rows_are(gpu, artefact, options):
     for held in upload(x), dask.array.from_array(x, chunks=300):
         chosen = select_bandwidth(held, **options)
         assert chosen.h == approx(expected.h, rel=5e-3) and chosen.notes == expected.notes != ()
+
+
+@pytest.mark.parametrize("d", [2, 3])
+def test_large_counts_of_rounded_rows_are_not_repeats(d):
+    X = mixture(400_000, d)
+    rows, counts = np.unique(
+        np.round(X * 20) / 20 if d == 2 else X.round(1), axis=0, return_counts=True
+    )
+    chosen = select_bandwidth(rows, counts=counts)
+    assert not any("clumps" in note for note in chosen.notes)
+    assert chosen.h == approx(select_bandwidth(X, "plugin").h, rel=0.12)
