@@ -146,9 +146,10 @@ def _spread(
     on_pile = np.zeros(len(rows), bool)
     random = np.random.default_rng(0)
     for k, column in columns.items():
-        # A row's pieces lie evenly in the first column, and in step with no other.
-        step = math.sqrt(k + math.pi) if k else 1 / pieces[source]
-        draws = (random.random(sample.n)[source] + rank * step) % 1
+        if sample.d == 1:  # A row's pieces lie evenly, which adds no noise.
+            draws = (random.random(sample.n)[source] + rank) / pieces[source]
+        else:
+            draws = random.random(len(source))
         moved = column.jittered(rows[:, k], draws)
         on_pile |= np.isnan(moved)
         # In case the piles must be kept, each is made as wide as its column's other values.

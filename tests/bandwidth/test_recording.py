@@ -237,4 +237,4 @@ def test_large_counts_of_rounded_rows_are_not_repeats(d):
     )
     chosen = select_bandwidth(rows, counts=counts)
     assert not any("clumps" in note for note in chosen.notes)
-    assert chosen.h == approx(select_bandwidth(X, "plugin").h, rel=0.12)
+    assert chosen.h == approx(select_bandwidth(X).h, rel=0.12)
