@@ -37,7 +37,7 @@ def derivative(X, H, P, axes, weights=None):
     return hermite(list(axes)) @ shares(X, weights)
 
 
-def criterion_terms(X, method, H, weights=None, added=0.0):
+def criterion_terms(X, method, H, weights=None):
     """The terms that add up to the criterion, the variance term first."""
     v, d = shares(X, weights), X.shape[1]
     n, u = 1 / (v**2).sum(), X[:, None] - X
@@ -50,7 +50,7 @@ def criterion_terms(X, method, H, weights=None, added=0.0):
 
     variance = np.exp(log_phi(np.zeros(d), 2 * H)) / n
     if method == "ucv":
-        return np.array([variance, total(2 * H + added), -2 * total(H + added) / (1 - 1 / n)])
+        return np.array([variance, total(2 * H), -2 * total(H) / (1 - 1 / n)])
     if method == "bcv":
         return np.array([variance, total(2 * H, True) / 16])
     return np.array([variance, total(H, True) / (4 * (1 - 1 / n))])

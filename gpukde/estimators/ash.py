@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from gpukde import kernels
 from gpukde.backends.base import Array
 from gpukde.bandwidth import rules, shifts
-from gpukde.bandwidth.select import Selector
+from gpukde.bandwidth.selector import Selector
 from gpukde.data import cells, foreign, inputs
 from gpukde.data.nodes import grid_nodes
 from gpukde.data.picking import gathered

@@ -23,8 +23,6 @@ from gpukde.kernels.forms import Product
 _MOST_BINS = (4096, 512, 128, 64)
 #: The default bins in a kernel's half-width, in 1, 2 and more dimensions.
 _BINS_IN_A_KERNEL = (16, 8, 4)
-#: A normal column's interquartile range, in standard deviations.
-_NORMAL_QUARTILES = 1.349
 #: The default window holds the outermost rows' kernels down to 2^-this of their peak.
 _TAIL_BITS = 16
 #: With more bins than this for each row, nearly every row has its own, and merging saves nothing.
@@ -97,7 +95,7 @@ def chosen_bins(
 def _normal_reference(bulk: Sample, has_tails: bool) -> np.ndarray:
     """The diagonal H that suits a normal sample with this spread."""
     if bulk.d == 1:
-        scales = rules.robust_scales(bulk, _NORMAL_QUARTILES)
+        scales = rules.robust_scales(bulk, rules.NORMAL_IQR)
     else:
         scales = np.sqrt(bulk.covariance.diagonal())
     if has_tails:

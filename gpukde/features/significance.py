@@ -30,8 +30,6 @@ from gpukde.runtime.settings import Settings
 _BATCH = 1 << 19
 #: A grid has a default size only up to so many columns.
 _MOST_GRID_COLUMNS = 4
-#: The interquartile range of a standard normal.
-_NORMAL_IQR = 1.349
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,7 +205,7 @@ def sizer(
     if isinstance(bandwidths, Integral) and int(bandwidths) > 0:
         check_spread(sample, "scalar")
         low, high = (math.sqrt(rules.normal_factor(sample, r)) for r in (0, 2))
-        h = rules.robust_scales(sample, _NORMAL_IQR) * np.geomspace(
+        h = rules.robust_scales(sample, rules.NORMAL_IQR) * np.geomspace(
             low / 10, 2 * high, int(bandwidths)
         )
     else:

@@ -7,7 +7,8 @@ import numpy as np
 
 from gpukde.bandwidth.recording import Recording
 from gpukde.bandwidth.result import Bandwidth
-from gpukde.bandwidth.select import Selector, settle_bandwidth
+from gpukde.bandwidth.select import settle_bandwidth
+from gpukde.bandwidth.selector import Selector
 from gpukde.data.sample import Sample
 from gpukde.kernels import gaussian
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukde.bandwidth import rules
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import settle_bandwidth
 from gpukde.bandwidth.subsample import fetched
@@ -71,8 +72,7 @@ class TwoSamples:
             # A difference is as noisy as the smaller sample, however large the other is.
             worth = 4 * self.sizes.prod() / self.sizes.sum()
             chosen_from = sum(part.size for part in self._parts)
-            factor = (chosen_from / worth) ** (2 / (len(chosen.H) + 2 * r + 4))
-            chosen = replace(chosen, H=factor * chosen.H)
+            chosen = replace(chosen, H=rules.rescaled(chosen.H, chosen_from, worth, r))
         return chosen, chosen
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.bandwidth import curves, rules
-from gpukde.bandwidth.select import Selector
+from gpukde.bandwidth.selector import Selector
 from gpukde.data.preparing import prepare
 from gpukde.data.sample import Sample
 from gpukde.estimators.kde import KDE
