@@ -87,6 +87,14 @@ def shape(X, H, P, weights=None):
     return [each.astype(float) for each in (log_sum(logs) + log_peak(H), slope, bend)]
 
 
+def left_out(X, H, index, weights=None):
+    """The log density of the rows with these indices, each from the other rows."""
+    logs = np.tile(log_shares(X, weights), (len(index), 1))
+    logs[np.arange(len(index)), index] = -np.inf
+    terms = logs - (differences(X, H, X[index]) ** 2).sum(axis=0) / 2
+    return (log_sum(terms) - log_sum(logs) + log_peak(H)).astype(float)
+
+
 def likelihood(X, H, weights=None):
     """Minus the mean log density of each row, from the other rows."""
     logs = log_shares(X, weights)

@@ -10,13 +10,13 @@ import numpy as np
 
 from gpukde.backends.base import Array
 from gpukde.data import foreign
+from gpukde.data.left_out import LeftOut
 from gpukde.data.nodes import grid_nodes
 from gpukde.data.sample import FAINT, Sample
-from gpukde.engine.derived import dask_points, resampling, scaled
+from gpukde.engine.derived import dask_points, leave_out, resampling, scaled
 from gpukde.engine.derived.expansion import Expander, Expansion
 from gpukde.engine.derived.faint import with_faint_rows
 from gpukde.engine.derived.hermite import as_gaussian_derivatives
-from gpukde.engine.derived.leave_out import leave_one_out
 from gpukde.engine.planning import points as planned
 from gpukde.engine.planning.points import sources_for
 from gpukde.engine.planning.table import choose
@@ -124,17 +124,29 @@ class KernelSums:
         """
         if not leave_out:
             return self.at(self.sample.local.rows, log=log)
-        logs = self.left_out_derivatives(())[0]
+        logs = self._left_out_logs()
         return logs if log else np.exp(logs)
+
+    def logs_without(self, points: np.ndarray, skips: np.ndarray) -> np.ndarray:
+        """As `at` with `log`, but point j has no term from the row with the index skips[j].
+
+        That row's weight stays in any total. It needs all the rows in one place.
+        """
+        sample = self._local
+        if isinstance(self.kernel, FactorKernel):
+            logs = leave_out.factor_logs_without(sample, self._factor_request(True), points, skips)
+            return self._plus_faint_rows(logs + math.log(sample.heaviest), points)
+        found = leave_out.gaussian_sums_without(sample, self._request(sample), points, skips)
+        return self._plus_faint_rows(found[:, 0], points)
 
     def left_out_derivatives(self, second: Sequence[Monomial]) -> tuple[np.ndarray, np.ndarray]:
         """log f_i, (n,), and these second derivatives of f_i over f_i, (n, len(second)).
 
         f_i is the estimate that `at_rows` gives at row i with `leave_out`.
         """
-        return leave_one_out(
-            self.sample.local, self._H, self._sample_with_rtol.settings.rtol, tuple(second)
-        )
+        if not second:
+            return self._left_out_logs(), np.empty((self.sample.n, 0))
+        return leave_out.left_out_derivatives(self._local, self._H, tuple(second))
 
     def derivatives_at(self, points: Array, orders: Sequence[Monomial]) -> Array:
         """Derivatives along the data's axes, (m, len(orders)). An order lists its axes.
@@ -245,6 +257,28 @@ class KernelSums:
         if self.accuracy.rtol is None:
             return self.sample
         return self.sample.with_settings(rtol=self.accuracy.rtol)
+
+    @cached_property
+    def _local(self) -> Sample:
+        """The same, in memory."""
+        return self.sample.local.with_settings(rtol=self._sample_with_rtol.settings.rtol)
+
+    def _left_out_logs(self) -> np.ndarray:
+        sample = self._local
+        log_rest = LeftOut(sample).log_rest
+        logs = self._plus_faint_rows(leave_out.left_out_part(sample, self._H), sample.rows)
+        logs -= log_rest
+        return logs
+
+    def _plus_faint_rows(self, logs: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Log sums at the points over the sample's other rows, with its `faint` ones added."""
+
+        def logs_of(part: Sample) -> np.ndarray:
+            if part is self._local:
+                return logs
+            return KernelSums(replace(part, faint=None), self.kernel).at(points, log=True)
+
+        return with_faint_rows(self._local, logs_of, not isinstance(self.kernel, FactorKernel))
 
     def _request(self, sample: Sample) -> GaussianRequest:
         return GaussianRequest.for_density(sample, gaussian.whitener(self._H))

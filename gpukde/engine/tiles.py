@@ -33,6 +33,15 @@ def in_order(sources: Sources, whiten: np.ndarray) -> Ordered:
     return ordered
 
 
+def ordered_with_skips(sources: Sources, frame: Frame, skips: Array) -> tuple[Sources, Array]:
+    """The rows in spatial order, none merged, and where those with the indices `skips` went."""
+    xp = sources.backend.xp
+    order = spatial_order(sources.backend, sources.rows, frame)
+    places = xp.zeros(sources.n, np.int64)
+    places[order] = xp.arange(sources.n)
+    return sources.take(order), places[skips]
+
+
 def tree_over(sources: Sources, whiten: np.ndarray, weights: Array, is_ordered: bool) -> Tree:
     """A tree over the rows as they lie. Unordered rows get one leaf that holds all space."""
     backend = sources.backend

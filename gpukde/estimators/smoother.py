@@ -140,9 +140,9 @@ class Smoother:
             return self.density(grid_nodes(axes), log=False).reshape(shape)
         if not self.is_gaussian:
             sums = KernelSums(
-                self.with_near_images, FactorKernel(self.whiten, self._factors), OF_PEAK
+                self.with_near_images, FactorKernel(self.whiten, self.factors), OF_PEAK
             )
-            values = sums.on_grid(axes) * math.exp(self._log_unit)
+            values = sums.on_grid(axes) * math.exp(self.log_unit)
             if self.is_positive:
                 values = foreign.namespace(values).maximum(values, 0)
         elif self.is_bounded and math.prod(shape) < self.sample.n:
@@ -178,6 +178,18 @@ class Smoother:
         box = tuple(axis if k in axes else bounds.Axis() for k, axis in enumerate(self.box))
         return bounds.with_images(self.sample, box, self.whiten.diagonal(), self._reach, every=True)
 
+    @property
+    def log_floor(self) -> float:
+        """The log of the least density that the near images serve, if the kernel has tails."""
+        log_peak = gaussian.log_peak(gaussian.whitener(self.H))
+        return log_peak - math.log(self.sample.n * 2**_SPARE_BITS)
+
+    def images_of(self, points: np.ndarray, every: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The points followed by their `bounds.images`, and the point that each one comes from."""
+        scales = self.whiten.diagonal()
+        images, origins = bounds.images(points, self.box, scales, self._reach, every)
+        return images, np.r_[np.arange(len(points)), origins]
+
     def gain(self, images: Sample) -> float:
         """What undoes the engine's division by the weight of the rows and the images together."""
         return self.mass * (1 if images is self.sample else images.total / self.sample.total)
@@ -187,7 +199,7 @@ class Smoother:
         return self.with_every_image(range(len(self.box)))
 
     @property
-    def _factors(self) -> list[Factor]:
+    def factors(self) -> list[Factor]:
         """The kernel on the shared axes."""
         return self.form.factors(self.shared, ())[0]
 
@@ -199,11 +211,11 @@ class Smoother:
         if self.is_gaussian:
             return gaussian.reach(2**-bits)
         own = [Factor(edge.kernel, (k,)) for k, edge in self.edges.items()]
-        reach = math.sqrt(max(squared_reach([factor], bits) for factor in [*self._factors, *own]))
+        reach = math.sqrt(max(squared_reach([factor], bits) for factor in [*self.factors, *own]))
         return 2 * reach if own else reach
 
     @cached_property
-    def _log_unit(self) -> float:
+    def log_unit(self) -> float:
         """The log of what makes a sum of weight times factors a density."""
         return float(np.log(self.whiten.diagonal()).sum()) + math.log(self.mass / self.sample.total)
 
@@ -234,8 +246,7 @@ class Smoother:
         if self.with_near_images is self.sample or not self.kernel.base.decays:
             return values
         # Far in the tails, even the images of rows that are far from the bounds matter.
-        log_peak = gaussian.log_peak(gaussian.whitener(self.H))
-        log_floor = log_peak - math.log(self.sample.n * 2**_SPARE_BITS)
+        log_floor = self.log_floor
         xp = foreign.namespace(points)
         with np.errstate(over="ignore"):
             low = xp.flatnonzero(values < (log_floor if log else float(np.exp(log_floor))))
@@ -253,8 +264,8 @@ class Smoother:
     def _positive_sums(self, images: Sample, points: Array, log: bool) -> Array:
         """The density or its log from these rows and images, to a relative tolerance."""
         if not self.is_gaussian:
-            sums = KernelSums(images, FactorKernel(self.whiten, self._factors))
-            logs = sums.at(points, log=True) + self._log_unit
+            sums = KernelSums(images, FactorKernel(self.whiten, self.factors))
+            logs = sums.at(points, log=True) + self.log_unit
             return logs if log else foreign.namespace(logs).exp(logs)
         values = KernelSums(images, self.H).at(points, log=log)
         gain = self.gain(images)
@@ -269,8 +280,8 @@ class Smoother:
         is_steep = any((e.axis.high - e.axis.low) * e.scale < 1 for e in self.edges.values())
         if is_steep and self.kernel.base.gauss and sample.settings.route != "direct":
             sample = sample.with_settings(algorithm="pruned")
-        sums = self._signed_sums(sample, points, list(self.edges), self._factors)
-        values = sums * math.exp(self._log_unit)
+        sums = self._signed_sums(sample, points, list(self.edges), self.factors)
+        values = sums * math.exp(self.log_unit)
         return logarithm(values) if log else values
 
     def _signed_sums(
@@ -321,7 +332,7 @@ class Smoother:
                 result += coefficient * self._signed_sums(
                     self.with_near_images, points, [], factors
                 )
-        return result * math.exp(self._log_unit)
+        return result * math.exp(self.log_unit)
 
 
 def _taking_part(side_of: Callable[[Array], Side], k: int, rows: Array, weights: Array) -> Block:

@@ -3,13 +3,22 @@
 import math
 from typing import Any
 
-from gpukde.engine.pricing.jobs import BandJob, CdfJob, FactorJob, GaussianJob, Job, PairJob
+from gpukde.engine.pricing.jobs import (
+    BandJob,
+    CdfJob,
+    FactorJob,
+    GaussianJob,
+    Job,
+    OthersJob,
+    PairJob,
+)
 from gpukde.engine.routes.bands import BandLattice, BandTiles
 from gpukde.engine.routes.base import Route
 from gpukde.engine.routes.cdf import CdfByPairs, CdfLattice
 from gpukde.engine.routes.cell_moments import CellMoments
 from gpukde.engine.routes.factor_tiles import FactorTiles
 from gpukde.engine.routes.lattice import PointLattice
+from gpukde.engine.routes.others import OneByOne
 from gpukde.engine.routes.pair_lattice import PairLattice
 from gpukde.engine.routes.pair_tiles import DirectPairs, PrunedPairs
 from gpukde.engine.routes.running_totals import RunningTotals
@@ -23,6 +32,7 @@ ROUTES: list[tuple[type[Job], type[Route[Any]]]] = [
     (GaussianJob, Scatter),
     (GaussianJob, PointLattice),
     (GaussianJob, Pruned),
+    (OthersJob, OneByOne),
     (FactorJob, CellMoments),
     (FactorJob, CompactScatter),
     (FactorJob, FactorTiles),

@@ -103,6 +103,13 @@ class BandJob(GaussianJob):
 
 
 @dataclass(eq=False, kw_only=True)
+class OthersJob(GaussianJob):
+    """A relative request, for which each target leaves out one source."""
+
+    skips: Array  # (m,): the index of that source
+
+
+@dataclass(eq=False, kw_only=True)
 class FactorJob(Job):
     """Its routes give one number for each target, (m,), in the unit of the sources' weights."""
 

@@ -1,12 +1,13 @@
 """The "direct" and "pruned" routes for any product of factors: kernels added one by one."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from gpukde.backends import SMALL
-from gpukde.backends.base import Array, Summand, Tree, coordinates
+from gpukde.backends.base import Array, Frame, Summand, Tree, coordinates
 from gpukde.data.sources import Sources
 from gpukde.engine import tiles
 from gpukde.engine.driver import TileDriver
@@ -103,16 +104,28 @@ class FactorTiles(Route[FactorJob]):
 
     def logs_at(self, targets: Array) -> Array:
         """The sums' logarithms, (m,), to a relative tolerance however small they are."""
+
+        def again(index: Array, least: Array) -> Array:
+            return self.sums_at(targets.take(index, axis=0), least)
+
+        no_skips = self.backend.xp.full(len(targets), -1, np.int64)
+        return self._logs(self.sums_at(targets), again, targets, no_skips)
+
+    def logs_without(self, skips: Array) -> Array:
+        """The job's logarithms, (m,), where target j leaves out the source with index skips[j]."""
         xp = self.backend.xp
-        sums = self.sums_at(targets)
-        shifts = xp.zeros(len(targets))
-        if any(factor.profile.decays for factor in self.factors):
-            if self.prunes:
-                low = xp.flatnonzero((sums < self._least) & (sums > _SMALLEST))
-                sums[low] = self.sums_at(targets.take(low, axis=0), least=sums[low])
-            if len(far := xp.flatnonzero(sums <= _SMALLEST)):
-                sums[far], shifts[far] = self._shifted(targets.take(far, axis=0))
-        return xp.log(xp.maximum(sums, 0)) - shifts * math.log(2)
+        targets = self.job.targets
+        self._sources = self.job.sources
+        if self.prunes:
+            frame = Frame(self._sources.centre, self.whiten)
+            self._sources, skips = tiles.ordered_with_skips(self._sources, frame, skips)
+
+        def sums(index: Array, least: Array) -> Array:
+            cuts = self._cuts(xp.log2(least))
+            return self._one_by_one(targets.take(index, axis=0), cuts, skips=skips[index])
+
+        first = sums(xp.arange(len(targets)), xp.full(1, self._least))
+        return self._logs(first, sums, targets, skips)
 
     def logs_beside(self, targets: Array, log_least: Array) -> Array:
         """As `logs_at`, but right only relative to exp(log_least), (m,), which spares work."""
@@ -155,7 +168,22 @@ class FactorTiles(Route[FactorJob]):
         cuts = squared_reach(self.factors, self.backend.to_host(bits)) * _CUT_SLACK
         return self.backend.to_device(np.full(bits.shape, cuts))
 
-    def _shifted(self, targets: Array) -> tuple[Array, Array]:
+    def _logs(
+        self, sums: Array, again: Callable[[Array, Array], Array], targets: Array, skips: Array
+    ) -> Array:
+        """The logs of first sums. again(index, least) must redo some with the cut for `least`."""
+        xp = self.backend.xp
+        shifts = xp.zeros(len(targets))
+        if any(factor.profile.decays for factor in self.factors):
+            if self.prunes and len(
+                low := xp.flatnonzero((sums < self._least) & (sums > _SMALLEST))
+            ):
+                sums[low] = again(low, sums[low])
+            if len(far := xp.flatnonzero(sums <= _SMALLEST)):
+                sums[far], shifts[far] = self._shifted(targets.take(far, axis=0), skips[far])
+        return xp.log(xp.maximum(sums, 0)) - shifts * math.log(2)
+
+    def _shifted(self, targets: Array, skips: Array) -> tuple[Array, Array]:
         """Sums that would underflow, times 2^shift, and the shifts, which a bisection finds."""
         backend = self.backend
         xp = self.backend.xp
@@ -174,7 +202,12 @@ class FactorTiles(Route[FactorJob]):
         pending = np.arange(m)
         while len(pending):
             tried = shifts[pending]
-            found = sums[pending] = self._sums_with_shifts(targets, pending, tried)
+            index = backend.to_device(pending)
+            shift = backend.to_device(tried)
+            cuts = self._cuts(-shift - _RANGE)
+            rows = targets.take(index, axis=0)
+            found = backend.to_host(self._one_by_one(rows, cuts, shifts=shift, skips=skips[index]))
+            sums[pending] = found
             is_small = found < _SMALLEST
             # The first shift, or a smaller one, is too small for any exponential to be held.
             is_large = found > np.where(tried > _RANGE, trusted, _LARGEST)
@@ -188,13 +221,6 @@ class FactorTiles(Route[FactorJob]):
             shifts[pending] = np.where(np.isinf(high), 4 * low, (low + high) / 2)[pending]
         return backend.to_device(sums), backend.to_device(shifts)
 
-    def _sums_with_shifts(
-        self, targets: Array, index: np.ndarray, shifts: np.ndarray
-    ) -> np.ndarray:
-        rows = targets.take(self.backend.to_device(index), axis=0)
-        shifts = self.backend.to_device(shifts)
-        with Progress("kernel sums", len(index)) as progress:
-            found = self._driver(progress).one_by_one(
-                rows, self._cuts(-shifts - _RANGE), shifts=shifts
-            )
-        return self.backend.to_host(found)[:, 0]
+    def _one_by_one(self, targets: Array, cuts: Array, **for_each: Array) -> Array:
+        with Progress("kernel sums", len(targets)) as progress:
+            return self._driver(progress).one_by_one(targets, cuts, **for_each)[:, 0]

@@ -127,22 +127,6 @@ class Pruned(Direct):
         return job.ordering_time + float(job.prices.pairs(job.m, float(job.probes.visited.mean())))
 
 
-def sums_of_others(request: GaussianRequest, sources: Sources, index: Array) -> Array:
-    """The results at the sources with these indices, each leaving itself out."""
-    backend = sources.backend
-    xp = sources.backend.xp
-    order = tiles.spatial_order(
-        backend, sources.rows, Frame(sources.centre, request.whiten * BASE2)
-    )
-    places = xp.argsort(order)[index]
-    with Progress("kernel sums", len(index)) as progress:
-        ladder = Ladder(request, sources.take(order), progress, prunes=True)
-        found = ladder.factored(sources.rows.take(index, axis=0), skips=places)
-    result = xp.empty((len(index), len(request.orders)))
-    ladder.columns.write(backend, *found, result, None)
-    return result
-
-
 class _Guess(NamedTuple):
     """What the first rung assumes about the sums. A wrong guess costs only time."""
 
