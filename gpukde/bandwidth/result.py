@@ -1,6 +1,7 @@
 """The `Bandwidth` record, and the ways in which users may spell one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,20 @@ class Bandwidth:
     @property
     def h(self) -> np.ndarray:
         return np.sqrt(self.H.diagonal())
+
+
+def check_factor(argument: str, factor: Any) -> None:
+    if not (isinstance(factor, Real) and 0 < float(factor) < np.inf):
+        raise ValueError(f"{argument} is {factor!r}; give one positive number")
+
+
+def adjusted(bandwidth: Bandwidth, factor: float) -> Bandwidth:
+    """The bandwidth with its standard deviations multiplied by the factor."""
+    if factor == 1:
+        return bandwidth
+    with np.errstate(over="ignore"):
+        H = bandwidth.H * float(factor) * float(factor)
+    return replace(bandwidth, H=as_matrix(H, len(H), "the bandwidth times adjust"))
 
 
 def as_matrix(bandwidth: Any, d: int, argument: str = "bandwidth") -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde import kernels
-from gpukde.bandwidth.result import Bandwidth
+from gpukde.bandwidth.result import Bandwidth, adjusted, check_factor
 from gpukde.bandwidth.select import settle_bandwidth
 from gpukde.data import bounds as boxes
 from gpukde.data import foreign, inputs
@@ -39,6 +39,8 @@ class KDE(Estimator):
     bandwidth : float, array_like of shape (d,) or (d, d), Bandwidth or str
         In the data's units: the kernel's standard deviation, one for each axis, or its
         covariance matrix. A string names a method of `select_bandwidth`.
+    adjust : float
+        Multiplies the chosen or given standard deviations. Above 1 the estimate is smoother.
     kernel : str
         One of `gpukde.kernels.names()`.
     product : bool
@@ -70,7 +72,7 @@ class KDE(Estimator):
     Attributes
     ----------
     bandwidth_ : Bandwidth
-        Set by `fit`.
+        Set by `fit`. It includes `adjust`.
     """
 
     estimate_: FixedEstimate
@@ -80,6 +82,7 @@ class KDE(Estimator):
         self,
         bandwidth: ArrayLike | Bandwidth | str = "auto",
         *,
+        adjust: float = 1.0,
         kernel: str = "gaussian",
         product: bool = False,
         form: str | None = None,
@@ -93,6 +96,7 @@ class KDE(Estimator):
         nan_policy: str = "raise",
     ) -> None:
         self.bandwidth = bandwidth
+        self.adjust = adjust
         self.kernel = kernel
         self.product = product
         self.form = form
@@ -221,10 +225,12 @@ class KDE(Estimator):
 
     def _estimate_of(self, sample: Sample) -> FixedEstimate:
         kernel = kernels.get(self.kernel)
+        check_factor("adjust", self.adjust)
         sample, box = boxes.within_box(self.bounds, self.boundary, sample)
         chosen = settle_bandwidth(
             sample, self.bandwidth, self.form, kernel=kernel, product=self.product, box=box
         )
+        chosen = adjusted(chosen, self.adjust)
         chosen = suited(chosen, kernel, self.product, box, isinstance(self.bandwidth, str))
         smoother = Smoother(sample, chosen.H, kernel, self.product, box)
         return FixedEstimate(Section(smoother), chosen, self.clip)
@@ -233,7 +239,8 @@ class KDE(Estimator):
         """A fitted estimator for a marginal or a conditional, with parameters that describe it."""
         chosen = replace(self.bandwidth_, H=section.H)
         derived = KDE(**self.get_params())
-        derived.set_params(bandwidth=chosen, form=None, bounds=None, boundary=None)
+        unadjusted = adjusted(chosen, 1 / self.adjust)
+        derived.set_params(bandwidth=unadjusted, form=None, bounds=None, boundary=None)
         if any(axis.is_bounded for axis in section.box):
             derived.bounds = [(axis.low, axis.high) for axis in section.box]
             derived.boundary = [axis.boundaries for axis in section.box]

@@ -101,7 +101,7 @@ def with_gaps_closed(kde: Estimator) -> tuple[Estimator, Gaps]:
     sample = kde.estimate_.centres
     gaps = Gaps.of(sample, kde.estimate_.H)
     if gaps.runs and isinstance(kde, KDE):
-        moved = KDE(**kde.get_params()).set_params(bandwidth=kde.bandwidth_, form=None)
+        moved = KDE(**kde.get_params()).set_params(bandwidth=kde.bandwidth_, adjust=1.0, form=None)
         rows = sample.thinned(_CHECKED_ROWS).rows
         allowed = _SAME_DENSITY + 2 * sample.settings.rtol
         # Moved rows may cross a far bound, and a marginal of a radial kernel is another kernel.
