@@ -6,6 +6,8 @@ import types
 
 import numpy as np
 
+from tests.cuda_host.ledger import TALL, OutOfMemoryError, memory, note
+
 FUNCTIONS = (
     "arange",
     "argsort",
@@ -85,6 +87,11 @@ _SPECIAL = (
     "setitem",
     *(prefix + name for name in _OPERATORS for prefix in ("", "r", "i")),
 )
+#: How often each of these makes the host wait: to learn a size, to check values, or in Thrust.
+_WAITS = {"argsort": 1, "bincount": 2, "flatnonzero": 1, "nonzero": 1, "sort": 1}
+_REDUCTIONS = ("all", "any", "argmax", "einsum", "max", "min", "sum")
+#: These touch only the entries that their indices name.
+_INDEXING = ("take", "__getitem__", "__setitem__")
 
 #: Each (name, number of positional arguments, keywords) used since the last `check_calls`.
 calls = set()
@@ -97,6 +104,7 @@ class DeviceArray:
 
     def __init__(self, data):
         self.data = np.asarray(data)
+        memory.hold(self.data)
 
     def __array__(self, *args, **kwargs):
         raise TypeError("a device array was converted to a host array implicitly")
@@ -111,13 +119,13 @@ class DeviceArray:
         return map(DeviceArray, self.data)
 
     def __bool__(self):
-        return bool(self.data)
+        return bool(_copied_to_host(self))
 
     def __float__(self):
-        return float(self.data)
+        return float(_copied_to_host(self))
 
     def __int__(self):
-        return int(self.data)
+        return int(_copied_to_host(self))
 
 
 def _unwrap(value):
@@ -139,9 +147,50 @@ def _on_device(name, function):
         calls.add((name, len(args), tuple(keywords)))
         if name in UFUNCS and not any(isinstance(arg, DeviceArray) for arg in args):
             raise TypeError(f"{name} was given no device array")
-        return _wrap(function(*_unwrap(args), **{k: _unwrap(v) for k, v in keywords.items()}))
+        args = _unwrap(args)
+        keywords = {key: _unwrap(value) for key, value in keywords.items()}
+        result = function(*args, **keywords)
+        _count(name.rpartition(".")[2], args, keywords, result)
+        return _wrap(result)
 
     return call
+
+
+def _count(name, args, keywords, result):
+    """Put a call in the ledger, unless it only makes a view or allocates."""
+    given = list(_arrays_in([*args, *keywords.values()]))
+    made = list(_arrays_in(result))
+    is_in_place = "out" in keywords or (name.startswith("__i") and name != "__invert__")
+    is_view = given and made and np.may_share_memory(given[0], made[0]) and not is_in_place
+    is_entry = name == "__getitem__" and isinstance(result, np.generic)  # In CuPy, a view.
+    # `a[i] += b` ends by assigning a view to itself, which CuPy skips.
+    is_itself = name == "__setitem__" and _is_same_view(args[0][args[1]], args[2])
+    if name == "empty" or is_view or is_entry or is_itself:
+        return
+    touched = given + made
+    if name in _INDEXING:
+        touched += [args[0][args[1]]] if name == "__setitem__" else made
+        touched = touched[1:]
+    note(calls=name, moved=sum(array.nbytes for array in touched))
+    is_masked = name in _INDEXING and any(index.dtype == bool for index in _arrays_in(args[1]))
+    for _ in range(_WAITS.get(name, is_masked)):
+        note(synchronisations=name)
+    if name in _REDUCTIONS and len(given) == 1 and given[0].size > TALL * max(made[0].size, 1):
+        is_whole = made[0].size == 1 and given[0].flags.forc
+        if not is_whole:
+            note(tall_reductions=f"{name} of {given[0].shape}")
+
+
+def _arrays_in(value):
+    if isinstance(value, list | tuple):
+        for each in value:
+            yield from _arrays_in(each)
+    elif isinstance(value, np.ndarray | np.generic):
+        yield np.asarray(value)
+
+
+def _is_same_view(first, second):
+    return np.asarray(first).__array_interface__ == np.asarray(second).__array_interface__
 
 
 def _attribute(name):
@@ -173,9 +222,27 @@ def check_calls():
             inspect.signature(real).bind(*range(count), **dict.fromkeys(keywords))
 
 
+def _copied_to_host(array):
+    note(calls="download", synchronisations="download", downloads=array.data.nbytes)
+    note(moved=array.data.nbytes)
+    return np.array(array.data, order="C")
+
+
 def _download(array):
     downloads.append(array.size)
-    return np.array(_unwrap(array), order="C")
+    return _copied_to_host(array)
+
+
+def _upload(array):
+    if isinstance(array, DeviceArray):
+        return array
+    copy = DeviceArray(np.array(array))
+    note(calls="upload", uploads=copy.data.nbytes, moved=copy.data.nbytes)
+    return copy
+
+
+def _synchronize():
+    note(synchronisations="synchronize")
 
 
 def _poisoned(shape):
@@ -187,9 +254,7 @@ def make_module(raw_module):
     for name in FUNCTIONS + UFUNCS:
         setattr(cupy, name, _on_device(name, getattr(np, name)))
     cupy.empty = _on_device("empty", _poisoned)
-    cupy.asarray = lambda array: (
-        array if isinstance(array, DeviceArray) else DeviceArray(np.array(array))
-    )
+    cupy.asarray = _upload
     cupy.from_dlpack = lambda tensor: DeviceArray(tensor.__dlpack__())
     cupy.asnumpy = _download
     cupy.RawModule = raw_module
@@ -197,6 +262,7 @@ def make_module(raw_module):
     cupy.fft = space(**{n: _on_device(f"fft.{n}", getattr(np.fft, n)) for n in ("rfftn", "irfftn")})
     cupy.cuda = space(
         runtime=space(getDevice=lambda: 0, getDeviceCount=lambda: 1),
-        get_current_stream=lambda: space(synchronize=lambda: None),
+        get_current_stream=lambda: space(synchronize=_synchronize),
+        memory=space(OutOfMemoryError=OutOfMemoryError),
     )
     return cupy

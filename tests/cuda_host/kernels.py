@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.cuda_host.arrays import DeviceArray
+from tests.cuda_host.ledger import note
 
 _HARNESS = Path(__file__).with_name("harness.h").read_text()
 _BUILT = Path(__file__).parents[2] / ".pytest_cache" / "cuda_host"
@@ -51,6 +52,8 @@ class Kernel:
         letters = "".join(map(_letter, arguments))
         assert letters == self.signature.replace("W", "D"), f"wrong arguments for {self.name}"
         launches[self.name] = self.code, letters
+        moved = sum(each.data.nbytes for each in arguments if isinstance(each, DeviceArray))
+        note(calls=self.name, moved=moved, grids=(self.name, width * height))
 
         # Arrays are copied between poisoned margins, which shows reads and writes past the ends.
         buffers = [_guarded(a.data) if isinstance(a, DeviceArray) else None for a in arguments]
