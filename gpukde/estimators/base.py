@@ -17,7 +17,7 @@ from gpukde.data.preparing import prepare
 from gpukde.data.sample import Sample
 from gpukde.data.stores import put_back
 from gpukde.engine import KernelSums
-from gpukde.estimators.estimate import Estimate, from_plain, to_plain
+from gpukde.estimators.estimate import Estimate, Fitted, from_plain, to_plain
 from gpukde.estimators.grid import Grid
 from gpukde.runtime.settings import Settings
 
@@ -29,10 +29,10 @@ class NotFittedError(ValueError, AttributeError):
     """As an AttributeError, it makes `hasattr` false for what `fit` sets."""
 
 
-class Estimator:
-    """A subclass stores its keywords under their own names, and defines `_estimate_of`."""
+class Model:
+    """A subclass stores its keywords under their own names, and its `fit` sets `estimate_`."""
 
-    _estimate_type: type[Estimate]
+    _estimate_type: type[Fitted]
 
     def __init__(
         self, backend: str, rtol: float, algorithm: str, n_jobs: int | None, nan_policy: str
@@ -46,6 +46,62 @@ class Estimator:
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("gpukde.estimators"):
             cls.__module__ = "gpukde"  # Pickles then name no inner module, which might move.
+
+    @cached_property
+    def estimate_(self) -> Fitted:
+        # `fit` sets the attribute, so this runs only before a fit.
+        raise NotFittedError(f"this {type(self).__name__} has no sample yet; call fit(X) first")
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's keywords."""
+        names = list(inspect.signature(type(self).__init__).parameters)[1:]
+        return {name: getattr(self, name) for name in names}
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Change the constructor's keywords. They take effect at the next `fit`."""
+        known = list(self.get_params())
+        for name in parameters:
+            if name not in known:
+                raise ValueError(f"{type(self).__name__} has no parameter {name!r}; it has {known}")
+        vars(self).update(parameters)
+        return self
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(type(self).__init__).parameters
+        shown = {name: repr(value) for name, value in self.get_params().items()}
+        changed = [f"{k}={text}" for k, text in shown.items() if text != repr(defaults[k].default)]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "estimate_")
+
+    def __getstate__(self) -> dict[str, Any]:
+        parameters = {name: to_plain(value) for name, value in self.get_params().items()}
+        fitted = self.estimate_.to_state() if hasattr(self, "estimate_") else {}
+        return {"format": FORMAT, "parameters": parameters, **fitted}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > FORMAT:
+            raise ValueError(
+                f"this estimator was saved in format {state['format']} by a later gpukde, and "
+                f"this one reads up to {FORMAT}; upgrade gpukde"
+            )
+        parameters = {name: from_plain(value) for name, value in state["parameters"].items()}
+        type(self).__init__(self, **parameters)
+        if "sample" in state:
+            self.estimate_ = self._estimate_type.from_state(state)
+            if self.estimate_.sample.settings.backend != state["settings"]["backend"]:
+                self.backend = "auto"
+
+    @property
+    def _settings(self) -> Settings:
+        return Settings(self.backend, self.rtol, self.algorithm, self.n_jobs, self.nan_policy)
+
+
+class Estimator(Model):
+    """A model of a density. A subclass defines `_estimate_of`."""
+
+    estimate_: Estimate
 
     def fit(
         self,
@@ -67,11 +123,6 @@ class Estimator:
         """
         self.estimate_ = self._estimate_of(self._prepared(X, sample_weight, counts))
         return self
-
-    @cached_property
-    def estimate_(self) -> Estimate:
-        # `fit` sets the attribute, so this runs only before a fit.
-        raise NotFittedError(f"this {type(self).__name__} has no sample yet; call fit(X) first")
 
     def pdf(self, P: ArrayLike) -> np.ndarray:
         """The density, shape (m,), at points P of shape (m, d), (d,) or, if d = 1, (m,)."""
@@ -102,51 +153,10 @@ class Estimator:
         """The log likelihood of the rows of X."""
         return float(self.logpdf(X).sum())
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's keywords."""
-        names = list(inspect.signature(type(self).__init__).parameters)[1:]
-        return {name: getattr(self, name) for name in names}
-
-    def set_params(self, **parameters: Any) -> Self:
-        """Change the constructor's keywords. They take effect at the next `fit`."""
-        known = list(self.get_params())
-        for name in parameters:
-            if name not in known:
-                raise ValueError(f"{type(self).__name__} has no parameter {name!r}; it has {known}")
-        vars(self).update(parameters)
-        return self
-
-    def __repr__(self) -> str:
-        defaults = inspect.signature(type(self).__init__).parameters
-        shown = {name: repr(value) for name, value in self.get_params().items()}
-        changed = [f"{k}={text}" for k, text in shown.items() if text != repr(defaults[k].default)]
-        return f"{type(self).__name__}({', '.join(changed)})"
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "estimate_")
-
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import Tags, TargetTags
 
         return Tags("density_estimator", TargetTags(required=False))
-
-    def __getstate__(self) -> dict[str, Any]:
-        parameters = {name: to_plain(value) for name, value in self.get_params().items()}
-        fitted = self.estimate_.to_state() if hasattr(self, "estimate_") else {}
-        return {"format": FORMAT, "parameters": parameters, **fitted}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > FORMAT:
-            raise ValueError(
-                f"this estimator was saved in format {state['format']} by a later gpukde, and "
-                f"this one reads up to {FORMAT}; upgrade gpukde"
-            )
-        parameters = {name: from_plain(value) for name, value in state["parameters"].items()}
-        type(self).__init__(self, **parameters)
-        if "sample" in state:
-            self.estimate_ = self._estimate_type.from_state(state)
-            if self.estimate_.sample.settings.backend != state["settings"]["backend"]:
-                self.backend = "auto"
 
     def _estimate_of(self, sample: Sample) -> Estimate:
         """Check the parameters against the sample, and make the choices that they leave open."""
@@ -156,8 +166,7 @@ class Estimator:
         """gpukde's own code may pass a prepared sample, which keeps its own settings."""
         if isinstance(X, Sample):
             return X
-        settings = Settings(self.backend, self.rtol, self.algorithm, self.n_jobs, self.nan_policy)
-        return prepare(X, sample_weight, counts, settings)
+        return prepare(X, sample_weight, counts, self._settings)
 
     def _pdf(self, P: ArrayLike, log: bool) -> np.ndarray:
         estimate = self.estimate_

@@ -18,22 +18,11 @@ from gpukde.runtime.settings import Settings
 
 
 @dataclass(eq=False)
-class Estimate(ABC):
-    """A fitted density. Its methods take points that have been checked: float64, (m, d)."""
+class Fitted(ABC):
+    """What a fit leaves. Its methods take points that have been checked: float64, (m, d)."""
 
     #: What the estimate is a sum over, wherever that is held.
     sample: Sample
-    #: Whether points may be on the GPU. Results are then there too, or on the host.
-    takes_gpu_points: ClassVar[bool] = False
-
-    @abstractmethod
-    def density(self, points: np.ndarray, log: bool) -> np.ndarray:
-        """The density or its log, (m,)."""
-
-    @property
-    @abstractmethod
-    def H(self) -> np.ndarray:
-        """The covariance of a Gaussian kernel that smooths about as much, (d, d)."""
 
     @abstractmethod
     def saved(self) -> dict[str, Any]:
@@ -62,6 +51,23 @@ class Estimate(ABC):
     def __reduce__(self) -> tuple[Any, ...]:
         # Dask sends an estimate to the workers that hold the points.
         return self.from_state, (self.to_state(),)
+
+
+@dataclass(eq=False)
+class Estimate(Fitted):
+    """A fitted density."""
+
+    #: Whether points may be on the GPU. Results are then there too, or on the host.
+    takes_gpu_points: ClassVar[bool] = False
+
+    @abstractmethod
+    def density(self, points: np.ndarray, log: bool) -> np.ndarray:
+        """The density or its log, (m,)."""
+
+    @property
+    @abstractmethod
+    def H(self) -> np.ndarray:
+        """The covariance of a Gaussian kernel that smooths about as much, (d, d)."""
 
     def like_sample(self, result: Any) -> Any:
         """The result as the kind of array that was fitted."""
