@@ -24,6 +24,7 @@ def workout():
     X = case("mixture", 300, 2).X
     settings = {"backend": "cuda", "algorithm": "pruned", "kernel": "double-exponential"}
     assert np.isfinite(gpukde.KDE(0.3, **settings).fit(X).logpdf(np.r_[X, X[:2] + 1e4])).all()
+    assert gpukde.KDE(0.3, **settings | {"kernel": "biweight"}).fit(X).pdf(X).min() > 0
     settings |= {"algorithm": "scatter", "kernel": "triangle"}
     assert gpukde.KDE(0.3, **settings).fit(X[:, 0]).grid(99).values.max() > 0
     gpukde.select_bandwidth(case("mixture", 300, 2).X, "ucv", backend="cuda", algorithm="pruned")

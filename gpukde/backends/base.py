@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukde.kernels.compact import CompactPolynomial
 from gpukde.kernels.factors import Factor
 from gpukde.kernels.gaussian import Monomial
 
@@ -59,6 +60,18 @@ class Tree(NamedTuple):
     boxes: Array  # (2 leaves, 2, d)
     leaf: int
     frame: Frame  # with a lower-triangular matrix
+
+
+class PolynomialTree(NamedTuple):
+    """A tree with plain weights, and for each node the sum of its rows' kernels, as a polynomial.
+
+    A node's anchor is its first row, and its box's middle is measured from there. Its polynomial
+    is in y = matrix (x - anchor) - middle, and holds wherever the whole box is inside the kernel.
+    """
+
+    tree: Tree
+    kernel: CompactPolynomial
+    coefficients: Array  # (2 leaves, terms): of the monomials in `kernel.powers`
 
 
 class Tiles(NamedTuple):
@@ -212,6 +225,13 @@ class Backend(ABC):
     @abstractmethod
     def largest_terms(self, tree: Tree, targets: Array, skips: Array) -> Array:
         """For each target the largest exponent, weight - q, of its point sum: (m,)."""
+
+    @abstractmethod
+    def polynomial_sums(self, nodes: PolynomialTree, targets: Array) -> Array:
+        """The sums of weight times `nodes.kernel`, (m,), for d of 2 or 3.
+
+        It is fastest if the targets are in spatial order.
+        """
 
     @abstractmethod
     def spread(self, rows: Array, weights: Array, lattice: Lattice, order: int, out: Array) -> None:

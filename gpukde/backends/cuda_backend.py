@@ -16,10 +16,12 @@ from gpukde.backends.base import (
     Backend,
     Costs,
     Lattice,
+    PolynomialTree,
     TileJob,
     Tree,
 )
 from gpukde.kernels import splines
+from gpukde.kernels.compact import NEAR_EDGE
 from gpukde.kernels.factors import PASSENGER, Factor, packed
 from gpukde.kernels.gaussian import exp2_coefficients
 
@@ -75,6 +77,7 @@ def source(file: str) -> str:
         "THREADS": THREADS,
         "UNDERFLOWS": UNDERFLOWS,
         "LARGEST_EXPONENT": LARGEST_EXPONENT,
+        "NEAR_EDGE": NEAR_EDGE,
         "PASSENGER": PASSENGER,
         "EXP2_COEFFICIENTS": _listed(*exp2_coefficients(64)),
     }
@@ -149,6 +152,17 @@ class CudaBackend(Backend):
         sources = *_weighted(tree.rows, tree.weights), *_boxes(tree), *tree.frame
         arguments = *sources, targets, skips, m, out
         self._launch("sums.cu", f"largest_terms<{d}>", _blocks(m), arguments)
+        return out
+
+    def polynomial_sums(self, nodes: PolynomialTree, targets: Array) -> Array:
+        tree, kernel, coefficients = nodes
+        m = len(targets)
+        out = self.xp.empty(m)
+        sources = *_weighted(tree.rows, tree.weights), *_boxes(tree), tree.frame.matrix
+        polynomials = coefficients, kernel.powers, len(kernel.powers)
+        arguments = *sources, *polynomials, np.array(kernel.in_depth or [1.0]), targets, m, out
+        form = _listed(kernel.d, len(kernel.in_depth), str(kernel.is_product).lower())
+        self._launch("polynomials.cu", f"polynomial_sums<{form}>", _blocks(m), arguments)
         return out
 
     def spread(self, rows: Array, weights: Array, lattice: Lattice, order: int, out: Array) -> None:

@@ -10,11 +10,13 @@ from gpukde.backends.base import (
     Costs,
     Frame,
     Lattice,
+    PolynomialTree,
     TileJob,
     Tree,
     coordinates,
 )
 from gpukde.kernels import splines
+from gpukde.kernels.compact import NEAR_EDGE
 from gpukde.kernels.factors import Factor
 
 #: Temporary arrays hold about this many numbers, so that they stay in the cache.
@@ -81,6 +83,37 @@ class NumpyBackend(Backend):
             y = coordinates(np, tree.rows, Frame(target, tree.frame.matrix))
             exponents = weights - (y * y).sum(axis=0)
             result[i] = exponents.max(where=np.arange(y.shape[1]) != skips[i], initial=-np.inf)
+        return result
+
+    def polynomial_sums(self, nodes: PolynomialTree, targets: np.ndarray) -> np.ndarray:
+        tree, kernel, coefficients = nodes
+        weights = np.broadcast_to(tree.weights, len(tree.rows))
+        result = np.zeros(len(targets))
+
+        def visit(node: int, begin: int, size: int, index: np.ndarray) -> None:
+            """Add the node, with its `size` rows from `begin` on, to the targets in `index`."""
+            if begin >= len(tree.rows) or not len(index):
+                return
+            middle, half = tree.boxes[node, :, :, None]
+            y = coordinates(np, targets[index], Frame(tree.rows[begin], tree.frame.matrix)) - middle
+            length = np.inf if kernel.is_product else 2
+            is_inside = np.linalg.norm(np.abs(y) + half, length, axis=0) ** 2 < 1 - NEAR_EDGE
+            gaps = np.fmax(np.abs(y) - half, 0)
+            is_near = np.linalg.norm(gaps, length, axis=0) ** 2 <= 1 + NEAR_EDGE
+            monomials = (y[:, is_inside] ** kernel.powers[:, :, None]).prod(axis=1)
+            result[index[is_inside]] += np.einsum("j,jt->t", coefficients[node], monomials)
+            crossed = index[is_near & ~is_inside]
+            if size > tree.leaf:
+                visit(2 * node, begin, size // 2, crossed)
+                visit(2 * node + 1, begin + size // 2, size // 2, crossed)
+                return
+            own = slice(begin, begin + size)
+            for part in _parts(len(crossed), size):
+                differences = targets[crossed[part], None] - tree.rows[own]
+                y = np.einsum("kj,tsj->kts", tree.frame.matrix, differences)
+                result[crossed[part]] += (kernel(y) * weights[own]).sum(axis=1)
+
+        visit(1, 0, len(tree.boxes) // 2 * tree.leaf, np.arange(len(targets)))
         return result
 
     def spread(

@@ -63,6 +63,14 @@ class Sources:
         weights = self.weights if len(self.weights) == 1 else take(self.weights, index)
         return Sources(self.backend, take(self.rows, index), weights)
 
+    def has_rows(self, others: Array) -> bool:
+        """Whether these points are its own rows, in the same order."""
+        if self.rows.shape != others.shape:
+            return False
+        if not np.array_equal(probe(self.backend, self.rows, 8), probe(self.backend, others, 8)):
+            return False
+        return bool((self.rows == others).all())
+
     def extent(self, frame: Frame) -> np.ndarray:
         """The box, (2, d), around the rows."""
         boxes = self.backend.bounds(self.rows, frame, self.backend.chunk)

@@ -18,15 +18,17 @@ from gpukde.backends.base import (
     Costs,
     Frame,
     Lattice,
+    PolynomialTree,
     TileJob,
     Tree,
     coordinates,
 )
-from gpukde.backends.numba_backend import lattices, sums
+from gpukde.backends.numba_backend import lattices, polynomials, sums
 from gpukde.backends.numba_backend.buffers import BLOCK, UNROLLED_AXES
 from gpukde.backends.numba_backend.simd import Fixed, fixed
 from gpukde.backends.threads import run_all, slices
 from gpukde.kernels import splines
+from gpukde.kernels.compact import NEAR_EDGE
 from gpukde.kernels.factors import Argument, Factor, packed
 from gpukde.kernels.gaussian import Monomial
 
@@ -191,6 +193,36 @@ class NumbaBackend(Backend):
 
         parts = min(4 * self.n_jobs, len(targets) * len(tree.rows) // _STEPS_GRAIN)
         run_all(task, slices(len(targets), parts), self.n_jobs)
+        return out
+
+    def polynomial_sums(self, nodes: PolynomialTree, targets: np.ndarray) -> np.ndarray:
+        tree, kernel, coefficients = nodes
+        run = self.leaf  # Spatial order makes runs of this many targets compact.
+        out = np.empty(len(targets))
+
+        def task(runs: slice) -> None:
+            part = slice(runs.start * run, runs.stop * run)
+            polynomials.polynomial_sums(
+                rows=_frozen(tree.rows),
+                weights=tree.weights,
+                boxes=tree.boxes,
+                leaf=tree.leaf,
+                matrix=tree.frame.matrix,
+                coefficients=coefficients,
+                powers=kernel.powers,
+                profile=kernel.in_depth or None,
+                product=kernel.is_product or None,
+                near_edge=NEAR_EDGE,
+                targets=_frozen(targets[part]),
+                out=out[part],
+                axes=fixed(kernel.d),
+                lanes=fixed(run),
+                x=_aligned((kernel.d, run)),
+                y=_aligned((kernel.d, run)),
+            )
+
+        parts = min(8 * self.n_jobs, len(targets) * len(tree.rows) // _TERMS_GRAIN)
+        run_all(task, slices(-(-len(targets) // run), parts), self.n_jobs)
         return out
 
     def spread(

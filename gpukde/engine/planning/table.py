@@ -18,6 +18,7 @@ from gpukde.engine.routes.cdf import CdfByPairs, CdfLattice
 from gpukde.engine.routes.cell_moments import CellMoments
 from gpukde.engine.routes.factor_tiles import FactorTiles
 from gpukde.engine.routes.lattice import PointLattice
+from gpukde.engine.routes.node_moments import NodeMoments
 from gpukde.engine.routes.others import OneByOne
 from gpukde.engine.routes.pair_lattice import PairLattice
 from gpukde.engine.routes.pair_tiles import DirectPairs, PrunedPairs
@@ -36,6 +37,7 @@ ROUTES: list[tuple[type[Job], type[Route[Any]]]] = [
     (FactorJob, CellMoments),
     (FactorJob, CompactScatter),
     (FactorJob, FactorTiles),
+    (FactorJob, NodeMoments),
     (FactorJob, RunningTotals),
     (BandJob, BandLattice),
     (BandJob, BandTiles),

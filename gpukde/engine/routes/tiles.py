@@ -19,7 +19,7 @@ import numpy as np
 
 from gpukde.backends import SMALL, Backend
 from gpukde.backends.base import Array, Frame, Summand, TileJob, Tiles, Tree
-from gpukde.data.sources import Sources, probe
+from gpukde.data.sources import Sources
 from gpukde.engine import tiles
 from gpukde.engine.driver import MOST_OPERATIONS, TileDriver
 from gpukde.engine.pricing.jobs import GaussianJob
@@ -87,7 +87,7 @@ class Direct(Route[GaussianJob]):
         whiten = request.whiten * BASE2
         sources, origins = tiles.in_order(given, whiten) if self.prunes else (given, None)
         guess = _Guess(request.least or request.typical, depth=1 + request.d / 2)
-        is_own = _same_rows(backend, given.rows, targets)
+        is_own = given.has_rows(targets)
         if is_own:  # Each row's sum includes its own term, which is most of it in many dimensions.
             own_term = 0.9 * request.total / request.count
             guess = _Guess(request.least or own_term, depth=1 / request.d)
@@ -370,11 +370,3 @@ def _with_extra_axis(xp: ModuleType, tree: Tree) -> Tree:
     return Tree(
         rows, tree.weights, boxes, tree.leaf, Frame(np.append(tree.frame.origin, 0), matrix)
     )
-
-
-def _same_rows(backend: Backend, rows: Array, others: Array) -> bool:
-    if rows.shape != others.shape:
-        return False
-    if not np.array_equal(probe(backend, rows, 8), probe(backend, others, 8)):
-        return False
-    return bool((rows == others).all())
