@@ -173,6 +173,14 @@ def other_points(r, g):
     return check_logs(r, g, draw_points(r, g))
 
 
+def left_out(r, g):
+    within_float64(g)
+    found = g.fit().leave_one_out()
+    some = suspects(r, found, g.fit(backend="numba", algorithm="direct", rtol=0).leave_one_out())
+    exact = precise.left_out(g.X, g.H, some, g.weights)
+    return np.abs(found[some] - exact) / (g.rtol + g.rounding(exact))
+
+
 def grid(r, g):
     d = g.X.shape[1]
     size, window = {1: 300, 2: 20, 3: 8}.get(d, 3), draw_window(r, g)
@@ -276,7 +284,8 @@ def adaptive(r, g):
 
 
 CHECKS = (
-    *[own_rows, other_points] * 3,
+    *[own_rows, other_points] * 2,
+    *[left_out, other_points],
     *[grid, derivatives, field_of_derivatives, criterion, other_kernel, adaptive, adaptive],
 )
 

@@ -142,6 +142,7 @@ EXACT = {
     for ask in asks
 } | {
     "zero-bias": lambda c: [AdaptiveKDE(0.05, kind="zero-bias").fit(c.x).pdf([0.2, 0.5])],
+    "leave_one_out": lambda c: [c.fit(KDE(0.05, **ON_A_LATTICE), 1).leave_one_out()],
     "quantiles": lambda c: [KDE(0.05).fit(c.x).quantile([0.1, 0.5])],
     "unweighted draws": lambda c: draws(KDE(0.05).fit(c.X), c),
     "clipped far from zero": far_from_zero,
@@ -199,7 +200,7 @@ SUBSAMPLED = {
 
 #: These need all the rows in one place, as docs/containers.md says. A GPU's rows are copied to
 #: the host, and Dask's are refused.
-GATHER = {"gaussian pickled", "abramson densities", "knn densities", "compare"}
+GATHER = {"leave_one_out", "gaussian pickled", "abramson densities", "knn densities", "compare"}
 #: These integrate each row's kernel with NumPy: on Dask's workers, but not on a GPU.
 GATHER_FROM_A_GPU = {
     "spherical masses",

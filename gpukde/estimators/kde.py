@@ -22,6 +22,7 @@ from gpukde.estimators import sections
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.fixed import FixedEstimate
 from gpukde.estimators.grid import Grid
+from gpukde.estimators.leave_out import leave_one_out
 from gpukde.estimators.sections import Section
 from gpukde.estimators.smoother import Smoother, suited
 from gpukde.kernels.gaussian import Monomial
@@ -108,6 +109,14 @@ class KDE(Estimator):
     @property
     def bandwidth_(self) -> Bandwidth:
         return self.estimate_.bandwidth
+
+    def leave_one_out(self) -> np.ndarray:
+        """Each fitted row's log density under the estimate from the other rows, shape (n,).
+
+        Low values mark outliers. The bandwidth stays as it is, and with `counts` one copy of the
+        row is left out. A row that was omitted, or has no weight, gets NaN.
+        """
+        return self.estimate_.sample.local.per_row(leave_one_out(self.estimate_.section), np.nan)
 
     def gradient(self, P: ArrayLike) -> np.ndarray:
         """The density's gradient, shape (m, d)."""
