@@ -64,7 +64,7 @@ class CompactPolynomial:
     def __call__(self, y: np.ndarray) -> np.ndarray:
         """The kernel over its `height`, at y, (d, ...)."""
         if self.is_product and not self.in_depth:
-            return ((y >= -1) & (y < 1)).all(axis=0)
+            return ((y >= -1) & (y < 1)).prod(axis=0)
         depths = 1 - (y * y if self.is_product else (y * y).sum(axis=0, keepdims=True))
         depths = np.fmax(depths, 0)
         values = np.polyval([*self.in_depth, 0], depths) if self.in_depth else depths > 0
