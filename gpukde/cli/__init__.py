@@ -4,8 +4,11 @@
 |---|---|
 | `arguments`, `options` | the options of each command, and what the shared ones mean |
 | `information`, `estimating`, `gating` | the commands |
-| `tables`, `row_labels` | reading any file, and choosing its default columns |
-| `text_tables`, `text_layout`, `text_header`, `text_cells` | reading CSV and TSV |
+| `chosen_rows` | the columns, weights and groups that `estimating` works on |
+| `tables`, `row_labels` | any file as a sample, and its default columns |
+| `file_formats`, `table_reading`, `table_writing` | a table in the format of its extension |
+| `table`, `table_options`, `numerals` | a file's cells, and the numbers that they spell |
+| `text_tables`, `workbooks`, `text_layout`, `text_header` | text files and sheets |
 | `outputs` | which files an output may replace, and writing them all |
 | `result_files`, `figures` | what is in each kind of output, and how to recognise one |
 | `summaries` | what is printed |
@@ -23,7 +26,7 @@ from gpukde.cli import outputs
 from gpukde.cli.arguments import build_parser
 from gpukde.cli.summaries import Report
 
-_SOME_FILES_LEFT_OUT = 1
+_SOME_LEFT_OUT = 1
 _BAD_INPUT = 2
 # Shells report a program that a signal ended as 128 plus the signal's number.
 _INTERRUPTED = 130
@@ -45,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _BAD_INPUT
     except KeyboardInterrupt:
         return _INTERRUPTED
-    return _SOME_FILES_LEFT_OUT if report.summary.get("errors") else 0
+    return _SOME_LEFT_OUT if report.summary.get("errors") else 0
 
 
 def _print_report(report: Report, arguments: Namespace) -> None:
@@ -56,7 +59,8 @@ def _print_report(report: Report, arguments: Namespace) -> None:
     text = json.dumps(report.summary) if arguments.json else "\n".join(report.lines)
     print(text, file=stream, flush=True)
     for failure in report.summary.get("errors", ()):
-        print(f"gpukde: left out {failure['file']}: {failure['error']}", file=sys.stderr)
+        name = failure.get("file") or f"the group {failure['group']}"
+        print(f"gpukde: left out {name}: {failure['error']}", file=sys.stderr)
 
 
 def _one_line(error: Exception, arguments: Namespace) -> str:

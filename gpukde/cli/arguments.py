@@ -6,14 +6,19 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import gpukde
+from gpukde import kernels
 from gpukde.bandwidth.plugin import PLUGIN_PILOTS
 from gpukde.bandwidth.selector import METHODS
 from gpukde.bandwidth.spread import FORMS
 from gpukde.cli import estimating, gating, information
+from gpukde.cli.outputs import output_path
 from gpukde.cli.summaries import Report
+from gpukde.cli.table_options import DECIMAL_MARKS, DELIMITERS
 from gpukde.runtime.settings import DEFAULT_RTOL
 
-_FILE_HELP = "CSV, TSV, Parquet, .npy or FCS, with a row for each point"
+_FILE_HELP = (
+    "CSV, TSV, xlsx, Parquet, Feather, .npy or FCS, with a row for each point; - is standard input"
+)
 
 Command = Callable[[Namespace], Report]
 #: Adds some options to a command.
@@ -76,8 +81,18 @@ def _selector(parser: ArgumentParser) -> None:
 
 def _density(parser: ArgumentParser) -> None:
     _plot(parser, "density", "draw the density")
-    parser.add_argument("--out", type=Path, metavar="CSV", help="write the density at each row")
-    parser.add_argument("--grid", type=Path, metavar="NPZ", help="write the density on a grid")
+    parser.add_argument(
+        "--out",
+        type=output_path,
+        metavar="TABLE",
+        help="write each row with its density: .csv, .tsv, .parquet, .feather, .xlsx or -",
+    )
+    parser.add_argument(
+        "--grid", type=output_path, metavar="FILE", help="write it on a grid: .npz, or a table"
+    )
+    parser.add_argument(
+        "--adjust", type=float, default=1.0, metavar="FACTOR", help="multiply the bandwidth (1)"
+    )
     parser.add_argument("--size", type=int, metavar="N", help="the grid's nodes on each axis")
 
 
@@ -86,7 +101,7 @@ def _populations(parser: ArgumentParser) -> None:
     _plot(parser, "populations", "draw the populations")
     parser.add_argument("--names", metavar="A,B", help="name the populations, largest first")
     parser.add_argument("--gates", type=Path, metavar="XML", help="write or extend Gating-ML")
-    parser.add_argument("--out", type=Path, metavar="CSV", help="write each event's label")
+    parser.add_argument("--out", type=output_path, metavar="TABLE", help="write each event's label")
     parser.add_argument(
         "--alpha", type=float, default=0.05, help="the chance of a false population (0.05)"
     )
@@ -119,6 +134,29 @@ def _one_sample(parser: ArgumentParser) -> None:
     weights.add_argument("--weights", metavar="COLUMN", help="a column of sampling weights")
     weights.add_argument("--counts", metavar="COLUMN", help="a column of frequencies")
     parser.add_argument("--form", choices=FORMS, help="the kind of bandwidth matrix to choose")
+    parser.add_argument("--by", metavar="COLUMN", help="treat each of this column's groups apart")
+    parser.add_argument(
+        "--log",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="COLUMN",
+        help="work on this column's common logarithm",
+    )
+    parser.add_argument(
+        "--bounds",
+        action="append",
+        metavar="[COLUMN=]LOW:HIGH",
+        help="where values must lie, as in 0:1, 0: or x=-1:1; repeat for more columns",
+    )
+    parser.add_argument(
+        "--boundary",
+        choices=["reflect", "periodic", "linear"],
+        help="what the density does at its bounds (reflect)",
+    )
+    parser.add_argument(
+        "--kernel", default="gaussian", choices=kernels.names(), metavar="NAME", help="%(choices)s"
+    )
 
 
 def _columns(parser: ArgumentParser) -> None:
@@ -130,13 +168,16 @@ def _columns(parser: ArgumentParser) -> None:
         dest="columns",
         metavar="COLUMN",
         help="a column, detector or marker; repeat for more (default: all numbers, but for row "
-        "labels and an FCS file's Time)",
+        "numbers, identifiers, dates and an FCS file's Time)",
     )
 
 
 def _reading(parser: ArgumentParser) -> None:
     parser.add_argument("--drop-missing", action="store_true", help="skip rows with missing values")
-    parser.add_argument("--decimal", choices=["point", "comma"], help="a text file's decimal mark")
+    parser.add_argument("--decimal", choices=DECIMAL_MARKS, help="a text file's decimal mark")
+    parser.add_argument("--delimiter", choices=DELIMITERS, help="what parts a text file's fields")
+    parser.add_argument("--encoding", metavar="NAME", help="a text file's, such as cp1251")
+    parser.add_argument("--sheet", metavar="NAME", help="a workbook's sheet (the first)")
     parser.add_argument(
         "--header", choices=["yes", "no"], help="whether a text file starts with column names"
     )
@@ -182,7 +223,10 @@ def _parent(parser: ArgumentParser) -> None:
 
 def _table(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--table", type=Path, metavar="CSV", help="write each file's counts, shares and medians"
+        "--table",
+        type=output_path,
+        metavar="TABLE",
+        help="write each file's counts, shares and medians",
     )
 
 

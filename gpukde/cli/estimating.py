@@ -1,34 +1,41 @@
 """The commands that choose a bandwidth or estimate a density, for one file."""
 
 from argparse import Namespace
+from collections.abc import Callable
 from time import perf_counter
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
 import gpukde
 from gpukde.bandwidth.selector import METHODS
-from gpukde.cli import figures, options, result_files, summaries
+from gpukde.cli import chosen_rows, figures, file_formats, options, result_files, summaries
+from gpukde.cli.chosen_rows import ChosenRows
 from gpukde.cli.outputs import Outputs
 from gpukde.cli.summaries import Report
 from gpukde.cytometry.pool import NamedRows
-from gpukde.cytometry.sample import Dimension, Sample, on_scales
-from gpukde.cytometry.scales import Linear, Scale
+from gpukde.cytometry.scales import Linear
 
 _DEMO_POINTS = 1_000_000
+
+Result = TypeVar("Result")
 
 
 def bandwidth(arguments: Namespace) -> Report:
     """Choose a bandwidth for columns of a file."""
-    data = _read(arguments)
+    data = chosen_rows.read(arguments)
+    reports, errors = _for_each_group(arguments, data, _report_bandwidth)
+    report = summaries.of_groups(arguments.by, reports, errors)
+    return Report(report.summary, report.lines, data.notes)
+
+
+def _report_bandwidth(arguments: Namespace, data: ChosenRows) -> Report:
     keywords = {
-        "form": arguments.form,
         "derivative_order": arguments.derivative_order,
         "pilot": arguments.pilot,
         "stages": arguments.stages,
-        "nan_policy": "omit",
         **data.weights,
-        **options.engine_settings(arguments),
+        **_settings(arguments, data),
     }
     every_method = arguments.method == "all"
     with gpukde.explain() as steps:
@@ -39,10 +46,8 @@ def bandwidth(arguments: Namespace) -> Report:
         for method in METHODS if every_method else ():
             if method not in answers:
                 answers[method] = _bandwidth_or_reason(data.rows_for_selectors, method, keywords)
-    report = summaries.of_bandwidth(data.n_complete, data.rows.columns, chosen, steps)
-    if every_method:
-        report = summaries.of_selectors(report.summary, answers)
-    return Report(report.summary, report.lines, data.notes)
+    report = summaries.of_bandwidth(data.n_complete, data.labels, chosen, steps)
+    return summaries.of_selectors(report.summary, answers) if every_method else report
 
 
 def _bandwidth_or_reason(
@@ -61,34 +66,99 @@ def density(arguments: Namespace) -> Report:
         arguments,
         {
             "out": lambda path: result_files.is_densities(path, arguments.file),
-            "grid": result_files.is_grid,
+            "grid": lambda path: result_files.is_grid(path, arguments.file),
             "plot": figures.is_picture,
         },
-        inputs=[arguments.file, options.matrix_file(arguments)],
+        inputs=[options.input_file(arguments.file), options.matrix_file(arguments)],
     )
-    data = _read(arguments)
-    names = data.rows.columns
-    settings = {"nan_policy": "omit", **options.engine_settings(arguments)}
-    title = f"{arguments.file.name}, {data.n_complete:,} rows"
+    data = chosen_rows.read(arguments, keep_table=bool(arguments.out))
+    if arguments.out:
+        file_formats.check_table(arguments.out, len(data.is_complete))
+    notes = list(data.notes)
+    title = f"{options.input_file(arguments.file).name}, {data.n_complete:,} rows"
+
+    def write_densities(file: IO[bytes]) -> None:
+        densities = _densities_at_rows(data, fits)
+        notes.extend(result_files.write_densities(file, arguments.out, data, densities))
+
     with gpukde.explain() as steps:
-        chosen: Any = options.bandwidth(arguments)
-        if isinstance(chosen, str):
-            chosen = gpukde.select_bandwidth(
-                data.rows_for_selectors, chosen, form=arguments.form, **data.weights, **settings
-            )
-        kde = gpukde.KDE(chosen, **settings).fit(data.rows, **data.weights)
-
-        def write_densities(file: IO[bytes]) -> None:
-            result_files.write_densities(file, names, data.rows.values, kde.pdf(data.rows))
-
+        fits, errors = _for_each_group(arguments, data, _fitted)
         written = outputs.write(
             out=write_densities,
-            grid=lambda file: result_files.write_grid(file, names, kde, arguments.size),
-            plot=lambda file: figures.write_density(file, arguments.plot, title, kde, data.scales),
+            grid=lambda file: result_files.write_grid(
+                file, arguments.grid, data.labels, fits, arguments.size, arguments.by
+            ),
+            plot=lambda file: figures.write_density(
+                file, arguments.plot, title, fits, data.scales, arguments.by
+            ),
         )
-    report = summaries.of_bandwidth(data.n_complete, names, kde.bandwidth_, steps)
+    reports = {
+        group: summaries.of_bandwidth(data.n_complete_in(group), data.labels, fit.bandwidth_, steps)
+        for group, fit in fits.items()
+    }
+    report = summaries.of_groups(arguments.by, reports, errors)
     last_lines = written or ["add --out, --grid or --plot to save the density"]
-    return Report(report.summary, [*report.lines, *last_lines], data.notes)
+    return Report(report.summary, [*report.lines, *last_lines], notes)
+
+
+def _fitted(arguments: Namespace, data: ChosenRows) -> gpukde.KDE:
+    """The estimate that the options ask for, of the whole file or of one group."""
+    settings = _settings(arguments, data)
+    chosen: Any = options.bandwidth(arguments)
+    if isinstance(chosen, str) and data.rows_for_selectors is not data.rows:
+        rows = data.rows_for_selectors
+        chosen = gpukde.select_bandwidth(rows, chosen, **data.weights, **settings)
+    if not isinstance(chosen, str):
+        del settings["form"]
+    return gpukde.KDE(chosen, adjust=arguments.adjust, **settings).fit(data.rows, **data.weights)
+
+
+def _settings(arguments: Namespace, data: ChosenRows) -> dict[str, Any]:
+    """The keywords that selectors and estimators share."""
+    boundary = arguments.boundary
+    if boundary and not data.bounds:
+        raise ValueError("--boundary needs --bounds")
+    if boundary and data.bounds:
+        boundary = [boundary if np.isfinite(ends).any() else None for ends in data.bounds]
+    return {
+        "form": arguments.form,
+        "kernel": arguments.kernel,
+        "bounds": data.bounds,
+        "boundary": boundary,
+        "nan_policy": "omit",
+        **options.engine_settings(arguments),
+    }
+
+
+def _for_each_group(
+    arguments: Namespace, data: ChosenRows, work: Callable[[Namespace, ChosenRows], Result]
+) -> tuple[dict[str, Result], dict[str, str]]:
+    """Each group's result, and why others have none. Without --by, the one group is named ""."""
+    if not data.groups:
+        return {"": work(arguments, data)}, {}
+    results = {}
+    errors = {}
+    for group in data.groups:
+        try:
+            results[group] = work(arguments, data.of_group(group))
+        except ValueError as error:  # Such as a group of one row.
+            errors[group] = str(error)
+    if not results:
+        group, message = next(iter(errors.items()))
+        raise ValueError(f"no group has an estimate; for {arguments.by} {group}, {message}")
+    return results, errors
+
+
+def _densities_at_rows(data: ChosenRows, fits: dict[str, gpukde.KDE]) -> np.ndarray:
+    """Each row's density within its group, or NaN if the row was left out: (n,)."""
+    if data.groups:
+        densities = np.full(len(data.is_complete), np.nan)
+        for group, fit in fits.items():
+            densities[data.groups[group]] = fit.pdf(data.of_group(group).rows)
+    else:
+        densities = fits[""].pdf(data.rows)
+    densities[~data.is_complete] = np.nan
+    return densities
 
 
 def demo(arguments: Namespace) -> Report:
@@ -109,7 +179,7 @@ def demo(arguments: Namespace) -> Report:
     title = f"{_DEMO_POINTS:,} simulated points, bandwidth by UCV"
     scales = [Linear(), Linear()]
     written = outputs.write(
-        plot=lambda file: figures.write_density(file, arguments.plot, title, kde, scales)
+        plot=lambda file: figures.write_density(file, arguments.plot, title, {"": kde}, scales)
     )
     report = summaries.of_bandwidth(_DEMO_POINTS, rows.columns, kde.bandwidth_, steps)
     timing = f"bandwidth and density at every row: {warm:.2f} s ({cold:.1f} s at first)"
@@ -125,90 +195,3 @@ def _simulate(n: int) -> np.ndarray:
     cluster = [2.6 + 0.2 * x, -0.7 + 0.12 * (x + y)]
     part = random.choice(3, n, p=[0.62, 0.33, 0.05])
     return np.ascontiguousarray(np.choose(part, [band, cloud, cluster]).T)
-
-
-class _Data(NamedTuple):
-    """The chosen columns of a file. A row with a missing value keeps its place, with NaN."""
-
-    rows: NamedRows  # on their display scales
-    rows_for_selectors: NamedRows  # the same, but for an FCS file: see `_without_artefacts`
-    scales: list[Scale]
-    weights: dict[str, Any]  # empty, or the `sample_weight` or `counts` keyword
-    n_complete: int
-    notes: list[str]
-
-
-def _read(arguments: Namespace) -> _Data:
-    read = options.Reader(arguments)
-    sample = read(arguments.file)
-    weight_column = arguments.weights or arguments.counts
-    if weight_column:
-        (weight_column,) = sample.detectors(weight_column)
-    names = sample.detectors(arguments.columns)
-    if not arguments.columns and weight_column in names:
-        names.remove(weight_column)
-    sample.require_some(names)
-
-    # Missing values are let through here, so that the error can count them all.
-    sample.allow_missing = True
-    dimensions = sample.dimensions(names)
-    rows = sample.displayed(dimensions)
-    is_missing = dict(zip(names, ~np.isfinite(rows.T), strict=True))
-    weights = {}
-    if weight_column:
-        values = sample.values(weight_column, "raw")[:, 0]
-        weights["counts" if arguments.counts else "sample_weight"] = values
-        is_missing[weight_column] = ~np.isfinite(values)
-    n_complete, missing_notes = _count_complete(sample.name, is_missing, arguments.drop_missing)
-
-    notes = [*read.notes, *missing_notes]
-    if sample.is_fcs or arguments.transform:
-        notes = [*map(sample.describe, dimensions), *notes]
-    rows_for_selectors = rows
-    if sample.is_fcs:
-        at_limit = sample.at_limit(names)
-        rows_for_selectors = _without_artefacts(sample, dimensions, at_limit)
-        notes.append(f"{at_limit.sum():,} events at a channel's limit do not set the bandwidth")
-    scales = [dimension.scale for dimension in dimensions]
-    return _Data(
-        NamedRows(rows, names),
-        NamedRows(rows_for_selectors, names),
-        scales,
-        weights,
-        n_complete,
-        notes,
-    )
-
-
-def _count_complete(
-    file: str, is_missing: dict[str, np.ndarray], may_drop: bool
-) -> tuple[int, list[str]]:
-    """How many rows have every value, and a note on the rest. Each mask has shape (n,)."""
-    incomplete = np.logical_or.reduce(list(is_missing.values()))
-    n_complete = int((~incomplete).sum())
-    if n_complete == len(incomplete):
-        return n_complete, []
-    by_column = ", ".join(f"{name} {m.sum():,}" for name, m in is_missing.items() if m.any())
-    extent = f"{incomplete.sum():,} of {len(incomplete):,} rows have a missing value ({by_column})"
-    if not n_complete:
-        raise ValueError(f"{file}: {extent}; choose other columns with -c")
-    if not may_drop:
-        row = int(incomplete.argmax())
-        column = next(name for name, mask in is_missing.items() if mask[row])
-        raise ValueError(
-            f"{file}, data row {row + 1}, column {column!r}: the value is missing or infinite. "
-            f"In all, {extent}; add --drop-missing to skip them, or choose columns with -c"
-        )
-    return n_complete, [f"{extent}, and are skipped"]
-
-
-def _without_artefacts(
-    sample: Sample, dimensions: list[Dimension], at_limit: np.ndarray
-) -> np.ndarray:
-    """The events with their rounding undone, and NaN for those at a limit.
-
-    A selector would take the ties of either kind for fine structure.
-    """
-    rows = on_scales(sample.values_for(dimensions, dequantise=True), dimensions)
-    rows[at_limit] = np.nan
-    return rows

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import combinations_with_replacement
 from pathlib import Path
@@ -44,9 +44,18 @@ def panels(file: IO[bytes], path: Path, title: str, count: int) -> Iterator[list
 
 
 def write_density(
-    file: IO[bytes], path: Path, title: str, kde: gpukde.KDE, scales: Sequence[Scale]
+    file: IO[bytes],
+    path: Path,
+    title: str,
+    fits: Mapping[str, gpukde.KDE],
+    scales: Sequence[Scale],
+    by: str | None = None,
 ) -> None:
-    """A curve for one column, contours for two, and for more a panel for each pair."""
+    """A curve for one column, contours for two, and for more a panel for each pair.
+
+    `fits` has an estimate for each group of the column `by`, or else only one.
+    """
+    (kde, *_) = fits.values()
     if len(scales) <= 2:
         draw = gpukde.plot.curve if len(scales) == 1 else gpukde.plot.contour
         with panels(file, path, title, 1) as (ax,):

@@ -1,13 +1,15 @@
 """What the shared options of the commands mean."""
 
+import re
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpukde.cli import tables
-from gpukde.cli.text_layout import TextOptions
+from gpukde.cli.table_options import DECIMAL_MARKS, DELIMITERS, TableOptions
 from gpukde.cytometry import Sample, Spillover
 from gpukde.cytometry.sample import Compensation
 
@@ -22,6 +24,43 @@ def bandwidth(arguments: Namespace) -> np.ndarray | str:
         return np.array(arguments.bandwidth.split(","), float).squeeze()
     except ValueError:
         return str(arguments.bandwidth)
+
+
+def bounds(
+    arguments: Namespace, sample: Sample, names: list[str]
+) -> list[tuple[float, float]] | None:
+    """Each column's (low, high) from --bounds [COLUMN=]LOW:HIGH, in the file's units."""
+    if not arguments.bounds:
+        return None
+    for_all = (-np.inf, np.inf)
+    by_position = {}
+    for text in arguments.bounds:
+        name, _, ends = text.rpartition("=")
+        try:
+            low, high = re.split("[:,]", ends)
+            pair = (float(low or "-inf"), float(high or "inf"))
+        except ValueError:
+            pair = (np.nan, np.nan)
+        if not pair[0] < pair[1]:
+            raise ValueError(f"--bounds is {text!r}; give LOW:HIGH, as in 0:1, 0: or age=0:120")
+        if name:
+            by_position[position_among(names, sample, name, "--bounds")] = pair
+        else:
+            for_all = pair
+    return [by_position.get(k, for_all) for k in range(len(names))]
+
+
+def position_among(chosen: list[str], sample: Sample, name: str, option: str) -> int:
+    """Which of the chosen columns an option names."""
+    (column,) = sample.detectors(name)
+    if column not in chosen:
+        raise ValueError(f"{option} names {column}, which is not among the columns; add it with -c")
+    return chosen.index(column)
+
+
+def input_file(path: Path) -> Path:
+    """The file that an output must not replace. The shell may have put one on standard input."""
+    return Path("/dev/stdin") if str(path) == "-" else path
 
 
 def matrix_file(arguments: Namespace) -> Path | None:
@@ -45,12 +84,18 @@ def parent_gate(arguments: Namespace) -> tuple[Path | None, str | None]:
 class Reader:
     """Reads files as the options ask, and collects in `notes` what to say about them."""
 
-    def __init__(self, arguments: Namespace) -> None:
+    def __init__(self, arguments: Namespace, set_aside: Sequence[str] = ()) -> None:
+        """The columns `set_aside` have a use other than as dimensions."""
         self.notes: list[str] = []
         self._uses_default_columns = "columns" in arguments and not arguments.columns
-        self._text_options = TextOptions(
-            decimal_mark={"point": ".", "comma": ","}.get(arguments.decimal),
+        self._set_aside = set_aside
+        self._from_pipes: dict[Path, Sample] = {}
+        self._table_options = TableOptions(
+            decimal_mark=DECIMAL_MARKS.get(arguments.decimal),
             has_header={"yes": True, "no": False}.get(arguments.header),
+            delimiter=DELIMITERS.get(arguments.delimiter),
+            encoding=arguments.encoding,
+            sheet=arguments.sheet,
         )
         self._fcs_options: dict[str, Any] = {
             "allow_missing": arguments.drop_missing,
@@ -64,12 +109,14 @@ class Reader:
             }
 
     def __call__(self, path: Path) -> Sample:
-        sample = tables.read(path, self._text_options, **self._fcs_options)
+        sample = self._from_pipes.get(path)
+        if sample is None:
+            sample = tables.read(path, self._table_options, **self._fcs_options)
+        if not path.is_file():  # A pipe can be read only once.
+            self._from_pipes[path] = sample
         self.notes.extend(sample.notes)
-        if self._uses_default_columns and not sample.is_fcs:
-            used = sample.detectors(None)
-            if unused := [name for name in sample.channels if name not in used]:
-                self.notes.append(f"not used, as they hold text or row labels: {', '.join(unused)}")
+        if self._uses_default_columns and isinstance(sample, tables.TableSample):
+            self.notes.extend(sample.notes_on_default_columns(self._set_aside))
         return sample
 
 

@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+from gpukde.cli import file_formats
 from gpukde.cytometry import writing
 from gpukde.cytometry.writing import Writer
 
@@ -11,6 +12,7 @@ from gpukde.cytometry.writing import Writer
 Recogniser = Callable[[Path], bool]
 
 _OUTPUT_OPTIONS = ("out", "grid", "plot", "table", "gates")
+_TABLE_OPTIONS = ("out", "grid", "table")
 _STANDARD_OUTPUT = 1
 
 
@@ -45,6 +47,8 @@ class Outputs:
                     f"{path} would be overwritten with something that is not FCS; write to "
                     "another name"
                 )
+            if option in _TABLE_OPTIONS and (option, path.suffix.lower()) != ("grid", ".npz"):
+                file_formats.check_table(path)
             writing.check_writable(path)
             # The shell turns `--table w*.csv` into `--table w1.csv w2.csv`, and w1.csv is data.
             if writing.holds_data(path) and not (arguments.force or recognisers[option](path)):
@@ -59,6 +63,10 @@ class Outputs:
         return [f"wrote {path}" for path in self._paths.values()]
 
 
+def output_path(name: str) -> Path:
+    return Path("/dev/stdout" if name == "-" else name)
+
+
 def refuse_if_input(output: Path | None, inputs: Iterable[Path | None]) -> None:
     for source in inputs:
         if output and source and is_same_file(output, source):
@@ -66,7 +74,7 @@ def refuse_if_input(output: Path | None, inputs: Iterable[Path | None]) -> None:
 
 
 def is_same_file(first: Path, second: Path) -> bool:
-    return first.exists() and second.exists() and first.samefile(second)
+    return first.is_file() and second.is_file() and first.samefile(second)
 
 
 def uses_standard_output(arguments: Namespace) -> bool:

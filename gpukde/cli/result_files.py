@@ -1,52 +1,81 @@
 """The tables and grids that the commands write, each with a way to recognise an earlier one."""
 
-import csv
 import re
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from gpukde import KDE
+from gpukde.cli import file_formats
+from gpukde.cli.chosen_rows import ChosenRows
 from gpukde.cytometry import Gating
+from gpukde.estimators.grid import Grid
 
 _COUNTS_HEADER = ["file", "population", "parent", "count", "share", "at_limit"]
 _MEDIAN_PREFIX = "median "
 _LABELS_HEADER = ["file", "event", "label", "population"]
-#: Labels are written so many at a time, as a file's name is repeated in memory for each.
-_LABELS_AT_ONCE = 1 << 20
-#: Enough of a file to hold any header of ours, and the row under it.
-_BYTES_TO_RECOGNISE = 1 << 20
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_ONLY_NUMBERS = re.compile(r"([-+.,\de]|inf)*")
+#: Rows are written so many at a time, as each part is first copied to Arrow's layout.
+_ROWS_AT_ONCE = 1 << 20
+_DENSITY_LABEL = re.compile("density_*")
+#: We write every digit of a float64. R and spreadsheets stop at 15, and measurements far sooner.
+_FULL_PRECISION = re.compile(r"[1-9](\.?\d){15}")
 
 
 def write_densities(
-    file: IO[bytes], names: Sequence[str], rows: np.ndarray, densities: np.ndarray
-) -> None:
-    """For `density --out`: the rows, (n, d), and the density at each, (n,)."""
-    _write_csv(file, [*names, _density_label(names)], [[*rows.T, densities]])
+    file: IO[bytes], path: Path, data: ChosenRows, densities: np.ndarray
+) -> list[str]:
+    """For `density --out`: the chosen columns, the density, (n,), and the file's other columns.
 
-
-def is_densities(path: Path, source: Path) -> bool:
-    """Whether this is what `write_densities` writes, and is not more data like the `source`.
-
-    Real tables may end with a column named density too, so the spelling must be ours as well:
-    every name in quotes, and nothing but numbers under them.
+    Returns any notes.
     """
-    header_line, first_row = _first_two_lines(path)
-    header = _fields(header_line)
-    quoted = ",".join('"' + name.replace('"', '""') + '"' for name in header)
-    return (
-        len(header) > 1
-        and all(header)
-        and header[-1] == _density_label(header[:-1])
-        and header_line == quoted
-        and bool(_ONLY_NUMBERS.fullmatch(first_row))
-        and not (source.is_file() and header_line == _first_two_lines(source)[0])
-    )
+    table = data.other_columns
+    assert table
+    label = _density_label(data.labels)
+    spare_label = _density_label([*data.labels, label, *table.names])
+    other_names = [spare_label if name == label else name for name in table.names]
+    others = [table.copy_of(k, file_formats.is_text(path)) for k in range(len(table.names))]
+    columns = [*data.rows.values.T, densities, *others]
+    notes = _write(file, path, "densities", [*data.labels, label, *other_names], _in_parts(columns))
+    if spare_label in other_names:
+        notes.append(f"the input's own column {label} is written as {spare_label}")
+    return notes
+
+
+def _in_parts(columns: list[Any]) -> Iterator[list[Any]]:
+    for start in range(0, len(columns[0]), _ROWS_AT_ONCE):
+        yield [column[start : start + _ROWS_AT_ONCE] for column in columns]
+
+
+def is_densities(path: Path, source: Path, kind: str = "densities") -> bool:
+    """Whether this is a table of ours with densities, and is not more data like the `source`.
+
+    Real tables may have a column named density too, so in text the spelling must be ours as well:
+    every name in quotes, and densities with all their digits.
+    """
+
+    def has_our_rows(header_line: str, rows: list[list[str]]) -> bool:
+        header = rows[0]
+        quoted = ['"' + name.replace('"', '""') + '"' for name in header]
+        places = [k for k, name in enumerate(header) if k and _DENSITY_LABEL.fullmatch(name)]
+        densities = (cell for row in rows[1:] for k in places for cell in row[k : k + 1])
+        return (
+            header_line in (",".join(quoted), "\t".join(quoted))
+            and any(map(_FULL_PRECISION.search, densities))
+            and not _starts_with(source, header_line)
+        )
+
+    return _was_written(path, kind, has_our_rows)
+
+
+def _starts_with(source: Path, line: str) -> bool:
+    start = f"{line}\n".encode()
+    if not source.is_file():
+        return False
+    with source.open("rb") as file:
+        return file.read(len(start)) == start
 
 
 def _density_label(names: Sequence[str]) -> str:
@@ -56,32 +85,61 @@ def _density_label(names: Sequence[str]) -> str:
     return label
 
 
-def write_grid(file: IO[bytes], names: Sequence[str], kde: KDE, size: int | None) -> None:
-    """For `density --grid`."""
-    grid = kde.grid(size)
-    axes: dict[str, Any] = {f"axis{k}": axis for k, axis in enumerate(grid.axes)}
-    np.savez(file, values=grid.values, columns=names, H=kde.bandwidth_.H, **axes)
+def write_grid(
+    file: IO[bytes],
+    path: Path,
+    names: Sequence[str],
+    fits: Mapping[str, Any],
+    size: int | None,
+    by: str | None,
+) -> None:
+    """For `density --grid`. With `by`, the groups' estimates share one grid."""
+    grids = _on_one_grid(list(fits.values()), size)
+    if path.suffix.lower() == ".npz":
+        arrays: dict[str, Any] = {"values": [grid.values for grid in grids]}
+        arrays["H"] = [fit.bandwidth_.H for fit in fits.values()]
+        arrays = arrays | {"groups": list(fits)} if by else {k: v[0] for k, v in arrays.items()}
+        axes: dict[str, Any] = {f"axis{k}": axis for k, axis in enumerate(grids[0].axes)}
+        np.savez(file, columns=names, **arrays, **axes)
+        return
+    import pyarrow as pa
+
+    nodes = [axis.ravel() for axis in np.meshgrid(*grids[0].axes, indexing="ij")]
+    parts = (
+        [*nodes, grid.values.ravel(), *([pa.repeat(group, grid.values.size)] if by else [])]
+        for group, grid in zip(fits, grids, strict=True)
+    )
+    last = [by] if by else []
+    _write(file, path, "grid", [*names, _density_label([*names, *last]), *last], parts)
 
 
-def is_grid(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = archive.namelist()
-    except zipfile.BadZipFile:
-        return False
-    others = {name for name in members if not re.fullmatch(r"axis\d+\.npy", name)}
-    return others == {"values.npy", "columns.npy", "H.npy"}
+def _on_one_grid(fits: list[Any], size: int | None) -> list[Grid]:
+    grids = [fit.grid(size) for fit in fits]
+    if len(grids) == 1:
+        return grids
+    ends = np.array([[axis[[0, -1]] for axis in grid.axes] for grid in grids])
+    window = np.column_stack([ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)])
+    return [fit.grid(size, window) for fit in fits]
 
 
-def write_counts(file: IO[bytes], result: Gating) -> None:
+def is_grid(path: Path, source: Path) -> bool:
+    if path.suffix.lower() != ".npz":
+        return is_densities(path, source, "grid")
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        others = {name for name in archive.namelist() if not re.fullmatch(r"axis\d+\.npy", name)}
+        return others - {"groups.npy"} == {"values.npy", "columns.npy", "H.npy"}
+    return False
+
+
+def write_counts(file: IO[bytes], result: Gating, path: Path = Path("table.csv")) -> None:
     """For `--table`: a row for each population in each file."""
     counts = [count for of_file in result.counts for count in of_file]
     channels = list(dict.fromkeys(channel for count in counts for channel in count.medians))
     rows = [
         (
-            _not_a_formula(count.file),
-            _not_a_formula(count.population),
-            count.parent and _not_a_formula(count.parent),
+            count.file,
+            count.population,
+            count.parent,
             count.events,
             count.share,
             count.at_limit,
@@ -90,65 +148,52 @@ def write_counts(file: IO[bytes], result: Gating) -> None:
         for count in counts
     ]
     header = [*_COUNTS_HEADER, *(_MEDIAN_PREFIX + channel for channel in channels)]
-    _write_csv(file, header, [list(zip(*rows, strict=True))])
+    _write(file, path, "counts", header, [list(zip(*rows, strict=True))])
 
 
 def is_counts(path: Path) -> bool:
-    header = _fields(_first_two_lines(path)[0])
-    return [name for name in header if not name.startswith(_MEDIAN_PREFIX)] == _COUNTS_HEADER
+    def has_our_header(line: str, rows: list[list[str]]) -> bool:
+        return [name for name in rows[0] if not name.startswith(_MEDIAN_PREFIX)] == _COUNTS_HEADER
+
+    return _was_written(path, "counts", has_our_header)
 
 
-def write_labels(file: IO[bytes], result: Gating) -> None:
+def write_labels(file: IO[bytes], result: Gating, path: Path = Path("table.csv")) -> None:
     """For `populations --out`: a row for each event of each file."""
-    _write_csv(file, _LABELS_HEADER, _label_batches(result))
+    _write(file, path, "labels", _LABELS_HEADER, _label_batches(result))
 
 
 def is_labels(path: Path) -> bool:
-    return _fields(_first_two_lines(path)[0]) == _LABELS_HEADER
+    return _was_written(path, "labels", lambda line, rows: rows[0] == _LABELS_HEADER)
 
 
 def _label_batches(result: Gating) -> Iterator[list[Any]]:
     import pyarrow as pa
 
     # Shifted by one place, so that the label -1 has no name.
-    names = pa.array([None, *map(_not_a_formula, result.names)])
+    names = pa.array([None, *result.names], pa.string())
     for counts, all_labels in zip(result.counts, result.labels, strict=True):
-        for start in range(0, len(all_labels), _LABELS_AT_ONCE):
-            labels = all_labels[start : start + _LABELS_AT_ONCE]
-            files = pa.repeat(_not_a_formula(counts[0].file), len(labels))
+        for start in range(0, len(all_labels), _ROWS_AT_ONCE):
+            labels = all_labels[start : start + _ROWS_AT_ONCE]
+            files = pa.repeat(counts[0].file, len(labels))
             event_numbers = start + 1 + np.arange(len(labels))
             yield [files, event_numbers, labels, names.take(labels + 1)]
 
 
-def _write_csv(file: IO[bytes], header: Sequence[str], batches: Iterable[list[Any]]) -> None:
-    """Each batch is a list of columns. NaN and None are written as empty fields."""
-    import pyarrow as pa
-    import pyarrow.csv
-
-    names = [_not_a_formula(name) for name in header]
-    for number, columns in enumerate(batches):
-        arrays = [
-            column if isinstance(column, pa.Array) else pa.array(column, from_pandas=True)
-            for column in columns
-        ]
-        options = pyarrow.csv.WriteOptions(include_header=number == 0)
-        pyarrow.csv.write_csv(pa.table(arrays, names=names), file, options)
+# Arrow is slow to import, so it is imported only by a command that has a table for an output.
 
 
-def _not_a_formula(text: str) -> str:
-    """A spreadsheet would run a field that starts like a formula, unless an apostrophe leads."""
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
+def _write(
+    file: IO[bytes], path: Path, kind: str, names: Sequence[str], parts: Iterable[Sequence[Any]]
+) -> list[str]:
+    from gpukde.cli import table_writing
+
+    return table_writing.write(file, path, kind, names, parts)
 
 
-def _first_two_lines(path: Path) -> tuple[str, str]:
-    with path.open("rb") as file:
-        text = file.read(_BYTES_TO_RECOGNISE).decode(errors="replace")
-    first, second, *_ = [*text.split("\n", 2), ""]
-    return first, second
+def _was_written(
+    path: Path, kind: str, has_our_rows: Callable[[str, list[list[str]]], bool]
+) -> bool:
+    from gpukde.cli import table_writing
 
-
-def _fields(line: str) -> list[str]:
-    try:
-        return next(csv.reader([line]))
-    except csv.Error:
-        return []
+    return table_writing.was_written(path, kind, has_our_rows)

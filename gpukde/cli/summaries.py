@@ -77,6 +77,24 @@ def of_selectors(summary: dict[str, Any], answers: dict[str, gpukde.Bandwidth | 
     return Report({**summary, "selectors": selectors}, lines)
 
 
+def of_groups(by: str | None, reports: dict[str, Report], errors: dict[str, str]) -> Report:
+    """The report of each value of the column `by`. With no such column, there is only one."""
+    if by is None:
+        return reports[""]
+    groups = [{"group": group, **report.summary} for group, report in reports.items()]
+    summary = {
+        "n": sum(group["n"] for group in groups),
+        "columns": groups[0]["columns"],
+        "by": by,
+        "groups": groups,
+        "errors": [{"group": group, "error": message} for group, message in errors.items()],
+    }
+    lines = []
+    for group, report in reports.items():
+        lines += [f"{by} {group}: {report.lines[0]}", *report.lines[1:]]
+    return Report(summary, lines)
+
+
 def of_gating(result: Gating) -> Report:
     """Each population over all the files. The JSON has each file's counts too."""
     totals = [_over_all_files(counts) for counts in result.counts_by_population.values()]

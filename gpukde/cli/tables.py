@@ -1,157 +1,123 @@
 """Read any kind of file as a `Sample`."""
 
+import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukde.cli import row_labels
-from gpukde.cli.text_cells import MISSING
-from gpukde.cli.text_layout import TextOptions
+from gpukde.cli.table_options import TableOptions
 from gpukde.cytometry import Sample, read_fcs
 from gpukde.cytometry.channels import Channel
 from gpukde.cytometry.fcs import UnreadDataSets
 from gpukde.cytometry.fcs_text import HEADER, HEADER_BYTES
-from gpukde.data.inputs import as_rows
 
 if TYPE_CHECKING:
-    import pyarrow as pa
+    from gpukde.cli.table import Table
+
+_SUMMARY_LABEL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.I)
+#: A label that also occurs in this many first rows is a category, and not a summary's.
+_ROWS_SEARCHED_FOR_LABEL = 1000
 
 
-class _Table(NamedTuple):
-    n: int
-    names: Sequence[str]
-    holds_numbers: Sequence[bool]
-    column: Callable[[int], np.ndarray]  # from a column's position to its values, as float64
-    notes: tuple[str, ...] = ()
-    is_array: bool = False  # An array has no row labels: every column is data.
+@dataclass(eq=False)
+class TableSample(Sample):
+    """A file that is not FCS."""
+
+    table: "Table" = field(kw_only=True, repr=False)
+    #: By position: what each column that is not used by default holds, and what others may hold.
+    unused: dict[int, str] = field(kw_only=True)
+    doubtful: dict[int, str] = field(kw_only=True)
+
+    def notes_on_default_columns(self, set_aside: Sequence[str]) -> list[str]:
+        """What to say if no columns are named. Those `set_aside` have another use."""
+        known = set(map(self.index, set_aside))
+
+        def listed(contents: dict[int, str]) -> str:
+            positions = sorted(contents.keys() - known)
+            return ", ".join(f"{self.channels[k]} ({contents[k]})" for k in positions)
+
+        headings = {"not used": self.unused, "used, though perhaps not measured": self.doubtful}
+        return [f"{heading}: {text}" for heading, of in headings.items() if (text := listed(of))]
 
 
-def read(path: Path, text_options: TextOptions, **fcs_options: Any) -> Sample:
-    """FCS is known by its header, and the rest by their suffix. `fcs_options` go to `read_fcs`."""
-    if not path.is_file():
+def read(path: Path, options: TableOptions, **fcs_options: Any) -> Sample:
+    """FCS is known by its header, and the rest by their extension. "-" is standard input.
+
+    `fcs_options` go to `read_fcs`.
+    """
+    is_standard_input = str(path) == "-"
+    if not is_standard_input and (path.is_dir() or not path.exists()):
         raise ValueError(f"there is no file {path}")
-    suffix = path.suffix.lower()
-    with path.open("rb") as file:
-        has_fcs_header = HEADER.match(file.read(HEADER_BYTES))
-    if has_fcs_header or suffix in (".fcs", ".lmd"):
+    if path.is_file() and _is_fcs(path):
         with warnings.catch_warnings(action="ignore", category=UnreadDataSets):  # A note says it.
             return read_fcs(path, **fcs_options)
-    if suffix in (".xlsx", ".xls", ".ods", ".npz", ".zip", ".gz"):
-        raise ValueError(f"{path} cannot be read; use CSV, TSV, Parquet, .npy or FCS")
-    if suffix == ".npy":
-        table = _read_npy(path)
-    elif suffix in (".parquet", ".pq"):
-        table = _read_parquet(path)
-    else:
-        table = _read_text(path, text_options)
-    if not table.n:
-        raise ValueError(f"{path} has no rows")
 
-    column = cache(table.column)
-    labels = set() if table.is_array else row_labels.find(table.names, table.holds_numbers, column)
+    from gpukde.cli import row_labels, table_reading  # They import Arrow, which FCS does not need.
+
+    source = "standard input" if is_standard_input else str(path)
+    table = table_reading.read(path, source, options)
+    if not table.cells.num_rows:
+        raise ValueError(f"{source} has no rows")
+    if table.text_may_be_numbers:
+        _refuse_summary_row(table)
+    unused, doubtful = row_labels.find(table)
     channels = [
-        Channel(
-            name or f"(column {k + 1})",
-            kind="linear" if table.holds_numbers[k] and k not in labels else "text",
-        )
+        Channel(name or f"(column {k + 1})", kind="text" if k in unused else "linear")
         for k, name in enumerate(table.names)
     ]
+    column = cache(table.numbers)
     compensation = fcs_options.get("compensation")
-    return Sample(
-        str(path),
-        table.n,
+    return TableSample(
+        source,
+        table.cells.num_rows,
         channels,
         lambda k, rows: column(k)[rows],
         compensation=None if compensation == "file" else compensation,  # A table has no matrix.
         transforms=fcs_options.get("transforms"),
         allow_missing=fcs_options.get("allow_missing", False),
         notes=table.notes,
+        table=table,
+        unused=unused,
+        doubtful=doubtful,
     )
 
 
-def _read_npy(path: Path) -> _Table:
-    try:
-        array = np.lib.format.open_memmap(path, "r")
-        if fields := array.dtype.names:
-            return _Table(
-                array.size,
-                fields,
-                [array.dtype[field].kind in "iuf" for field in fields],
-                lambda k: array[fields[k]].ravel().astype(np.float64),
-            )
-        rows = as_rows(array)
-    except (ValueError, TypeError) as error:
-        raise ValueError(
-            f"{path} is not an array of numbers with a row for each point: {error}"
-        ) from None
-    n, d = rows.shape
-    names = [str(k + 1) for k in range(d)]
-    return _Table(n, names, [True] * d, lambda k: rows[:, k].astype(np.float64), is_array=True)
+def table_of(sample: Sample) -> "Table":
+    """All of a file's columns, as it stores them."""
+    from gpukde.cli.table import Table
+
+    if isinstance(sample, TableSample):
+        return sample.table
+    columns = {}
+    for name in sample.channels:
+        values = sample.values(name, "raw")[:, 0]
+        with np.errstate(over="ignore"):
+            singles = values.astype(np.float32)  # As most are stored, and quicker to spell.
+        columns[name] = singles if np.array_equal(singles, values, equal_nan=True) else values
+    return Table.of_arrays(sample.name, columns)
 
 
-def _read_parquet(path: Path) -> _Table:
-    import pyarrow as pa
-    import pyarrow.parquet
-
-    try:
-        table = pyarrow.parquet.read_table(path)
-    except pa.ArrowException as error:
-        raise ValueError(f"{path} is not a Parquet file: {error}") from None
-    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    return _Table(
-        table.num_rows,
-        table.column_names,
-        [_is_number_type(field.type) and field.name not in index for field in table.schema],
-        lambda k: _as_floats(path, table, k, "."),
-    )
+def _is_fcs(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(HEADER.match(file.read(HEADER_BYTES))) or path.suffix.lower() in (
+            ".fcs",
+            ".lmd",
+        )
 
 
-def _read_text(path: Path, text_options: TextOptions) -> _Table:
-    from gpukde.cli import text_tables
-
-    table, layout = text_tables.read(path, text_options)
-    return _Table(
-        table.num_rows,
-        table.column_names,
-        [
-            _is_number_type(column.type) or text_tables.is_mostly_numbers(column)
-            for column in table.columns
-        ],
-        lambda k: _as_floats(path, table, k, layout.decimal_mark),
-        layout.notes,
-    )
-
-
-def _is_number_type(kind: "pa.DataType") -> bool:
-    from pyarrow import types
-
-    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
-
-
-def _as_floats(path: Path, table: "pa.Table", k: int, decimal_mark: str) -> np.ndarray:
-    """Column k, with NaN where a value is missing. Other text in it is an error."""
-    column = table.column(k)
-    if _is_number_type(column.type):
-        return column.cast("float64", safe=False).to_numpy(zero_copy_only=False)
-    values = np.empty(table.num_rows)
-    for row, cell in enumerate(column.to_pylist()):
-        text = "" if cell is None else str(cell).strip()
-        try:
-            values[row] = np.nan if text in MISSING else _parse_number(text, decimal_mark)
-        except ValueError:
+def _refuse_summary_row(table: "Table") -> None:
+    if table.cells.num_rows < 2:
+        return
+    for column in table.cells.columns:
+        label = str(column[-1].as_py()).strip()
+        earlier = column[:-1][:_ROWS_SEARCHED_FOR_LABEL]
+        if _SUMMARY_LABEL.fullmatch(label) and column[-1] not in earlier:
             raise ValueError(
-                f"{path}, data row {row + 1}, column {table.column_names[k]!r}: {text!r} is not "
-                "a number; correct it, or choose columns with -c"
-            ) from None
-    return values
-
-
-def _parse_number(text: str, decimal_mark: str) -> float:
-    other_mark = "," if decimal_mark == "." else "."
-    if other_mark in text or "_" in text:  # Python would read 1_000 as a number.
-        raise ValueError(text)
-    return float(text.replace(decimal_mark, "."))
+                f"{table.source} ends with a row labelled {label!r}, which is not a point; "
+                "remove it"
+            )

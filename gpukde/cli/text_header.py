@@ -1,11 +1,10 @@
 """Tell a text file's titles, its header and its data apart. In doubt, ask the user."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from gpukde.cli import text_cells
-from gpukde.cli.text_cells import INTEGER, MISSING, NUMBER, filled
+from gpukde.cli import numerals
+from gpukde.cli.numerals import INTEGER, MISSING, NUMBER, filled
 
 #: Of values with decimals, at most this share are whole numbers: one in ten, at one decimal.
 _SHARE_WHOLE = 0.1
@@ -34,7 +33,7 @@ class Header(NamedTuple):
 class FirstRows:
     """The start of a file, without its blank rows."""
 
-    path: Path
+    source: str
     rows: list[Row]
     delimiter: str
     width: int  # the number of cells in a row of data
@@ -63,8 +62,9 @@ class FirstRows:
         if above:
             hint = "; if the commas are decimal marks, add --decimal comma"
             raise ValueError(
-                f"{self.path}, line {above[-1].line + 1}: the header has {len(above[-1].cells)} "
-                f"field(s), and the rows have {self.width}{hint if self.delimiter == ',' else ''}"
+                f"{self.source}, line {above[-1].line + 1}: the header has "
+                f"{len(above[-1].cells)} field(s), and the rows have {self.width}"
+                f"{hint if self.delimiter == ',' else ''}"
             )
         return self._numbered_from_one(data)
 
@@ -80,11 +80,11 @@ class FirstRows:
         is_under_header = False
         for position, row in enumerate(self.rows):
             cells = self._numeric_cells(row)
-            if sum(bool(NUMBER.fullmatch(cell)) for cell in cells) > len(cells) / 2:
+            if sum(map(numerals.is_number, cells)) > len(cells) / 2:
                 return position
             # Under a header, a row is data even if its numbers are all missing or are spoiled.
             is_all_missing = len(row.cells) == self.width and not cells
-            is_spoiled = any(map(text_cells.may_be_mistyped_number, cells))
+            is_spoiled = any(map(numerals.may_be_mistyped_number, cells))
             if is_under_header and (is_all_missing or is_spoiled):
                 return position
             is_under_header = self._named_columns(row) > 0
@@ -98,7 +98,7 @@ class FirstRows:
 
     def _is_half_numbers(self, row: Row) -> bool:
         cells = self._numeric_cells(row)
-        return bool(cells) and sum(map(text_cells.stands_for_number, cells)) >= len(cells) / 2
+        return bool(cells) and sum(map(numerals.stands_for_number, cells)) >= len(cells) / 2
 
     def _is_padded_title(self, row: Row) -> bool:
         """A spreadsheet fills a title's row with empty cells, so it is as wide as a header."""
@@ -113,8 +113,8 @@ class FirstRows:
     def _refuse_two_headers(self, above: list[Row]) -> None:
         if len(above) > 1 and self._named_columns(above[-2]) > 1:
             raise ValueError(
-                f"{self.path}, lines {above[-2].line + 1} and {above[-1].line + 1} both look like "
-                "a header; keep only one"
+                f"{self.source}, lines {above[-2].line + 1} and {above[-1].line + 1} both look "
+                "like a header; keep only one"
             )
 
     def _header_of_numbers(self, rows: list[Row]) -> Header | None:
@@ -161,6 +161,6 @@ class FirstRows:
 
     def _ask(self, row: Row, why: str) -> NoReturn:
         raise ValueError(
-            f"{self.path}, line {row.line + 1}: {row.shown()} may be a point or the columns' "
+            f"{self.source}, line {row.line + 1}: {row.shown()} may be a point or the columns' "
             f"names, as {why}; add --header no if it is a point, or --header yes"
         )

@@ -1,65 +1,60 @@
-"""Judge from a text file's first lines where its table starts, and how it is spelled."""
+"""Judge from a text file's first lines what parts its fields, and where its table starts."""
 
 import csv
 import re
 from collections import Counter
-from pathlib import Path
 from typing import NamedTuple
 
-from gpukde.cli.text_cells import NUMBER, has_digits_cell, mostly_numbers
-from gpukde.cli.text_header import FirstRows, Row
+from gpukde.cli.numerals import has_digits_cell, mostly_numbers
+from gpukde.cli.table_options import TableOptions
+from gpukde.cli.text_header import FirstRows, Header, Row
 
 LINES_JUDGED = 400
 
-_NUMBER_WITH_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
-#: A number whose point or comma could be a thousands separator.
-_POSSIBLY_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})?|0")
 #: A first line that tells Excel the delimiter.
 _EXCEL_HINT = re.compile(r'"?sep=."?\s*', re.I)
-
-
-class TextOptions(NamedTuple):
-    """What the user has said about a text file. None leaves it to be judged."""
-
-    decimal_mark: str | None = None
-    has_header: bool | None = None
+#: One number with spaces between its thousands, or several numbers.
+_SPACED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}( \d{3})*([.,]\d+)?")
 
 
 class Layout(NamedTuple):
     delimiter: str
-    decimal_mark: str
-    names: list[str]
-    lines_before_data: int
-    notes: tuple[str, ...]
+    header: Header
 
 
-def judge(path: Path, lines: list[str], options: TextOptions) -> Layout:
+def judge(source: str, lines: list[str], options: TableOptions) -> Layout:
     """The layout of the file that starts with these lines. If it is ambiguous, an error."""
-    delimiter = _delimiter(lines, options.decimal_mark)
+    delimiter = options.delimiter or _delimiter(source, lines, options.decimal_mark)
     rows = _split(lines, delimiter)
+    return Layout(delimiter, header_of(source, rows, delimiter, options.has_header))
+
+
+def header_of(source: str, rows: list[Row], delimiter: str, has_header: bool | None) -> Header:
     with_numbers = [row.cells for row in rows if has_digits_cell(row.cells)]
     if not with_numbers:
         raise ValueError(
-            f"{path} has no rows with numbers; fields must be separated by commas, semicolons or "
-            "tabs"
+            f"{source} has no rows with numbers; text must be separated by commas, semicolons, "
+            "tabs, bars or spaces, and any other format needs its extension"
         )
     width = Counter(map(len, with_numbers)).most_common(1)[0][0]
     columns = zip(*(cells for cells in with_numbers if len(cells) == width), strict=True)
     numeric = [k for k, cells in enumerate(columns) if mostly_numbers(cells)] or list(range(width))
-    header = FirstRows(path, rows, delimiter, width, numeric).header(options.has_header)
+    header = FirstRows(source, rows, delimiter, width, numeric).header(has_header)
     if not header.data:
-        raise ValueError(f"{path} has no rows under its header")
-    data = [row.cells for row in header.data if len(row.cells) == width]
-    decimal_mark = options.decimal_mark or _decimal_mark(path, data, delimiter)
-    return Layout(delimiter, decimal_mark, header.names, header.data[0].line, header.notes)
+        raise ValueError(f"{source} has no rows under its header")
+    return header
 
 
 def _split(lines: list[str], delimiter: str) -> list[Row]:
     """The rows that are not blank."""
-    reader = csv.reader(lines, delimiter=delimiter)
+    if delimiter == " ":
+        lines = [line.strip().expandtabs() for line in lines]
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows = []
     line = 0
     for cells in reader:
+        if delimiter == " " and cells[:1] == ["#"]:  # NumPy writes its header as a comment.
+            cells = [] if has_digits_cell(cells) else cells[1:]
         if any(map(str.strip, cells)) and not _EXCEL_HINT.fullmatch(lines[line]):
             stripped = [cell.strip() for cell in cells]
             rows.append(Row(line, stripped, starts_with_quote=lines[line].startswith('"')))
@@ -68,33 +63,23 @@ def _split(lines: list[str], delimiter: str) -> list[Row]:
     return rows[:-1] if len(lines) == LINES_JUDGED else rows
 
 
-def _delimiter(lines: list[str], decimal_mark: str | None) -> str:
+def _delimiter(source: str, lines: list[str], decimal_mark: str | None) -> str:
     """The one that splits the most lines into several fields, among them a number."""
-    # Rows with decimal commas split at commas too, so the other delimiters are preferred.
-    candidates = ["\t", ";"] if decimal_mark == "," else ["\t", ";", ","]
+    # Text has spaces in it, and numbers may have commas, so the other delimiters are preferred.
+    candidates = "\t;| " if decimal_mark == "," else "\t;|, "
     scores = {
         each: sum(len(row.cells) > 1 and has_digits_cell(row.cells) for row in _split(lines, each))
         for each in candidates
     }
+    unsplit = [line.strip() for line in lines if has_digits_cell([line.strip()])]
     best = max(scores.values())
-    if not best:  # The file has one column.
-        return candidates[-1]
-    return next(each for each in candidates if scores[each] >= best / 2)
-
-
-def _decimal_mark(path: Path, data: list[list[str]], delimiter: str) -> str:
-    numbers = [cell for row in data for cell in row if NUMBER.fullmatch(cell)]
-    with_comma = [cell for cell in numbers if "," in cell]
-    with_point = [cell for cell in numbers if "." in cell]
-    # Files with semicolons usually have decimal commas, and other files decimal points. The
-    # unusual mark may separate thousands, unless its numbers or the usual mark show otherwise.
-    usual, unusual = (with_comma, with_point) if delimiter == ";" else (with_point, with_comma)
-    if unusual and all(map(_POSSIBLY_GROUPED.fullmatch, unusual)):
-        if usual:
-            return "," if delimiter == ";" else "."
+    if best <= len(unsplit) / 2 and not any(" " in line for line in unsplit):  # One column.
+        return ";" if decimal_mark == "," else ","
+    delimiter = next(each for each in candidates if scores[each] >= best / 2)
+    if delimiter == " " and unsplit and all(map(_SPACED_THOUSANDS.fullmatch, unsplit)):
+        example = max(unsplit, key=len)
         raise ValueError(
-            f"{path} has numbers such as {unusual[0]}, which can be read two ways; add --decimal "
-            "point or --decimal comma"
+            f"{source} has lines such as {example!r}, which may be one number or several; add "
+            "--delimiter space for several, or --delimiter semicolon for one"
         )
-    decimal_commas = sum(bool(_NUMBER_WITH_COMMA.fullmatch(cell)) for cell in with_comma)
-    return "," if decimal_commas > len(with_point) else "."
+    return delimiter

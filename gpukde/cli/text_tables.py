@@ -1,87 +1,115 @@
-"""Read the whole of a CSV or TSV file, once `text_layout` has judged its first lines."""
+"""Read a text file's cells as they are spelled, once `text_layout` has judged its first lines."""
 
-import codecs
 import csv
-import re
-from functools import reduce
+import io
 from itertools import islice
-from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpukde.cli import text_layout
-from gpukde.cli.text_cells import MISSING, mostly_numbers
-from gpukde.cli.text_layout import LINES_JUDGED, Layout, TextOptions
+from gpukde.cli import numerals, text_layout
+from gpukde.cli.numerals import Notation
+from gpukde.cli.table import Table
+from gpukde.cli.table_options import TableOptions
+from gpukde.cli.text_layout import LINES_JUDGED
 
-_SUMMARY_LABEL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.I)
-#: A label that also occurs in this many first rows is a category, and not a summary's.
-_ROWS_SEARCHED_FOR_LABEL = 1000
+#: Tried in turn, if there is no byte-order mark. Latin-1 can read any bytes.
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 
 
-def read(path: Path, options: TextOptions) -> tuple[pa.Table, Layout]:
-    """The rows of data, and how they were laid out."""
+def read(source: str, content: bytes, options: TableOptions) -> Table:
+    content, notes = _as_utf8(source, content, options.encoding)
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            lines = list(islice(file, LINES_JUDGED))
-        layout = text_layout.judge(path, lines, options)
-        table = _read_rows(path, layout, "".join(lines[: layout.lines_before_data]))
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'") from None
+        lines = list(islice(_lines(content), LINES_JUDGED))
+        delimiter, header = text_layout.judge(source, lines, options)
+        start = len("".join(lines[: header.data[0].line]).encode())
+        cells = _read_cells(content, start, delimiter, header.names)
     except (pa.ArrowInvalid, csv.Error) as error:
         raise ValueError(
-            f"{path} is not one table, with a field for each column in every row: {error}"
+            f"{source} is not one table, with a field for each column in every row: {error}"
         ) from None
-    table = _without_empty_rows(table)
-    _refuse_summary_row(path, table)
-    return table, layout
+    table = Table(source, cells, has_types=False, text_may_be_numbers=True)
+    marked = [
+        cell
+        for k in filter(table.holds_numbers, range(cells.num_columns))
+        for cell in numerals.first_filled(cells.column(k), LINES_JUDGED, containing=".,")
+    ]
+    if options.decimal_mark:
+        table.notation = Notation(options.decimal_mark, is_certain=True)
+    else:
+        table.notation = Notation.judged(marked, usual_mark="," if delimiter == ";" else ".")
+        notes += table.notation.notes_on(marked)
+    table.notes = (*notes, *header.notes)
+    return table.without_blank_rows()
 
 
-def is_mostly_numbers(column: pa.ChunkedArray) -> bool:
-    """For a column that was read as text, as one "NA" or one mistyped number is enough to cause."""
-    if column.type != pa.string():
-        return False
-    cells = pc.utf8_trim_whitespace(column).drop_null()
-    filled = cells.filter(pc.invert(pc.is_in(cells, pa.array(MISSING))))
-    return mostly_numbers(filled[:LINES_JUDGED].to_pylist())
+def _as_utf8(source: str, content: bytes, encoding: str | None) -> tuple[bytes, tuple[str, ...]]:
+    """The text, with a note if its encoding is a guess."""
+    if encoding:
+        try:
+            return content.decode(encoding).removeprefix("\ufeff").encode(), ()
+        except (LookupError, UnicodeError) as error:
+            raise ValueError(f"{source} cannot be read as {encoding}: {error}") from None
+    if content.isascii():
+        return content, ()
+    from bs4 import UnicodeDammit
+
+    decoded = UnicodeDammit(content, user_encodings=_ENCODINGS)
+    text, found = decoded.unicode_markup or "", str(decoded.original_encoding)
+    note = f"the text is read as {found}; if it is in another encoding, add --encoding"
+    return text.encode(), () if found.startswith("utf") else (note,)
 
 
-def _read_rows(path: Path, layout: Layout, text_before_data: str) -> pa.Table:
+def _lines(content: bytes, start: int = 0) -> io.TextIOWrapper:
+    file = io.BytesIO(content)
+    file.seek(start)
+    return io.TextIOWrapper(file, "utf-8", newline="")
+
+
+def _read_cells(content: bytes, start: int, delimiter: str, names: list[str]) -> pa.Table:
+    """The rows from the byte `start` on. An empty cell is null."""
+    if _is_padded(content, start, delimiter):
+        content, start = _without_padding(content, start, delimiter), 0
+
     def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
-        return "error" if row.text.strip(f' "{layout.delimiter}') else "skip"
+        return "error" if row.text.strip(f' "`{delimiter}') else "skip"
 
-    with path.open("rb") as file:
-        has_byte_order_mark = file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8
-        file.seek(len(text_before_data.encode("utf-8-sig" if has_byte_order_mark else "utf-8")))
-        return pyarrow.csv.read_csv(
-            file,
-            pyarrow.csv.ReadOptions(column_names=layout.names),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.delimiter,
-                newlines_in_values=True,
-                invalid_row_handler=skip_if_blank,
-            ),
-            pyarrow.csv.ConvertOptions(
-                decimal_point=layout.decimal_mark, null_values=[""], strings_can_be_null=True
-            ),
-        )
-
-
-def _without_empty_rows(table: pa.Table) -> pa.Table:
-    """Spreadsheets write an empty row as bare delimiters. In one column it is a missing value."""
-    if table.num_columns == 1 or not all(column.null_count for column in table.columns):
-        return table
-    return table.filter(reduce(pc.or_, map(pc.is_valid, table.columns)))
+    cells = pyarrow.csv.read_csv(
+        pa.BufferReader(pa.py_buffer(content)[start:]),
+        pyarrow.csv.ReadOptions(column_names=names),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=b'"' in content,
+            invalid_row_handler=skip_if_blank,
+        ),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
+    )
+    # Arrow ends an open quote at the end of the file, and so would drop the rows after it.
+    last_cell = (cells.num_rows and cells.columns[-1][-1].as_py()) or ""
+    if "\n" in last_cell and not content.rstrip().endswith(b'"'):
+        raise csv.Error(f"the quote in data row {cells.num_rows} is never closed")
+    return cells
 
 
-def _refuse_summary_row(path: Path, table: pa.Table) -> None:
-    if table.num_rows < 2:
-        return
-    for column in table.columns:
-        label = str(column[-1].as_py()).strip()
-        earlier = column[:-1][:_ROWS_SEARCHED_FOR_LABEL]
-        if _SUMMARY_LABEL.fullmatch(label) and column[-1] not in earlier:
-            raise ValueError(
-                f"{path} ends with a row labelled {label!r}, which is not a point; remove it"
-            )
+def _is_padded(content: bytes, start: int, delimiter: str) -> bool:
+    """Whether there are spaces that Arrow would take for empty fields, or for a quoted cell's."""
+    if delimiter != " ":
+        return content.find(f'{delimiter} "'.encode(), start) >= 0
+    signs = (b"  ", b"\t", b"\n ", b" \n", b" \r")
+    is_at_an_end = content.startswith(b" ", start) or content.endswith(b" ")
+    return is_at_an_end or any(content.find(sign, start) >= 0 for sign in signs)
+
+
+def _without_padding(content: bytes, start: int, delimiter: str) -> bytes:
+    lines = _lines(content, start)
+    stripped = (line.strip().replace("\t", " ") + "\n" for line in lines)
+    rows = csv.reader(
+        stripped if delimiter == " " else lines, delimiter=delimiter, skipinitialspace=True
+    )
+    with io.TextIOWrapper(file := io.BytesIO(), "utf-8", newline="", write_through=True) as text:
+        csv.writer(text, delimiter=delimiter).writerows(rows)
+        return file.getvalue()

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import gpukde
@@ -41,7 +42,10 @@ def test_every_selector_in_one_table(run, capsys):
 
 def test_density_writes_rows_grid_and_picture(run, folder):
     run("density in.csv --bandwidth 0.5,2 --out rows.csv --grid g.npz --size 9 --plot p.png")
-    H, rows = np.diag([0.25, 4]), np.loadtxt("rows.csv", delimiter=",", skiprows=1)
+    H, rows = (
+        np.diag([0.25, 4]),
+        np.loadtxt("rows.csv", delimiter=",", skiprows=1, usecols=[0, 1, 2]),
+    )
     assert (rows[:, :2] == X).all()
     np.testing.assert_allclose(rows[:, 2], np.exp(oracle.logpdf(X, H, X)), rtol=1e-5)
     grid = np.load("g.npz")
@@ -106,3 +110,51 @@ def test_events_at_a_limit_do_not_set_the_bandwidth(run):
     Path("a.fcs").write_bytes(fcs_bytes(np.r_[events, np.full((5, 1), 2**18)], {"$P1N": "FSC"}))
     expected = gpukde.select_bandwidth(events, "normal").h
     np.testing.assert_allclose(run("bandwidth a.fcs --method normal")["h"], expected, rtol=1e-6)
+
+
+def test_log_bounds_kernel_and_adjust_reach_the_estimate(run):
+    frame = pd.DataFrame({"price": 10 ** np.abs(X[:, 0]), "b": X[:, 1]})
+    frame.to_csv("u.csv", index=False)
+    options = "--log price --bounds price=1: --kernel epanechnikov"
+    summary = run(f"density u.csv {options} --adjust 2 --out o.csv")
+    logs = np.c_[np.abs(X[:, 0]), X[:, 1]]
+    kde = gpukde.KDE(kernel="epanechnikov", bounds=[(0, None), None], adjust=2).fit(logs)
+    np.testing.assert_allclose(summary["H"], kde.bandwidth_.H, rtol=1e-4)
+    np.testing.assert_allclose(run(f"bandwidth u.csv {options}")["h"], kde.bandwidth_.h / 2, 1e-4)
+    written = pd.read_csv("o.csv")
+    assert list(written) == ["log10(price)", "b", "density", "price"]
+    np.testing.assert_allclose(written, np.c_[logs, kde.pdf(logs), frame.price], rtol=1e-3)
+
+
+def test_values_with_no_logarithm_may_be_dropped(run):
+    assert run("density in.csv --log a --drop-missing")["n"] == (X[:, 0] > 0).sum()
+
+
+def test_a_periodic_column_beside_an_open_one(run):
+    run("density in.csv --bounds a=-9:20 --boundary periodic --bandwidth 9,1 --grid g.npz --size 9")
+    values = np.load("g.npz")["values"]
+    np.testing.assert_allclose(values[0], values[-1], rtol=1e-3, atol=1e-5 * values.max())
+
+
+def test_each_group_has_its_own_estimate(run):
+    groups = np.array(["", "5", *["10", "9"] * 59])
+    pd.DataFrame({"g": groups, "a": X[:, 0], "w": WEIGHTS}).to_csv("u.csv", index=False)
+    assert "column 'g': the value is missing" in run("density u.csv --by g", 2)
+    options = "u.csv --by g --weights w --drop-missing"
+    summary = run(f"density {options} --out o.csv --grid g.npz --size 9", 1)
+    assert [each["group"] for each in summary["errors"]] == ["5"]
+    assert summary["groups"] == run(f"bandwidth {options}", 1)["groups"]
+    densities = pd.read_csv("o.csv").density
+    grid = np.load("g.npz")
+    assert densities[:2].isna().all() and grid["groups"].tolist() == ["9", "10"]
+    for k, group in enumerate(grid["groups"]):
+        rows = X[groups == group, 0]
+        kde = gpukde.KDE().fit(rows, sample_weight=WEIGHTS[groups == group])
+        assert summary["groups"][k]["n"] == 59
+        np.testing.assert_allclose(densities[groups == group], kde.pdf(rows), rtol=1e-4)
+        np.testing.assert_allclose(grid["values"][k], kde.pdf(grid["axis0"]), atol=1e-5)
+
+
+def test_a_column_of_too_many_groups_is_refused(run):
+    np.save("u.npy", np.random.default_rng(0).normal(size=(1001, 2)))
+    assert "over 1,000 values" in run("density u.npy --by 2", 2)

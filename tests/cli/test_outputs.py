@@ -93,7 +93,7 @@ def test_a_rerun_may_have_other_columns_and_an_empty_file_is_nothing_to_lose(run
     run(f"{DENSITY} --out o.csv")
     for columns in "", "-c pH", "-c pH":
         run(f"density wine.csv --bandwidth 1 --drop-missing --out o.csv {columns}")
-    assert Path("o.csv").read_text().startswith('"pH","density"\n3.1,')
+    assert Path("o.csv").read_text().startswith('"pH","density","density_"\n3.1,0.39')
 
 
 def test_force_never_replaces_an_input_by_any_name(run):

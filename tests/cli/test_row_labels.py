@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from gpukde.cli import main, tables
-from gpukde.cli.text_layout import TextOptions
+from gpukde.cli.table_options import TableOptions
 from tests.cli.inputs import X
 
 FRAME = pd.DataFrame(X, columns=["a", "b"])
@@ -24,7 +24,7 @@ def as_r_writes(header, delimiter=",", decimal="."):
 
 
 def assert_reads_as(file, frame):
-    sample = tables.read(Path(file), TextOptions())
+    sample = tables.read(Path(file), TableOptions())
     assert sample.detectors(None) == list(frame.columns)
     assert sample.values(stage="raw").tolist() == frame.to_numpy().tolist()
 
@@ -58,7 +58,7 @@ def test_a_counter_is_left_out_aloud_unless_it_is_named(run, capsys, first):
     FRAME.set_axis(FRAME.index + first).rename_axis("id").to_csv("u.csv")
     assert_reads_as("u.csv", FRAME)
     main(["bandwidth", "u.csv", "--method", "normal"])
-    assert "not used, as they hold text or row labels: id\n" in capsys.readouterr().out
+    assert "not used: id (identifiers)\n" in capsys.readouterr().out
     assert run("bandwidth u.csv --method normal -c id -c a")["columns"] == ["id", "a"]
 
 
@@ -75,3 +75,34 @@ def test_a_counter_is_left_out_aloud_unless_it_is_named(run, capsys, first):
 def test_measurements_that_resemble_labels_are_used(frame):
     frame.to_csv("u.csv", index=False)
     assert_reads_as("u.csv", frame)
+
+
+SHUFFLED = np.random.default_rng(0).permutation(120)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "reason"),
+    [
+        ("X", SHUFFLED + 1, "row numbers"),
+        ("SEQN", 61_624 + 3 * SHUFFLED, "row numbers"),
+        ("patientID", SHUFFLED // 4, "identifiers"),
+        ("account", [f"{k // 2:05}" for k in SHUFFLED], "identifiers"),
+        ("key", 10**17 + SHUFFLED**3, "identifiers"),
+        ("visit_date", 44_000 + SHUFFLED // 2, "dates"),
+        ("Timestamp", 1.6e9 + SHUFFLED / 7, "dates"),
+        ("seen", 20_200_101 + SHUFFLED % 28, "dates"),
+    ],
+)
+def test_numbers_that_are_not_measurements_are_left_out_aloud(capsys, name, values, reason):
+    FRAME.assign(**{name: values}).to_csv("u.csv", index=False)
+    assert_reads_as("u.csv", FRAME)
+    main(["bandwidth", "u.csv", "--method", "normal"])
+    assert f"not used: {name} ({reason})\n" in capsys.readouterr().out
+
+
+def test_what_may_be_dates_or_pay_is_used_aloud(capsys):
+    frame = FRAME.assign(x=44_000 + SHUFFLED // 2)
+    frame.to_csv("u.csv", index=False)
+    assert_reads_as("u.csv", frame)
+    main(["bandwidth", "u.csv", "--method", "normal"])
+    assert "used, though perhaps not measured: x (dates)" in capsys.readouterr().out

@@ -9,7 +9,7 @@ import pytest
 
 import gpukde
 from gpukde.cli import main, tables
-from gpukde.cli.text_layout import TextOptions
+from gpukde.cli.table_options import TableOptions
 from tests.cli.inputs import X
 
 
@@ -26,6 +26,11 @@ UNTIDY = {
     "quoted": ['"a","b"', *('"' + line.replace(";", '","') + '"' for line in lines(";", ","))],
     "index and text": [",id,a,b", *(f'{k},"é, {k}",{line}' for k, line in enumerate(lines()))],
     "spaces": ["sep=;", "a ; b", *lines(" ; ")],
+    "bars": ["a|b", *lines("|")],
+    "savetxt": ["# run 7", "# a b", *lines(" ")],
+    "aligned": ["   a \t  b", *(f"  {line} " for line in lines("    "))],
+    "write.table": ['"a" "b"', *(f'"x, {k}" {line}' for k, line in enumerate(lines(" ")))],
+    "space and quote": ["a, b, c", *(f'{line}, "x, y"' for line in lines(", "))],
 }
 
 
@@ -55,7 +60,7 @@ COUNTS = np.random.default_rng(0).integers(2, 50, (60, 2))
 def read(text, **text_options):
     """The names and values of the columns that are used by default, and any notes."""
     Path("u.csv").write_text(text)
-    sample = tables.read(Path("u.csv"), TextOptions(**text_options), allow_missing=True)
+    sample = tables.read(Path("u.csv"), TableOptions(**text_options), allow_missing=True)
     return sample.detectors(None), sample.values(stage="raw").tolist(), " ".join(sample.notes)
 
 
@@ -125,6 +130,32 @@ def test_numbers_that_start_late_are_used_and_dates_and_ranges_are_not():
     rows = ["1.5,NA,31/12/2020,25-34"] * 500 + ["2.5,7,01/01/2021,35-44"]
     names, values, _ = read("\n".join(["x,late,date,age", *rows]))
     assert names == ["x", "late"] and values[-1] == [2.5, 7]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1,234.5", "12,000", "1,23,456"], [1234.5, 12_000, 123_456]),
+        (["1.234,5", "12.000", "-0,5"], [1234.5, 12_000, -0.5]),
+        (["1,234,567", "2,345"], [1_234_567, 2345]),
+        (["1\u202f234,5", "12\u00a0000", "1'000"], [1234.5, 12_000, 1000]),
+        (["\u22121.5", "\u22122e\u22123", "\uff11\uff0e\uff15"], [-1.5, -0.002, 1.5]),
+        (["$1,200.50", "-$3"], [1200.5, -3]),
+    ],
+)
+@pytest.mark.parametrize("delimiter", ";\t")
+def test_numbers_that_can_be_read_only_one_way(cells, values, delimiter):
+    names, rows, _ = read("\n".join(f"{cell}{delimiter}x" for cell in ["a", *cells]))
+    assert (names, rows) == (["a"], [[value] for value in values])
+
+
+def test_the_decimal_mark_is_judged_wherever_it_first_comes():
+    whole = "a;b\n" + "5;7\n" * 500
+    assert read(whole + "2,5;7\n")[1][-1] == [2.5, 7]
+    with pytest.raises(ValueError, match=r"data row 501, .* two ways"):
+        read(whole + "1.234;7\n")
+    assert read(whole + "1.234;7\n", decimal_mark=",")[1][-1] == [1234, 7]
+    assert "such as 1.234 are read as 1234" in read(whole + "1.234;7,5\n")[2]
 
 
 def test_a_point_beside_semicolons_may_separate_thousands():

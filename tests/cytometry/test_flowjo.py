@@ -52,7 +52,7 @@ def test_the_export_is_applied_to_compensated_channels():
 
 
 @pytest.mark.parametrize(
-    ("gates", "row"), [(WORKSPACE, '"NK cells","NK1_1+",312,'), (EXPORT, ",17470,")]
+    ("gates", "row"), [(WORKSPACE, "NK cells,NK1_1+,312,"), (EXPORT, ",17470,")]
 )
 def test_the_command_reads_both(gates, row):
     assert main(["gate", str(TUBE), "--gates", str(gates), "--table", "t.csv"]) == 0
