@@ -21,6 +21,8 @@ def workout():
             assert (
                 gpukde.KDE(H, backend="cuda", algorithm="scatter").fit(X).grid(9).values.max() >= 0
             )
+    X, H, _ = case("mixture", 300, 8)
+    assert np.isfinite(gpukde.KDE(H, backend="cuda", algorithm="matmul").fit(X).logpdf(X)).all()
     X = case("mixture", 300, 2).X
     settings = {"backend": "cuda", "algorithm": "pruned", "kernel": "double-exponential"}
     assert np.isfinite(gpukde.KDE(0.3, **settings).fit(X).logpdf(np.r_[X, X[:2] + 1e4])).all()

@@ -298,7 +298,7 @@ def take_shortcuts(patch):
     patch.setattr(running_totals, "PAIRS_EACH", 0)
 
 
-def check(seed, backend, dimensions):
+def check(seed, backend, dimensions, route=None):
     """Draw one case and assert the contract. Returns the check's name and its error's share."""
     r = np.random.default_rng([seed, BACKENDS.index(backend)])
     task = CHECKS[seed % len(CHECKS)]
@@ -308,6 +308,8 @@ def check(seed, backend, dimensions):
     # A thin matrix cannot meet the finest tolerances, and is refused.
     rtol = float(max(r.choice(RTOLS), 1e-13 * precise.thinness(g.H)))
     routes = ["auto", "direct", "pruned", "pruned"] + ["grid", "grid"] * (d <= 3 and rtol > 1e-9)
+    if d > 3 and task in (own_rows, other_points, left_out) and rtol > 1e-10:
+        routes = [route] if route else [*routes, "matmul", "matmul"]
     g.settings = {"backend": backend, "algorithm": str(r.choice(routes)), "rtol": rtol}
     with pytest.MonkeyPatch.context() as patch:
         if r.random() < 0.5:

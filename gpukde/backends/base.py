@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukde.backends.product_rows import ProductRows
 from gpukde.kernels.compact import CompactPolynomial
 from gpukde.kernels.factors import Factor
 from gpukde.kernels.gaussian import Monomial
@@ -144,6 +145,7 @@ class Costs(NamedTuple):
 
     pair32: tuple[float, float]
     pair64: tuple[float, float]
+    product: tuple[float, float]  # one pair of `product_sums`, if a few in ten matter
     load: tuple[float, float]  # bring one source to one tile
     order: tuple[float, float]  # sort one row into a tree
     spline: tuple[float, float]  # spread or gather one row: a + b (nodes in its stencil)
@@ -163,6 +165,7 @@ class Backend(ABC):
     direct_tile: int  # the same when nothing is skipped, so that compactness matters less
     leaf: int  # sources in a leaf
     width: int  # how many tiles keep the device busy. Sums depend on it, so n_jobs must not.
+    product_block = (384, 1536)  # the least and the most rows in a block of `product_sums`
     chunk = 1 << 15  # rows in one step of plain array arithmetic
 
     @property
@@ -231,6 +234,26 @@ class Backend(ABC):
         """The sums of weight times `nodes.kernel`, (m,), for d of 2 or 3.
 
         It is fastest if the targets are in spatial order.
+        """
+
+    @abstractmethod
+    def product(self, a: Array, b: Array) -> Array:
+        """a b' in float64, (len(a), len(b)). Its bits do not depend on the number of threads."""
+
+    @abstractmethod
+    def product_sums(
+        self,
+        targets: ProductRows,
+        sources: ProductRows,
+        blocks: np.ndarray,
+        cut: float,
+        is_mutual: bool,
+    ) -> None:
+        """Add the blocks' terms to the targets' notes, in float64.
+
+        A block is the start and the end of some targets, and of some sources. Terms more than
+        `cut` bits below a target's top may be skipped. If it `is_mutual`, the targets are the
+        sources, and each pair adds to both of its rows. No two blocks add to the same row.
         """
 
     @abstractmethod

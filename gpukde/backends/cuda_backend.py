@@ -20,6 +20,8 @@ from gpukde.backends.base import (
     TileJob,
     Tree,
 )
+from gpukde.backends.cuda_products import BlockSums
+from gpukde.backends.product_rows import ProductRows
 from gpukde.kernels import splines
 from gpukde.kernels.compact import NEAR_EDGE
 from gpukde.kernels.factors import PASSENGER, Factor, packed
@@ -96,11 +98,13 @@ class CudaBackend(Backend):
     name = "cuda"
     tile = direct_tile = leaf = THREADS
     width = 2048
+    product_block = (6144, 6144)  # Its float64 products take 300 MB.
     chunk = 1 << 22
     # Estimates from a data-centre GPU's published rates. They have not been measured.
     costs = Costs(
         pair32=(2e-4, 6e-5),
         pair64=(1.4e-3, 1.3e-4),
+        product=(1e-2, 5e-5),
         load=(5e-3, 3e-3),
         order=(0.3, 0.5),
         spline=(0.05, 4e-3),
@@ -164,6 +168,21 @@ class CudaBackend(Backend):
         form = _listed(kernel.d, len(kernel.in_depth), str(kernel.is_product).lower())
         self._launch("polynomials.cu", f"polynomial_sums<{form}>", _blocks(m), arguments)
         return out
+
+    def product(self, a: Array, b: Array) -> Array:
+        return a @ b.T
+
+    def product_sums(
+        self,
+        targets: ProductRows,
+        sources: ProductRows,
+        blocks: np.ndarray,
+        cut: float,
+        is_mutual: bool,
+    ) -> None:
+        sums = BlockSums(self.xp, self._launch, THREADS, targets, sources, cut)
+        for block in blocks.tolist():
+            sums.add(block, is_mutual)
 
     def spread(self, rows: Array, weights: Array, lattice: Lattice, order: int, out: Array) -> None:
         window = splines.coefficients(order)

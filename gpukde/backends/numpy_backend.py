@@ -15,6 +15,7 @@ from gpukde.backends.base import (
     Tree,
     coordinates,
 )
+from gpukde.backends.product_rows import HALF_SQUARE, SKIP, SUM, TOP, WEIGHT, ProductRows
 from gpukde.kernels import splines
 from gpukde.kernels.compact import NEAR_EDGE
 from gpukde.kernels.factors import Factor
@@ -30,9 +31,11 @@ class NumpyBackend(Backend):
     direct_tile = 512
     leaf = 64
     width = 1
+    product_block = (192, 192)
     costs = Costs(
         pair32=(5.0, 1.2),
         pair64=(5.0, 1.2),
+        product=(8.0, 0.4),
         load=(20, 10),
         order=(20, 30),
         spline=(100, 7),
@@ -115,6 +118,24 @@ class NumpyBackend(Backend):
 
         visit(1, 0, len(tree.boxes) // 2 * tree.leaf, np.arange(len(targets)))
         return result
+
+    def product(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.einsum("ik,jk->ij", a, b)
+
+    def product_sums(
+        self,
+        targets: ProductRows,
+        sources: ProductRows,
+        blocks: np.ndarray,
+        cut: float,
+        is_mutual: bool,
+    ) -> None:
+        for block in blocks:
+            x, s = slice(*block[:2]), slice(*block[2:])
+            products = self.product(targets.rows[x], sources.rows[s])
+            _add_terms(targets.notes[:, x], sources.notes[:, s], s.start, products)
+            if is_mutual:
+                _add_terms(sources.notes[:, s], targets.notes[:, x], x.start, products.T)
 
     def spread(
         self, rows: np.ndarray, weights: np.ndarray, lattice: Lattice, order: int, out: np.ndarray
@@ -227,6 +248,15 @@ def _columns(
                 term = term * y[axis]
             columns.append(term.sum(axis=1, dtype=np.float64))
     return np.stack(columns, axis=1), square_sums
+
+
+def _add_terms(x: np.ndarray, s: np.ndarray, first_source: int, products: np.ndarray) -> None:
+    """Add to the notes x of some targets, from the notes s of some sources."""
+    exponents = products - s[HALF_SQUARE] - x[HALF_SQUARE, :, None] + s[WEIGHT]
+    exponents[x[SKIP, :, None] == first_source + np.arange(s.shape[1])] = -np.inf
+    tops = np.maximum(x[TOP], exponents.max(axis=1))
+    x[SUM] = x[SUM] * _exp2(x[TOP] - tops) + _exp2(exponents - tops[:, None]).sum(axis=1)
+    x[TOP] = tops
 
 
 def _product(factors: tuple[Factor, ...], y: np.ndarray, shift: float) -> np.ndarray:

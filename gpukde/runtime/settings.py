@@ -7,7 +7,7 @@ from typing import Any
 
 from gpukde import backends
 
-ROUTES = ("direct", "pruned", "grid", "scatter")
+ROUTES = ("direct", "pruned", "grid", "scatter", "matmul")
 DEFAULT_RTOL = 1e-5
 #: What float64 can deliver, and so what a smaller rtol means.
 FINEST = 1e-12

@@ -48,7 +48,7 @@ def test_the_workout_reaches_every_kernel(launched):
         for code, _ in launched.values()
         for name in re.findall(r"__global__ void (?:__\S+ )?(\w+)", code)
     }
-    assert len(templates) == 8 and {name.split("<")[0] for name in launched} == templates
+    assert len(templates) == 10 and {name.split("<")[0] for name in launched} == templates
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

@@ -23,9 +23,10 @@ from gpukde.backends.base import (
     Tree,
     coordinates,
 )
-from gpukde.backends.numba_backend import lattices, polynomials, sums
+from gpukde.backends.numba_backend import lattices, polynomials, products, sums
 from gpukde.backends.numba_backend.buffers import BLOCK, UNROLLED_AXES
 from gpukde.backends.numba_backend.simd import Fixed, fixed
+from gpukde.backends.product_rows import ProductRows, rounded_up, screen_slack
 from gpukde.backends.threads import run_all, slices
 from gpukde.kernels import splines
 from gpukde.kernels.compact import NEAR_EDGE
@@ -61,6 +62,7 @@ class NumbaBackend(Backend):
     costs = Costs(
         pair32=(0.11, 0.025),
         pair64=(0.35, 0.04),
+        product=(0.2, 0.012),
         load=(0.6, 0.45),
         order=(10, 25),
         spline=(3.5, 0.1),
@@ -224,6 +226,49 @@ class NumbaBackend(Backend):
         parts = min(8 * self.n_jobs, len(targets) * len(tree.rows) // _TERMS_GRAIN)
         run_all(task, slices(-(-len(targets) // run), parts), self.n_jobs)
         return out
+
+    def product(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        width = products.PANEL // 2
+        out = np.empty((rounded_up(len(a), products.STRIP), rounded_up(len(b), width)))
+        factors = (_frozen(np.ascontiguousarray(each)) for each in (a, b))
+        products.product(*factors, out, fixed(width), _aligned((a.shape[1], width)))
+        return out[: len(a), : len(b)]
+
+    def product_sums(
+        self,
+        targets: ProductRows,
+        sources: ProductRows,
+        blocks: np.ndarray,
+        cut: float,
+        is_mutual: bool,
+    ) -> None:
+        d = targets.d
+        width = products.PANEL
+        most_sources = int((blocks[:, 3] - blocks[:, 2]).max())
+
+        def task(part: slice) -> None:
+            products.product_sums(
+                blocks[part],
+                *(targets.rows, targets.rough, targets.notes),
+                *(sources.rows, sources.rough, sources.notes),
+                cut=cut,
+                slack=screen_slack(d),
+                is_mutual=is_mutual,
+                lanes=fixed(width),
+                half_lanes=fixed(width // 2),
+                rough_panel=_aligned((d, width), np.float32),
+                rough_products=_aligned((products.STRIP, width), np.float32),
+                left_panel=_aligned((d, width // 2)),
+                right_panel=_aligned((d, width // 2)),
+                products=_aligned((products.STRIP, width)),
+                x_limits=_aligned((2, width), np.float32),
+                s_limits=_aligned((2, most_sources), np.float32),
+                passed=np.zeros(products.STRIP, np.int64),
+                spare=np.zeros(width),
+            )
+
+        # A crowded block takes several times as long, so each thread gets many parts.
+        run_all(task, slices(len(blocks), 8 * self.n_jobs), self.n_jobs)
 
     def spread(
         self, rows: np.ndarray, weights: np.ndarray, lattice: Lattice, order: int, out: np.ndarray

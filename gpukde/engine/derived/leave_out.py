@@ -9,10 +9,11 @@ from gpukde.data.left_out import DENSITY_SHARE, LeftOut
 from gpukde.data.sample import Sample
 from gpukde.data.sources import Sources
 from gpukde.engine.planning.points import gaussian_sums, over_blocks, sources_for
-from gpukde.engine.planning.table import choose
-from gpukde.engine.pricing.jobs import FactorJob, OthersJob
+from gpukde.engine.planning.table import choose, priced
+from gpukde.engine.pricing.jobs import FactorJob, GaussianJob, OthersJob
 from gpukde.engine.request import FactorRequest, GaussianRequest
 from gpukde.engine.routes.factor_tiles import FactorTiles
+from gpukde.engine.routes.matmul import Matmul
 from gpukde.kernels import gaussian
 from gpukde.kernels.gaussian import Monomial
 from gpukde.runtime.settings import FINEST
@@ -24,14 +25,31 @@ _OTHERS = 0.05
 def left_out_part(sample: Sample, H: np.ndarray) -> np.ndarray:
     """The log of what stays of the density at each row once that row is left out, (n,)."""
     request = GaussianRequest.for_density(sample, gaussian.whitener(H))
+    log_peak = gaussian.log_peak(request.whiten)
+    left_out = LeftOut(sample)
     rows = sample.rows
+    route = sample.settings.route
 
     def other_rows(index: np.ndarray) -> np.ndarray:
-        return gaussian_sums_without(sample, request, rows[index], index)[:, 0]
+        points = rows if len(index) == len(rows) else rows[index]
+        return gaussian_sums_without(sample, request, points, index)[:, 0]
 
     finer = replace(request, tolerance=max(DENSITY_SHARE * request.tolerance, FINEST))
-    logs = gaussian_sums(finer, sources_for(sample, rows), rows, sample.settings.route)[:, 0]
-    return LeftOut(sample).by_subtracting(logs, gaussian.log_peak(request.whiten), other_rows)
+    sources = sources_for(sample, rows)
+    own_rows = GaussianJob(request=finer, sources=sources, targets=sources.rows, algorithm=route)
+    if _is_for_matmul(own_rows):  # It leaves a row out at no cost.
+        every_row = np.arange(sample.n)
+        return left_out.with_copies(other_rows(every_row), log_peak, every_row)
+    logs = gaussian_sums(finer, sources, rows, route)[:, 0]
+    return left_out.by_subtracting(logs, log_peak, other_rows)
+
+
+def _is_for_matmul(job: GaussianJob) -> bool:
+    if not Matmul(job).is_asked_for():
+        return False
+    with np.errstate(all="ignore"):
+        prices = priced(job)
+    return isinstance(min(prices, key=prices.__getitem__), Matmul)
 
 
 def left_out_derivatives(
@@ -79,7 +97,14 @@ def gaussian_sums_without(
             skips=sources.backend.to_device(skips),
             algorithm=sample.settings.route,
         )
-        return choose(job).run()
+        xp = sources.backend.xp
+        values = choose(job).run()
+        if len(unserved := xp.flatnonzero(xp.isnan(values[:, 0]))):
+            rest = {"targets": targets.take(unserved, axis=0), "skips": job.skips[unserved]}
+            values[unserved] = choose(
+                replace(job, **rest, algorithm="auto", is_leftover=True)
+            ).run()
+        return values
 
     return over_blocks(sources_for(sample, points), points, task)
 

@@ -18,6 +18,7 @@ from gpukde.engine.routes.cdf import CdfByPairs, CdfLattice
 from gpukde.engine.routes.cell_moments import CellMoments
 from gpukde.engine.routes.factor_tiles import FactorTiles
 from gpukde.engine.routes.lattice import PointLattice
+from gpukde.engine.routes.matmul import Matmul
 from gpukde.engine.routes.node_moments import NodeMoments
 from gpukde.engine.routes.others import OneByOne
 from gpukde.engine.routes.pair_lattice import PairLattice
@@ -32,7 +33,9 @@ ROUTES: list[tuple[type[Job], type[Route[Any]]]] = [
     (GaussianJob, Direct),
     (GaussianJob, Scatter),
     (GaussianJob, PointLattice),
+    (GaussianJob, Matmul),
     (GaussianJob, Pruned),
+    (OthersJob, Matmul),
     (OthersJob, OneByOne),
     (FactorJob, CellMoments),
     (FactorJob, CompactScatter),

@@ -108,6 +108,13 @@ class OthersJob(GaussianJob):
 
     skips: Array  # (m,): the index of that source
 
+    @cached_property
+    def skips_own_rows(self) -> bool:
+        """Whether the targets are the sources, each leaving itself out."""
+        sources = self.sources
+        is_in_order = bool((self.skips == sources.backend.xp.arange(self.m)).all())
+        return is_in_order and sources.has_rows(self.targets)
+
 
 @dataclass(eq=False, kw_only=True)
 class FactorJob(Job):

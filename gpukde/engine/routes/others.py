@@ -13,7 +13,7 @@ _FEW_TARGETS = 16
 
 
 class OneByOne(Route[OthersJob]):
-    """It serves every job, whichever route was asked for, and always in float64."""
+    """It stands in for the routes that cannot leave a source out, and always works in float64."""
 
     def __init__(self, job: OthersJob) -> None:
         super().__init__(job)
@@ -21,7 +21,7 @@ class OneByOne(Route[OthersJob]):
         self.name = "pruned" if self.prunes else "direct"
 
     def is_asked_for(self) -> bool:
-        return True
+        return self.job.algorithm != "matmul"
 
     def price(self) -> float:
         job = self.job

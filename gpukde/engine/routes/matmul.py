@@ -1,0 +1,285 @@
+"""The "matmul" route: Gaussian sums in many dimensions, with distances from matrix products.
+
+A float32 product only screens the pairs. Those that may matter are done again in float64, each
+target's largest term being factored out as it is found. At a sample's own rows, one product
+serves both rows of a pair. docs/architecture.md derives the bound on the error.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from gpukde.backends import Backend
+from gpukde.backends.base import Array
+from gpukde.backends.product_rows import (
+    ABSENT,
+    COLUMN_MULTIPLE,
+    HALF_SQUARE,
+    ROW_MULTIPLE,
+    SKIP,
+    SUM,
+    TOP,
+    WEIGHT,
+    ProductRows,
+    rounded_up,
+)
+from gpukde.data.sources import probe
+from gpukde.engine.patch import has_lattices
+from gpukde.engine.pricing.jobs import GaussianJob, OthersJob
+from gpukde.engine.request import CUT_SHARE
+from gpukde.engine.rounding import FLOAT64_UNIT, whitening_error
+from gpukde.engine.routes.base import Route
+from gpukde.kernels.gaussian import BASE2
+from gpukde.runtime.progress import BATCH, Progress, paced
+
+#: The shares of the tolerance for the rounding of the exponents, and for that of adding the terms.
+_EXPONENTS_SHARE = 0.5
+_ADDITIONS_SHARE = 0.25
+#: Roundings in an exponent besides one for each axis, and in adding a term to a sum.
+_EXPONENT_UNITS = 16
+_ADDITION_UNITS = 4
+#: The error of a backend's exp2 in float64.
+_EXP2_ERROR = 1e-13
+#: A top below any exponent that could be vouched for, yet far above that of an absent row.
+_NO_TOP = -1e20
+#: The rows are cut into about this many blocks, so that each round has work for many threads.
+_BLOCKS = 32
+#: There are half the root of n pivots, up to this many.
+_MOST_PIVOTS = 256
+#: Rows are prepared in slices of this many times a backend's `chunk` of numbers.
+_CHUNKS_IN_SLICE = 8
+#: Preparing a number takes as long as so many of the products' terms, and the whole job starts
+#: this many steps besides its rounds.
+_PREPARING_TERMS = 600
+_CALLS = 10
+
+
+class Matmul(Route[GaussianJob]):
+    name = "matmul"
+
+    def __init__(self, job: GaussianJob) -> None:
+        super().__init__(job)
+        self.backend = job.sources.backend
+        self.xp = job.sources.backend.xp
+        #: With this whitener a term is exp2(-|y|^2 / 2).
+        self.whiten = job.request.whiten * (math.sqrt(2) * BASE2)
+
+    def is_asked_for(self) -> bool:
+        job = self.job
+        # It leaves only what it cannot serve, and in few dimensions a pair takes no longer without.
+        suits = job.algorithm == "auto" and not (job.is_leftover or has_lattices(job.sources.d))
+        return suits or job.algorithm == self.name
+
+    def why_not(self) -> str | None:
+        request = self.job.request
+        if request.order or not request.relative:
+            return "serves only densities at points"
+        adding = _ADDITION_UNITS * FLOAT64_UNIT * self.job.sources.n + _EXP2_ERROR
+        if adding > _ADDITIONS_SHARE * request.tolerance:
+            return "cannot meet so fine an rtol"
+        return None
+
+    def price(self) -> float:
+        job = self.job
+        n = job.sources.n
+        per_term = self.backend.costs.product[1]
+        preparing = (n + job.m) * job.sources.d * _PREPARING_TERMS * per_term
+        calls = _CALLS + -(-n // self._block_sizes[1])
+        return calls * job.prices.call + preparing + self._pairs * self._pair_time
+
+    def run(self) -> Array:
+        job = self.job
+        xp = self.xp
+        unit = float(job.sources.weights.max())
+        sources, source_order, source_groups = self._prepared(job.sources.rows)
+        n = job.sources.n
+        weights = job.sources.weights
+        sources.notes[WEIGHT, :n] = xp.log2(weights if len(weights) == 1 else weights[source_order])
+        sources.notes[WEIGHT, :n] -= math.log2(unit)
+
+        if self._is_mutual:
+            targets, order = sources, source_order
+            targets.notes[SKIP, :n] = xp.arange(n)
+            if not isinstance(job, OthersJob):  # Each sum starts with the row's own term.
+                targets.notes[TOP, :n] = targets.notes[WEIGHT, :n]
+                targets.notes[SUM, :n] = 1
+            rounds = _each_pair_once(len(sources.rows), self._block_sizes[0])
+        else:
+            targets, order, groups = self._prepared(job.targets)
+            if isinstance(job, OthersJob):
+                targets.notes[SKIP, : job.m] = xp.argsort(source_order)[job.skips[order]]
+            if job.request.least:
+                floor = min(math.log2(job.request.least / unit), 0.0)
+                targets.notes[TOP] = xp.maximum(targets.notes[TOP], floor)
+            nearest = self.backend.to_host(xp.searchsorted(source_groups, groups))
+            rounds = _from_nearest(len(targets.rows), len(sources.rows), self._block_sizes, nearest)
+        self._add_up(targets, sources, rounds)
+
+        result = xp.empty((job.m, 1))
+        result[order, 0] = self._results(targets.notes[:, : job.m], unit)
+        return result
+
+    @cached_property
+    def _is_mutual(self) -> bool:
+        """Whether the targets are the sources, so that each pair need be visited only once."""
+        job = self.job
+        if isinstance(job, OthersJob):
+            return job.skips_own_rows
+        return job.sources.has_rows(job.targets)
+
+    @property
+    def _pairs(self) -> float:
+        return self.job.sources.n * self.job.m / (2 if self._is_mutual else 1)
+
+    @property
+    def _pair_time(self) -> float:
+        fixed, per_axis = self.backend.costs.product
+        return fixed + per_axis * self.job.sources.d
+
+    @property
+    def _block_sizes(self) -> tuple[int, int]:
+        """The targets and the sources in a block."""
+        least, most = self.backend.product_block
+        size = rounded_up(min(max(self.job.m // _BLOCKS, least), most), ROW_MULTIPLE)
+        if self._is_mutual:
+            return size, size
+        return size, rounded_up(most * most // size, ROW_MULTIPLE)
+
+    @property
+    def _cut(self) -> float:
+        """Terms this many bits below a target's largest may be skipped. One bit is for rounding."""
+        return math.log2(self.job.sources.n / (CUT_SHARE * self.job.request.tolerance)) + 1
+
+    def _add_up(
+        self, targets: ProductRows, sources: ProductRows, rounds: Iterator[tuple[np.ndarray, bool]]
+    ) -> None:
+        with Progress("kernel sums", self._pairs) as progress:
+            for blocks, is_mutual in rounds:
+                pairs = (blocks[:, 1] - blocks[:, 0]) * (blocks[:, 3] - blocks[:, 2])
+                first_batch = int(1e9 * BATCH / (pairs.max() * self._pair_time))
+                for batch in paced(len(blocks), max(first_batch, self.backend.width)):
+                    self.backend.product_sums(targets, sources, blocks[batch], self._cut, is_mutual)
+                    progress.advance(pairs[batch].sum())
+
+    def _results(self, notes: Array, unit: float) -> Array:
+        """What the request asks for, (m,), with NaN where rounding may exceed its share."""
+        request = self.job.request
+        xp = self.xp
+        logs = xp.log(notes[SUM]) + notes[TOP] * math.log(2) + math.log(unit)
+        if request.least:
+            logs = xp.maximum(logs, math.log(request.negligible))
+        logs += request.log_scale
+        # The most that the lengths of a target, and of a source that matters to it, add up to.
+        lengths = 2 * xp.sqrt(2 * notes[HALF_SQUARE]) + xp.sqrt(2 * (self._cut + abs(notes[TOP])))
+        share = (request.d + _EXPONENT_UNITS) * FLOAT64_UNIT / 2 + whitening_error(request.whiten)
+        is_accurate = share * lengths**2 <= _EXPONENTS_SHARE * request.tolerance
+        return xp.where(is_accurate, logs if request.log else xp.exp(logs), np.nan)
+
+    def _prepared(self, given: Array) -> tuple[ProductRows, Array, Array]:
+        """The rows in groups, with empty sums; the index that each had; and each one's group.
+
+        A row's group is its nearest pivot. The pairs that matter then lie together in blocks.
+        """
+        xp = self.xp
+        n, d = given.shape
+        whitened = xp.empty((n, d))
+        half_squares = xp.empty(n)
+        groups = xp.zeros(n, np.int64)
+        pivots, pivot_half_squares = self._pivots
+
+        def measure(backend: Backend, part: slice) -> None:
+            whitened[part], half_squares[part] = self._whitened(backend, given[part])
+            nearness = backend.product(whitened[part], pivots) - pivot_half_squares
+            groups[part] = nearness.argmax(axis=1)
+
+        self._by_slice(measure, n)
+        order = xp.argsort(groups * n + xp.arange(n))  # With no ties, every sort agrees.
+        shape = rounded_up(n, ROW_MULTIPLE), rounded_up(d, COLUMN_MULTIPLE)
+        rows = xp.zeros(shape)
+        rough = xp.zeros(shape, np.float32)
+
+        def arrange(backend: Backend, part: slice) -> None:
+            rows[part, :d] = whitened.take(order[part], axis=0)
+            rough[part] = rows[part]
+
+        self._by_slice(arrange, n)
+        notes = xp.zeros((SUM + 1, len(rows)))
+        notes[HALF_SQUARE] = ABSENT
+        notes[HALF_SQUARE, :n] = half_squares[order]
+        notes[SKIP] = -1
+        notes[TOP] = xp.where(notes[HALF_SQUARE] < ABSENT, _NO_TOP, 0.0)
+        return ProductRows(rows, rough, notes, d), order, groups[order]
+
+    def _whitened(self, backend: Backend, rows: Array) -> tuple[Array, Array]:
+        """The rows about the sample's centre, and half their squared lengths, up to `ABSENT`."""
+        xp = self.xp
+        centre, whiten = self._frame
+        centred = rows - centre
+        y = centred * whiten if whiten.ndim == 1 else backend.product(centred, whiten)
+        half_squares = xp.einsum("nk,nk->n", y, y) / 2
+        # So far a row would overflow float32. It matters to no target that can be vouched for.
+        is_near = half_squares < ABSENT
+        y[xp.flatnonzero(~is_near)] = 0
+        return y, xp.where(is_near, half_squares, ABSENT)
+
+    @cached_property
+    def _frame(self) -> tuple[Array, Array]:
+        """The centre, and the whitener or its diagonal if that is all of it, on the device."""
+        is_diagonal = np.count_nonzero(self.whiten) == len(self.whiten)
+        whiten = self.whiten.diagonal() if is_diagonal else self.whiten
+        return self.backend.to_device(self.job.sources.centre), self.backend.to_device(whiten)
+
+    @cached_property
+    def _pivots(self) -> tuple[Array, Array]:
+        """Some whitened sources, each followed by its nearest, and their half squares."""
+        backend = self.backend
+        sources = self.job.sources
+        count = min(math.isqrt(sources.n) // 2 + 1, _MOST_PIVOTS)
+        rows = backend.to_device(probe(backend, sources.rows, count))
+        pivots, half_squares = self._whitened(backend, rows)
+        nearness = backend.to_host(backend.product(pivots, pivots) - half_squares)
+        chain = [0]
+        while len(chain) < len(nearness):
+            nearness[:, chain[-1]] = -np.inf
+            chain.append(int(nearness[chain[-1]].argmax()))
+        index = backend.to_device(np.array(chain))
+        return pivots.take(index, axis=0), half_squares[index]
+
+    def _by_slice(self, task: Callable[[Backend, slice], None], n: int) -> None:
+        numbers_each = max(self.job.sources.d, _MOST_PIVOTS)
+        step = max(_CHUNKS_IN_SLICE * self.backend.chunk // numbers_each, ROW_MULTIPLE)
+        parts = [slice(start, min(start + step, n)) for start in range(0, n, step)]
+        self.backend.side_by_side(task, parts)
+
+
+def _ranges(n: int, size: int) -> np.ndarray:
+    """The start and the end of each block of rows, (blocks, 2)."""
+    starts = np.arange(0, n, size)
+    return np.c_[starts, np.minimum(starts + size, n)]
+
+
+def _each_pair_once(n: int, size: int) -> Iterator[tuple[np.ndarray, bool]]:
+    """Rounds of blocks, and whether they are mutual. No row comes twice in one round.
+
+    Each block first meets itself, which finds large terms, and so lets more be skipped.
+    """
+    ranges = _ranges(n, size)
+    yield np.c_[ranges, ranges], False
+    first = np.arange(len(ranges))
+    for turn in range(len(ranges)):
+        second = (turn - first) % len(ranges)
+        if (is_new := first < second).any():
+            yield np.c_[ranges[is_new], ranges[second[is_new]]], True
+
+
+def _from_nearest(
+    m: int, n: int, sizes: tuple[int, int], nearest: np.ndarray
+) -> Iterator[tuple[np.ndarray, bool]]:
+    """The same for other targets. A block starts with the source that is `nearest` to its first."""
+    targets = _ranges(m, sizes[0])
+    sources = _ranges(n, sizes[1])
+    first = nearest[targets[:, 0]] // sizes[1]
+    for turn in range(len(sources)):
+        yield np.c_[targets, sources[(first + turn) % len(sources)]], False
