@@ -6,13 +6,16 @@ from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import select_bandwidth
 from gpukde.estimators.adaptive import AdaptiveKDE
 from gpukde.estimators.ash import ASH
+from gpukde.estimators.classifier import KernelClassifier
 from gpukde.estimators.grid import Grid
 from gpukde.estimators.kde import KDE
+from gpukde.estimators.regression import KernelRegression
 from gpukde.estimators.series import SeriesDensity
 from gpukde.features.bands import Band, confidence_band
 from gpukde.features.compare import Comparison, compare
 from gpukde.features.compare_local import LocalComparison, compare_local
 from gpukde.features.critical import CriticalPoints, critical_points
+from gpukde.features.information import Information, divergence, entropy, mutual_information
 from gpukde.features.levels import contour_levels
 from gpukde.features.modes import Modes, find_modes
 from gpukde.features.populations import Populations, find_populations
@@ -33,6 +36,9 @@ __all__ = [
     "CriticalPoints",
     "GatingTree",
     "Grid",
+    "Information",
+    "KernelClassifier",
+    "KernelRegression",
     "LocalComparison",
     "Modes",
     "Populations",
@@ -52,12 +58,15 @@ __all__ = [
     "critical_points",
     "cytometry",
     "density_regions",
+    "divergence",
+    "entropy",
     "explain",
     "find_modes",
     "find_populations",
     "find_ridges",
     "gating_tree",
     "kernels",
+    "mutual_information",
     "plot",
     "select_bandwidth",
     "significance",

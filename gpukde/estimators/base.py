@@ -180,10 +180,8 @@ class Estimator(Model):
         A cdf is evaluated on the host, and takes infinite points too.
         """
         centres = self.estimate_.centres
-        if centres.on_cluster and foreign.is_dask(P):
-            return _block_by_block(evaluate, DaskPoints(P, centres, takes_infinite=is_cdf))
         takes_gpu = self.estimate_.takes_gpu_points and not is_cdf
-        return evaluated(evaluate, P, centres, takes_gpu=takes_gpu, takes_infinite=is_cdf)
+        return at_points(evaluate, P, centres, takes_gpu=takes_gpu, takes_infinite=is_cdf)
 
     def _at_nodes(self, size: Any, window: Any, evaluate: Evaluate) -> Grid:
         axes = self.estimate_.grid_axes(size, window)
@@ -196,12 +194,25 @@ class Estimator(Model):
         return Grid(axes, self.estimate_.like_sample(values.reshape(tuple(map(len, axes)))))
 
 
-def _block_by_block(evaluate: Evaluate, blocks: DaskPoints) -> Any:
-    """For a sample in Dask: each block needs passes over it, which only the client can start."""
+def at_points(
+    evaluate: Evaluate,
+    P: Any,
+    sample: Sample,
+    *,
+    takes_gpu: bool = False,
+    takes_infinite: bool = False,
+    missing: Any = np.nan,
+) -> Any:
+    """As `points.evaluated`, for a function that makes passes over the sample."""
+    if not (sample.on_cluster and foreign.is_dask(P)):
+        return evaluated(
+            evaluate, P, sample, missing=missing, takes_gpu=takes_gpu, takes_infinite=takes_infinite
+        )
     import dask.array
 
+    # Only the client can start a pass, so it takes the points one block at a time.
     found = []
-    for block in blocks.delayed(lambda points, kept: (points, kept)):
+    for block in DaskPoints(P, sample, takes_infinite).delayed(lambda points, kept: (points, kept)):
         points, kept = block.compute()
-        found.append(dask.array.from_array(put_back(evaluate(points), kept, np.nan)))
+        found.append(dask.array.from_array(put_back(evaluate(points), kept, missing)))
     return dask.array.concatenate(found)
