@@ -28,6 +28,9 @@ def write_inputs():
         tube(f"plate/A{k}.fcs", 20_000, seed=seed)
     rows = np.random.default_rng(0).normal(size=(5000, 2))
     np.savetxt("events.csv", rows, delimiter=",", header="CD4,CD8", comments="")
+    depots = np.arange(len(rows)) % 3
+    parcels = np.c_[np.exp(rows[:, 0] + depots), depots][:500]
+    np.savetxt("parcels.csv", parcels, "%g", ",", header="weight,depot", comments="")
 
 
 def run_page(page):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain, filterfalse, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,9 @@ NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 #: One number with any punctuation, such as (1.5), $3 or 1,200, but not several fields in one.
 _PUNCTUATED_NUMBER = re.compile(r"[^\w;\t]*(\d[^\w;\t]*)+([eE][-+]?\d+)?")
 #: A date, a time, a sum, or a range such as 25-34 or (0,10]. These are labels, and not quantities.
-_DATE_OR_RANGE = re.compile(r".*\d ?[-+/:] ?\d.*|[(\[].*,.*\]|\[.*,.*\)")
+_DATE_OR_RANGE = re.compile(
+    r".*\d ?[-+/:] ?\d.*|\d{1,4}\. ?\d\d?\. ?\d{2,4}\.?|[(\[].*,.*\]|\[.*,.*\)"
+)
 #: What a calculation leaves in place of a number, such as inf or #DIV/0!.
 _FAILED_CALCULATION = re.compile(r"[-+]?inf(inity)?|#[A-Z/0]+[!?]", re.I)
 _STARTS_AS_NUMBER = re.compile(r"\W*\d")
@@ -31,6 +34,8 @@ _ALWAYS_GROUPING = " \u00a0\u202f'\u2019"
 _FULL_WIDTH = "^[\uff01-\uff5e]+$"
 #: Its point or comma may be the decimal mark, or may part thousands.
 _TWO_WAYS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+#: So many cells settle a decimal mark. One that has the other mark is an error when it is used.
+_MOST_VOTES = 2000
 #: What Arrow reads as a number.
 _PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)$"
 
@@ -74,7 +79,8 @@ def mostly_numbers(cells: Sequence[str]) -> bool:
 def first_filled(column: pa.ChunkedArray, count: int, containing: str = "") -> list[str]:
     """The first cells that are not missing, and that contain one of these characters, if any."""
     found: list[str] = []
-    for chunk in column.chunks:
+    # The first few cells are usually enough, and a chunk may be long.
+    for chunk in chain(column[:count].chunks, column[count:].chunks):
         if containing:
             chunk = chunk.filter(pc.match_substring_regex(chunk, f"[{containing}]"))
         found += _trimmed(chunk).drop_null()[: count - len(found)].to_pylist()
@@ -103,10 +109,28 @@ class Notation(NamedTuple):
     currency: str = ""
 
     @classmethod
-    def judged(cls, cells: Sequence[str], usual_mark: str) -> "Notation":
-        """From cells with a point or a comma, in a kind of file that usually has this mark."""
-        cells = list(map(_bare, cells))
-        clear = [cell for cell in cells if not _TWO_WAYS.fullmatch(cell)]
+    def settled(
+        cls, given_mark: str | None, cells: Sequence[str], usual_mark: str
+    ) -> tuple["Notation", tuple[str, ...]]:
+        """The notation that the user gave, or that these cells with a point or a comma show.
+
+        `usual_mark` is that of this kind of file. A note comes too if a cell is read as thousands,
+        where the cell alone would leave doubt.
+        """
+        if given_mark:
+            return cls(given_mark, is_certain=True), ()
+        notation = cls._judged(cells, usual_mark)
+        other_mark = notation.other_mark
+        for cell in cells if notation.is_certain else ():
+            if other_mark in cell and _TWO_WAYS.fullmatch(cell):
+                value = cell.replace(other_mark, "")
+                note = f"numbers such as {cell} are read as {value}; --decimal changes that"
+                return notation, (note,)
+        return notation, ()
+
+    @classmethod
+    def _judged(cls, cells: Sequence[str], usual_mark: str) -> "Notation":
+        clear = list(islice(filterfalse(_TWO_WAYS.fullmatch, map(_bare, cells)), _MOST_VOTES))
         votes = {mark: sum(map(cls(mark).can_spell, clear)) for mark in ".,"}
         if votes["."] != votes[","]:
             return cls(max(votes, key=votes.__getitem__), is_certain=True)
@@ -132,14 +156,6 @@ class Notation(NamedTuple):
         is_ungrouped = NUMBER.fullmatch(cell) and self.other_mark not in cell
         return bool(is_ungrouped or re.match(self._grouped, cell))
 
-    def notes_on(self, cells: Sequence[str]) -> tuple[str, ...]:
-        """A note if any of these cells is read as thousands, where the cell alone leaves doubt."""
-        for cell in cells if self.is_certain else ():
-            if self.other_mark in cell and _TWO_WAYS.fullmatch(cell):
-                value = cell.replace(self.other_mark, "")
-                return (f"numbers such as {cell} are read as {value}; --decimal changes that",)
-        return ()
-
     def with_currency_of(self, column: pa.ChunkedArray) -> "Notation":
         """A column may have one currency: that of its first cell."""
         sign = _CURRENCY.search("".join(first_filled(column, 1)))
@@ -147,9 +163,8 @@ class Notation(NamedTuple):
 
     def read(self, cells: pa.Array) -> np.ndarray:
         """The values in float64, with NaN for missing ones. Raises `NotANumber`."""
-        if self.decimal_mark == ".":
-            with suppress(pa.ArrowInvalid):  # Most files need nothing more.
-                return _as_floats(cells)
+        with suppress(pa.ArrowInvalid):  # Most files need nothing more.
+            return _as_floats(self._with_point(cells))
         tidy = _trimmed(cells)
         with suppress(pa.ArrowInvalid):
             return _as_floats(self._with_point(tidy))

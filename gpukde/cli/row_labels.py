@@ -35,7 +35,7 @@ def find(table: Table) -> tuple[dict[int, str], dict[int, str]]:
     reasons = {}
     for k, name in enumerate(table.names):
         if not table.holds_numbers(k):
-            reasons[k] = "text"
+            reasons[k] = "not numbers"
         elif table.may_have_labels and (_LABEL_NAMES.fullmatch(name) or name in table.index):
             reasons[k] = "row labels"
     others = [k for k in range(len(table.names)) if k not in reasons and table.may_have_labels]

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,8 @@ from gpukde.cli.numerals import Notation
 
 #: What a column holds is judged from so many of its cells.
 _CELLS_JUDGED = 400
+#: Fewer rows than this are converted sooner than threads start.
+_ROWS_WORTH_THREADS = 50_000
 #: Digits that a number would not keep: leading zeros, a telephone number's +, or more than 15.
 _CODE = r"^\s*(0\d|\+\d+\s*$|-?\d{16,}\s*$)"
 
@@ -29,6 +32,7 @@ class Table:
     may_have_labels: bool = True  # False for an array, in which every column is data
     index: Sequence[str] = ()  # the columns that pandas marked as its index
     notes: tuple[str, ...] = ()
+    is_blank: np.ndarray | None = None  # for each of the file's rows, if `cells` lacks blank ones
 
     @classmethod
     def of_arrays(cls, source: str, columns: Mapping[str, np.ndarray]) -> "Table":
@@ -40,7 +44,7 @@ class Table:
 
         return cls(source, pa.table({name: for_arrow(each) for name, each in columns.items()}))
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return self.cells.column_names
 
@@ -49,7 +53,17 @@ class Table:
         columns = self.cells.columns
         if len(columns) == 1 or not all(column.null_count for column in columns):
             return self
-        return replace(self, cells=self.cells.filter(reduce(pc.or_, map(pc.is_valid, columns))))
+        is_blank = reduce(pc.and_, map(pc.is_null, columns)).to_numpy()
+        if not is_blank.any():
+            return self
+        return replace(self, cells=self.cells.filter(~is_blank), is_blank=is_blank)
+
+    def with_blank_rows(self, columns: list[Any]) -> list[Any]:
+        """Columns of an output, with the file's blank rows put back so that the two line up."""
+        if self.is_blank is None:
+            return columns
+        rows = pa.array(np.cumsum(~self.is_blank) - 1, mask=self.is_blank)
+        return [as_arrow(column).take(rows) for column in columns]
 
     def without(self, positions: Sequence[int]) -> "Table":
         kept = [k for k in range(self.cells.num_columns) if k not in positions]
@@ -62,6 +76,9 @@ class Table:
             return True
         if not (self.text_may_be_numbers and column.type == pa.string()):
             return False
+        with suppress(pa.ArrowInvalid):
+            if pc.any(pc.is_finite(column[:_CELLS_JUDGED].cast(pa.float64()))).as_py():
+                return True
         return numerals.mostly_numbers(numerals.first_filled(column, _CELLS_JUDGED))
 
     def holds_codes(self, k: int) -> bool:
@@ -91,7 +108,8 @@ class Table:
                 ) from None
 
         with ThreadPoolExecutor(pa.cpu_count()) as threads:
-            list(threads.map(convert, starts, column.chunks))
+            each = threads.map if len(column) > _ROWS_WORTH_THREADS else map
+            list(each(convert, starts, column.chunks))
         return values
 
     def groups(self, k: int, most: int) -> dict[str, np.ndarray]:
@@ -143,8 +161,18 @@ def is_number_type(kind: pa.DataType) -> bool:
     )
 
 
+def as_arrow(column: Any) -> Any:
+    """An Arrow array as it is; and of any other sequence, NaN and None become null."""
+    is_arrow = isinstance(column, pa.Array | pa.ChunkedArray)
+    return column if is_arrow else pa.array(column, from_pandas=True)
+
+
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_nested(column.type) or "binary" in str(column.type):  # Arrow cannot spell these.
+    kind = column.type
+    has_no_spelling = (
+        pa.types.is_nested(kind) or pa.types.is_duration(kind) or "binary" in str(kind)
+    )
+    if has_no_spelling or isinstance(kind, pa.BaseExtensionType):
         cells = [None if cell is None else str(cell) for cell in column.to_pylist()]
         return pa.chunked_array([cells], pa.string())
     return column.cast(pa.string())

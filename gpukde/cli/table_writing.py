@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from gpukde.cli.file_formats import TEXT_DELIMITERS, FileFormat, check_table
-from gpukde.cli.table import as_text, is_number_type
+from gpukde.cli.table import as_arrow, as_text, is_number_type
 from gpukde.cytometry.channels import numbered_repeats
 
 #: Rows are spelled so many at a time, so that the text of the whole table is never in memory.
@@ -52,7 +52,7 @@ def write(
     name, compression = FileFormat.of(path)
     if name not in TEXT_DELIMITERS and name != "xlsx":
         names = numbered_repeats(names)
-    tables = (pa.table(list(map(_as_arrow, columns)), names=names) for columns in parts)
+    tables = (pa.table(list(map(as_arrow, columns)), names=names) for columns in parts)
     if name in TEXT_DELIMITERS:
         with pa.output_stream(_KeptOpen(file), compression) as stream:
             return _write_text(stream, TEXT_DELIMITERS[name], tables)
@@ -99,11 +99,6 @@ def _first_rows(path: Path) -> tuple[str, list[list[str]]]:
 
 def _author(kind: str) -> str:
     return f"gpukde {kind}"
-
-
-def _as_arrow(column: Any) -> Any:
-    is_arrow = isinstance(column, pa.Array | pa.ChunkedArray)
-    return column if is_arrow else pa.array(column, from_pandas=True)
 
 
 class _KeptOpen(io.RawIOBase):
@@ -184,8 +179,13 @@ def _write_arrow(file: IO[bytes], name: str, kind: str, tables: Iterator[pa.Tabl
 
     first = next(tables)
     schema = first.schema.with_metadata({"author": _author(kind)})
-    open_writer = parquet.ParquetWriter if name == "parquet" else pa.ipc.new_file
-    with open_writer(file, schema) as writer:
+    if name == "parquet":
+        # Floats seldom repeat, and looking for repeats takes longer than the writing.
+        repeating = [column.name for column in schema if not pa.types.is_floating(column.type)]
+        writer = parquet.ParquetWriter(file, schema, use_dictionary=repeating)
+    else:
+        writer = pa.ipc.new_file(file, schema)
+    with writer:
         for table in chain([first], tables):
             writer.write_table(table)
 
@@ -201,7 +201,7 @@ def _write_workbook(
             n += table.num_rows
             check_table(path, n)
             for some in _slices([table]):
-                yield from zip(*(column.to_pylist() for column in some.columns), strict=True)
+                yield from zip(*map(_as_python, some.columns), strict=True)
 
     if len(names) > _SHEET_COLUMNS:
         raise ValueError(f"{path} cannot hold {len(names):,} columns; write .csv or .parquet")
@@ -223,6 +223,12 @@ def _write_workbook(
                         f"{path} cannot hold the {len(text):,} characters of row {number}, column "
                         f"{names[k]!r}; write .csv or .parquet"
                     )
+
+
+def _as_python(column: pa.ChunkedArray) -> list[Any]:
+    if pa.types.is_timestamp(column.type):  # Neither Python nor a workbook has nanoseconds.
+        column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
+    return column.to_pylist()
 
 
 def _fits_a_cell(value: Any) -> bool:

@@ -24,7 +24,14 @@ def read(source: str, content: bytes, options: TableOptions) -> Table:
         delimiter, header = text_layout.judge(source, lines, options)
         start = len("".join(lines[: header.data[0].line]).encode())
         cells = _read_cells(content, start, delimiter, header.names)
-    except (pa.ArrowInvalid, csv.Error) as error:
+    except (ValueError, csv.Error) as error:
+        if b"\0" in content:
+            raise ValueError(
+                f"{source} is not text; another format needs its extension, and UTF-16 with no "
+                "byte-order mark needs --encoding utf-16-le"
+            ) from None
+        if not isinstance(error, pa.ArrowInvalid | csv.Error):
+            raise
         raise ValueError(
             f"{source} is not one table, with a field for each column in every row: {error}"
         ) from None
@@ -34,12 +41,9 @@ def read(source: str, content: bytes, options: TableOptions) -> Table:
         for k in filter(table.holds_numbers, range(cells.num_columns))
         for cell in numerals.first_filled(cells.column(k), LINES_JUDGED, containing=".,")
     ]
-    if options.decimal_mark:
-        table.notation = Notation(options.decimal_mark, is_certain=True)
-    else:
-        table.notation = Notation.judged(marked, usual_mark="," if delimiter == ";" else ".")
-        notes += table.notation.notes_on(marked)
-    table.notes = (*notes, *header.notes)
+    usual_mark = "," if delimiter == ";" else "."
+    table.notation, notation_notes = Notation.settled(options.decimal_mark, marked, usual_mark)
+    table.notes = (*notes, *notation_notes, *header.notes)
     return table.without_blank_rows()
 
 
@@ -98,7 +102,7 @@ def _read_cells(content: bytes, start: int, delimiter: str, names: list[str]) ->
 def _is_padded(content: bytes, start: int, delimiter: str) -> bool:
     """Whether there are spaces that Arrow would take for empty fields, or for a quoted cell's."""
     if delimiter != " ":
-        return content.find(f'{delimiter} "'.encode(), start) >= 0
+        return b'"' in content and content.find(f'{delimiter} "'.encode(), start) >= 0
     signs = (b"  ", b"\t", b"\n ", b" \n", b" \r")
     is_at_an_end = content.startswith(b" ", start) or content.endswith(b" ")
     return is_at_an_end or any(content.find(sign, start) >= 0 for sign in signs)

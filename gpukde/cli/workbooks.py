@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from gpukde.cli.numerals import MISSING, Notation
+from gpukde.cli.numerals import MISSING, Notation, has_digits_cell, is_number
 from gpukde.cli.table import Table
 from gpukde.cli.table_options import TableOptions
 from gpukde.cli.text_header import Row
@@ -16,26 +16,24 @@ from gpukde.cli.text_layout import LINES_JUDGED, header_of
 
 
 def read(source: str, content: bytes, options: TableOptions) -> Table:
-    rows, first_line, notes = _read_sheet(source, content, options.sheet)
-    notation = Notation(options.decimal_mark or ".", is_certain=bool(options.decimal_mark))
-    first_rows = [
-        Row(line, [_spelled(cell, ".").strip() for cell in row], starts_with_quote=False)
-        for line, row in enumerate(rows[:LINES_JUDGED], first_line)
-    ]
-    filled_rows = [row for row in first_rows if any(row.cells)]
-    header = header_of(source, filled_rows, "\t", options.has_header)
-    data = rows[header.data[0].line - first_line :]
+    sheet, notes = _open_sheet(source, content, options.sheet)
+    if notes:
+        source = f"{source}, sheet {sheet.name}"
+    header = header_of(source, _first_rows(sheet), "\t", options.has_header)
+    data = sheet.to_python()[header.data[0].line - sheet.start[0] :]
+    # Numbers that were pasted in may be stored as text, in any notation.
+    texts = (cell.strip() for row in data[:LINES_JUDGED] for cell in row if isinstance(cell, str))
+    marked = [text for text in texts if ("." in text or "," in text) and is_number(text)]
+    notation, notation_notes = Notation.settled(options.decimal_mark, marked, usual_mark=".")
     columns = [_column(cells, notation.decimal_mark) for cells in zip(*data, strict=True)]
     cells = pa.table(columns, names=header.names)
-    notes += header.notes
+    notes += notation_notes + header.notes
     table = Table(source, cells, notation, text_may_be_numbers=True, notes=notes)
     return table.without_blank_rows()
 
 
-def _read_sheet(
-    source: str, content: bytes, name: str | None
-) -> tuple[list[list[Any]], int, tuple[str, ...]]:
-    """The rows of the sheet, or of the first with any; the first one's place; and any note."""
+def _open_sheet(source: str, content: bytes, name: str | None) -> tuple[Any, tuple[str, ...]]:
+    """The named sheet, or else the first visible one with a table, with a note if it has rivals."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -43,22 +41,30 @@ def _read_sheet(
         listed = ", ".join(workbook.sheet_names)
         if name and name not in workbook.sheet_names:
             raise ValueError(f"{source} has no sheet named {name!r}; it has {listed}")
-        visible = [
-            sheet.name
-            for sheet in workbook.sheets_metadata
-            if sheet.visible == SheetVisibleEnum.Visible
-        ]
-        sheets = (
-            workbook.get_sheet_by_name(each, load_merged_cells=False)
-            for each in ([name] if name else visible)
+        visible = SheetVisibleEnum.Visible
+        names = (
+            [name] if name else [s.name for s in workbook.sheets_metadata if s.visible == visible]
         )
-        sheet = next((each for each in sheets if each.start), None)
+        for each in names:
+            sheet = workbook.get_sheet_by_name(each, load_merged_cells=False)
+            if len(names) == 1:
+                return sheet, ()
+            # A cover sheet may well have one number, such as a year.
+            if sum(has_digits_cell(row.cells) for row in _first_rows(sheet)) > 1:
+                return sheet, (f"of the sheets {listed}, {each} is read; --sheet names another",)
     except CalamineError as error:
         raise ValueError(f"{source} is not a workbook that can be read: {error}") from None
-    if sheet is None or sheet.start is None:
-        raise ValueError(f"{source} has no rows")
-    note = f"of the sheets {listed}, {sheet.name} is read; --sheet names another"
-    return sheet.to_python(), sheet.start[0], (note,) if len(visible) > 1 and not name else ()
+    raise ValueError(f"{source} has no table of numbers on its sheets {listed}")
+
+
+def _first_rows(sheet: Any) -> list[Row]:
+    """As text, and without the blank ones."""
+    first_line = sheet.start[0] if sheet.start else 0
+    rows = [
+        Row(line, [_spelled(cell, ".").strip() for cell in cells], starts_with_quote=False)
+        for line, cells in enumerate(sheet.to_python(nrows=LINES_JUDGED), first_line)
+    ]
+    return [row for row in rows if any(row.cells)]
 
 
 def _column(cells: Sequence[Any], decimal_mark: str) -> pa.Array:

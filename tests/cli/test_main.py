@@ -35,6 +35,7 @@ from tests.cli.inputs import contents
         ("a;b\n1,5;1\n2.5.1;2\n", "bandwidth bad.csv", "'2.5.1' is not a number"),
         (None, "density in.csv --grid g.npz --size 9999999", "GB of memory"),
         ("", "bandwidth bad.csv", "no rows"),
+        ("PAR1\0\0\x15", "bandwidth bad.csv", "is not text"),
         ("a,b\n", "bandwidth bad.csv", "no rows"),
         ("a,b\n1,2\n3\n", "bandwidth bad.csv", "Expected 2 columns"),
         ("a|b\nx|y\n", "bandwidth bad.csv", "separated by commas"),

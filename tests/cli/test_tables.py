@@ -80,12 +80,19 @@ def test_another_encoding_is_named():
 
 def test_a_sheet_with_a_title_among_others(run):
     with pd.ExcelWriter("u.xlsx", engine="openpyxl") as workbook:
+        pd.DataFrame({"year": [2020]}).to_excel(workbook, sheet_name="cover", index=False)
         FRAME.to_excel(workbook, sheet_name="data", index=False, startrow=3, startcol=1)
         workbook.sheets["data"]["B2"] = "Plate 7"
         FRAME[:9].to_excel(workbook, sheet_name="pilot", index=False)
-    assert "of the sheets data, pilot, data is read" in assert_holds_frame("u.xlsx")
+    assert "of the sheets cover, data, pilot, data is read" in assert_holds_frame("u.xlsx")
     assert run("density u.xlsx --sheet pilot --bandwidth 1")["n"] == 9
-    assert "it has data, pilot" in run("density u.xlsx --sheet other", 2)
+    assert "it has cover, data, pilot" in run("density u.xlsx --sheet other", 2)
+
+
+def test_numbers_beside_text_in_a_sheet_keep_their_value():
+    pd.DataFrame({"x": ["2,5", 1.234, "1.234", "NA"]}).to_excel("u.xlsx", index=False)
+    values = tables.read(Path("u.xlsx"), TableOptions()).values(stage="raw")
+    np.testing.assert_array_equal(values[:, 0], [2.5, 1.234, 1234, np.nan])
 
 
 def test_an_archive_of_several_tables_is_refused(run):

@@ -27,6 +27,7 @@ UNTIDY = {
     "index and text": [",id,a,b", *(f'{k},"é, {k}",{line}' for k, line in enumerate(lines()))],
     "spaces": ["sep=;", "a ; b", *lines(" ; ")],
     "bars": ["a|b", *lines("|")],
+    "spaces and commas": ["a b", *lines(" ", ",")],
     "savetxt": ["# run 7", "# a b", *lines(" ")],
     "aligned": ["   a \t  b", *(f"  {line} " for line in lines("    "))],
     "write.table": ['"a" "b"', *(f'"x, {k}" {line}' for k, line in enumerate(lines(" ")))],
@@ -127,8 +128,8 @@ def test_a_first_row_of_missing_values_is_not_the_header(text):
 
 
 def test_numbers_that_start_late_are_used_and_dates_and_ranges_are_not():
-    rows = ["1.5,NA,31/12/2020,25-34"] * 500 + ["2.5,7,01/01/2021,35-44"]
-    names, values, _ = read("\n".join(["x,late,date,age", *rows]))
+    rows = ["1.5,NA,31/12/2020,25-34,31.12.2020"] * 500 + ["2.5,7,01/01/2021,35-44,1.1.21"]
+    names, values, _ = read("\n".join(["x,late,date,age,when", *rows]))
     assert names == ["x", "late"] and values[-1] == [2.5, 7]
 
 
