@@ -24,6 +24,8 @@ _MOST_BOXES = 48
 _GROWTHS = (0.01, 0.2, 0.5)
 #: About how many bandwidths a patch's margins add to each side of a box.
 _MARGINS = 8
+#: The rows that a probe stands for scatter about it by at most this share of the probes' range.
+_SCATTER = 0.04
 #: Turned axes make whitening dearer, so they must leave less than this share of the box's volume.
 _TURNED_VOLUME = 0.7
 
@@ -75,10 +77,7 @@ class Probes:
     @cached_property
     def neighbours(self) -> np.ndarray:
         """For each target probe, about how many sources are within reach."""
-        sources = self.source_probes[:, :: 1 + self.count // _COUNTED]
-        squared = np.zeros((self.target_probes.shape[1], sources.shape[1]))
-        for x, s in zip(self.target_probes, sources, strict=True):
-            squared += (x[:, None] - s) ** 2
+        squared = self._squared_distances(self.source_probes)
         found = (squared <= self.reach**2).sum(axis=1).astype(float)
         # Where the probes are too sparse to count, scale from the nearest few.
         few = min(3, squared.shape[1] - 1)
@@ -86,6 +85,21 @@ class Probes:
         far = np.partition(squared[sparse], few, axis=1)[:, few]
         found[sparse] = few * (self.reach**2 / far) ** (self.sources.d / 2)
         return found * self.sources.n / squared.shape[1]
+
+    @cached_property
+    def spacings(self) -> np.ndarray:
+        """For each target probe, about how far it is to the next."""
+        squared = self._squared_distances(self.target_probes)
+        second = min(1, squared.shape[1] - 1)  # The nearest may be the probe itself.
+        return np.sqrt(np.partition(squared, second, axis=1)[:, second])
+
+    def _squared_distances(self, others: np.ndarray) -> np.ndarray:
+        """From each target probe to about `_COUNTED` of the others."""
+        others = others[:, :: 1 + self.count // _COUNTED]
+        squared = np.zeros((self.target_probes.shape[1], others.shape[1]))
+        for x, other in zip(self.target_probes, others, strict=True):
+            squared += (x[:, None] - other) ** 2
+        return squared
 
     @cached_property
     def visited(self) -> np.ndarray:
@@ -112,18 +126,24 @@ class Probes:
         return np.concatenate([grown(nested, share * (widths + _MARGINS)) for share in _GROWTHS])
 
 
-def share_outside(probes: np.ndarray, boxes: np.ndarray, margin: float = 0.0) -> np.ndarray:
+def share_outside(
+    probes: np.ndarray,
+    boxes: np.ndarray,
+    margin: float = 0.0,
+    spacings: np.ndarray | float = np.inf,
+) -> np.ndarray:
     """(boxes, probes): of the rows that a probe stands for, the share not `margin` inside a box.
 
-    Rows scatter about their probe, by about 4% of the probes' range, so a probe that is only
-    just inside counts in part.
+    Rows scatter about their probe, so a probe that is only just inside counts in part. They
+    scatter by no more than the probes' `spacings`, which are small on a skewed sample's steep side.
     """
     low, high = boxes[:, 0, :, None], boxes[:, 1, :, None]
     depth = np.minimum(probes - low, high - probes) - margin
     inside = (depth >= 0).all(axis=1, keepdims=True)
     spread = np.where(inside, probes, -np.inf).max(axis=2, keepdims=True)
     spread -= np.where(inside, probes, np.inf).min(axis=2, keepdims=True)
-    return np.exp(-np.maximum(depth / (0.04 * np.maximum(spread, 0) + 1e-3), 0).min(axis=1))
+    scatter = np.minimum(_SCATTER * np.maximum(spread, 0), spacings)
+    return np.exp(-np.maximum(depth / (scatter + 1e-3), 0).min(axis=1))
 
 
 def _tightest_axes(y: np.ndarray) -> np.ndarray | None:

@@ -37,7 +37,8 @@ class PairLattice(PatchRoute[PairJob]):
         margin = job.request.reach / 2
         self.try_boxes(probes, extent[None], margin)
         boxes = np.clip(probes.boxes(), *extent)
-        rest = rest_times(job.prices, probes, boxes, extent, job.request.uses)
+        # Tiles visit each pair once, which is half the work of sums at the same rows.
+        rest = rest_times(job.prices, probes, boxes, extent, job.request.uses / 2)
         self.try_boxes(probes, boxes, margin, rest)
         if self.patch:
             self.placement = Placement.of(self.patch, extent, extent)

@@ -15,7 +15,7 @@ NO_LATTICE = "needs at most 3 dimensions and a tolerance that FFTs can meet"
 #: FFT lengths are rounded up, by about this factor on average.
 _PADDING = 1.04
 #: A sparse fringe has wide tiles, which need float64 and skip less. They may be this much slower.
-_SPARSE_TILES = 5
+_SPARSE_TILES = 2
 
 
 class PatchRoute(Route[SomeJob]):
@@ -63,7 +63,7 @@ def rest_times(
     d = probes.sources.d
     m = len(probes.targets)
     boxes = opened(boxes, extent)
-    left = share_outside(probes.target_probes, boxes)
+    left = share_outside(probes.target_probes, boxes, spacings=probes.spacings)
     exposed = n * share_outside(probes.source_probes[:, ::4], boxes, probes.reach).mean(axis=1)
     sorting = (exposed + m * left.mean(axis=1)) * prices.order
     splitting = (4 + 2 * uses) * prices.call + (n + m) * prices.order / 8
