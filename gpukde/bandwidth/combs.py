@@ -95,12 +95,26 @@ def _mean_density(column: Column, h: float) -> float:
 
 
 def _peaks(points: np.ndarray, h: float) -> int:
-    """How many prominent peaks the estimate from these ascending points has, if that is many."""
+    """How many prominent peaks the estimate from these ascending points has."""
     density, at_points = _estimate(points, h)
-    tops = 1 + np.flatnonzero((density[1:-1] > density[:-2]) & (density[1:-1] > density[2:]))
-    tops = tops[density[tops] > _LEAST_HEIGHT * np.median(at_points)]
-    if len(tops) < _MOST_PEAKS:  # Then the exact count is not worth this slow import.
-        return len(tops)
-    from scipy.signal import peak_prominences
+    turns = 1 + np.flatnonzero(np.diff(np.sign(np.diff(density))))
+    heights = density[np.r_[0, turns, -1]]
+    bases = np.maximum(_bases_before(heights), _bases_before(heights[::-1])[::-1])
+    is_high = heights > _LEAST_HEIGHT * np.median(at_points)
+    return int((is_high & (heights - bases > _PROMINENCE * heights)).sum())
 
-    return int((peak_prominences(density, tops)[0] > _PROMINENCE * density[tops]).sum())
+
+def _bases_before(heights: np.ndarray) -> np.ndarray:
+    """For each height, the lowest one since the last that was higher.
+
+    `scipy.signal` has this, but importing it takes longer than choosing the bandwidth.
+    """
+    bases: list[float] = []
+    unpassed: list[tuple[float, float]] = []  # falling heights, each with its base
+    for height in heights.tolist():
+        base = height
+        while unpassed and unpassed[-1][0] <= height:
+            base = min(base, unpassed.pop()[1])
+        unpassed.append((height, base))
+        bases.append(base)
+    return np.array(bases)

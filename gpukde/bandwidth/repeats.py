@@ -6,6 +6,7 @@ width. So we read the power in ever finer bands, until it falls to 1 / n or stay
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from gpukde.backends.base import Array
 from gpukde.bandwidth.rules import normal_factor
 from gpukde.bandwidth.spread import has_spread, in_form, rows_with_spread
-from gpukde.bandwidth.subsample import representative
+from gpukde.bandwidth.subsample import glanced, representative
 from gpukde.data.foreign import beside, namespace
 from gpukde.data.sample import Sample
 from gpukde.engine import KernelSums, PairSums
@@ -35,6 +36,9 @@ _MOST_DIMENSIONS = 3
 _FINEST_SCALE = 1e-9
 #: Over two octaves, a floor keeps at least this share of its height. A thin line keeps 1/4.
 _LEVEL = 0.5
+#: A sample of the first size is first read through so many of its rows.
+_WORTH_GLANCE = 1 << 18
+_GLANCE = 1 << 16
 #: Repeats are all over the sample, and a few sharp peaks are not. So the median of this many
 #: slices of the rows must show at least this share of the mean power.
 _SLICES = 24
@@ -58,6 +62,14 @@ class _Band(NamedTuple):
     error: float  # the standard error of that
     cells: float  # how many kernels of this scale the sample fills
 
+    def is_under(self, twins: float) -> bool:
+        return self.twins + 2 * self.error < twins
+
+    @property
+    def doubt(self) -> float:
+        """How far `twins` might move with another random part of the rows: 3 standard errors."""
+        return 3 * self.error * math.sqrt(1 + 2 * max(self.twins, 0))
+
 
 def near_twins(sample: Sample, share: float, blurred: np.ndarray) -> float:
     """How many other rows a row's clump holds, on average; 0 if there are no such clumps.
@@ -72,31 +84,57 @@ def near_twins(sample: Sample, share: float, blurred: np.ndarray) -> float:
     sums = PairSums(sample, _TOLERANCE, searching=False)
     negligible = max(_LEAST_TWINS * share, _LEAST_SITES / sample.size / 2)
 
-    def is_empty(band: _Band) -> bool:
-        return band.twins + 2 * band.error < negligible
-
     # Most samples are cleared by one band, just fine enough for so little power to be measured.
     precise = _scale_for((3 / negligible) ** 2, d)
     smooth = _BEYOND_DENSITY[d] * math.sqrt(normal_factor(sample, 0))
-    if is_empty(_read(sums, max(min(precise, smooth), finest))):
+    if _read(sums, max(min(precise, smooth), finest)).is_under(negligible):
         return 0.0
-
-    bands: list[_Band] = []
-    scale = _scale_for(_LEAST_CELLS, d)
-    while scale > finest:
-        band = _read(sums, scale)
-        if is_empty(band):
-            break
-        bands = [*bands[-2:], band]
-        if len(bands) == 3 and _is_floor(sample, bands):
+    coarsest = _coarsest_to_read(sample, negligible, finest)
+    for bands in _triples(sums, negligible, coarsest, finest):
+        if _is_floor(sample, bands):
             twins, are_tight = _height(sums, bands[1:], finest)
             are_many = sample.size / (1 + twins) > _SITES_PER_TWIN * twins
             return twins if are_tight or are_many else 0.0
+    return 0.0
+
+
+def _triples(
+    sums: PairSums, negligible: float, coarsest: float, finest: float
+) -> Iterator[list[_Band]]:
+    """Each three bands in a row, an octave apart and ever finer, until one has no power."""
+    d = sums.sample.d
+    bands: list[_Band] = []
+    scale = coarsest
+    while scale > finest:
+        band = _read(sums, scale)
+        if band.is_under(negligible):
+            return
+        bands = [*bands[-2:], band]
+        if len(bands) == 3:
+            yield bands
         if band.cells < _LEAST_CELLS / 2**d:  # Go straight to where the next could be read.
             bands = []
-            scale *= (band.cells / _LEAST_CELLS) ** (1 / d)
+            scale /= 2 ** round(math.log2(_LEAST_CELLS / band.cells) / d)
         else:
             scale /= 2
+
+
+def _coarsest_to_read(sample: Sample, negligible: float, finest: float) -> float:
+    """The scale at which a floor could first begin, or 0 if there can be none.
+
+    A sharp edge has power in many bands, which falls from each to the next. A random part of a
+    large sample has that part of the power in every band, so it shows the fall for less work.
+    """
+    coarsest = _scale_for(_LEAST_CELLS, sample.d)
+    if sample.n < _WORTH_GLANCE or sample.is_weighted or not sample.in_memory:
+        return coarsest
+    few = glanced(sample, _GLANCE)
+    sums = PairSums(few, _TOLERANCE, searching=False)
+    for coarse, middle, fine in _triples(sums, negligible * few.n / sample.n, coarsest, finest):
+        before = max(coarse.twins - coarse.doubt, middle.twins - middle.doubt)
+        falls = fine.twins + fine.doubt < _LEVEL * before
+        if not falls and fine.cells >= _LEAST_SITES / 4:
+            return coarse.scale
     return 0.0
 
 

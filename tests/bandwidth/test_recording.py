@@ -9,7 +9,10 @@ from pytest import approx
 import gpukde
 from gpukde import find_populations, select_bandwidth
 from gpukde.bandwidth.column import Column
+from gpukde.bandwidth.recording import Recording
+from gpukde.data.preparing import prepare
 from gpukde.kernels.gaussian import ratios
+from gpukde.runtime.settings import Settings
 from tests.known import assert_matrix_close
 from tests.recordings import ARTEFACTS, TRUTHS
 from tests.samples import mixture
@@ -119,6 +122,13 @@ def test_sites_measured_many_times(r):
 def test_near_repeats_are_smoothed_like_their_sites(r, d):
     X = sites(r, d, 5e-3)
     assert select_bandwidth(X).h == approx(select_bandwidth(X[::20], "normal").h, rel=0.25)
+
+
+@pytest.mark.parametrize("copies", [1, 2, 30])
+def test_a_large_sample_with_a_sharp_edge_shows_its_repeats(r, copies):
+    x = np.repeat(r.exponential(size=300_000 // copies), copies) + 1e-9 * r.randn(300_000)
+    recording = Recording(prepare(x, None, None, Settings()))
+    assert recording.near_twins == approx(copies - 1, rel=0.1)
 
 
 @pytest.mark.parametrize(("count", "d", "width"), [(20, 1, 0.15), (5, 2, 0.03), (10, 2, 0.05)])
