@@ -195,14 +195,22 @@ SUBSAMPLED = {
     "plot.curve": lambda c: plotted(
         gpukde.plot.curve(KDE(0.05, **ON_A_LATTICE).fit(c.x), histogram=True)
     ),
+    "plot.kdeplot": lambda c: plotted(
+        gpukde.plot.kdeplot(x=c.x, weights=c.weights, bw_method=0.2, gridsize=9)
+    ),
+    "plot.violin": lambda c: plotted(gpukde.plot.violin(c.X, bw_method=0.2)),
+    "plot.ridgeline": lambda c: plotted(gpukde.plot.ridgeline(c.x, bw_method=0.2)),
     "plot.contour": lambda c: plotted(gpukde.plot.contour(KDE(0.05, **ON_A_LATTICE).fit(c.X))),
 }
 
 #: These need all the rows in one place, as docs/containers.md says. A GPU's rows are copied to
 #: the host, and Dask's are refused.
 GATHER = {"leave_one_out", "gaussian pickled", "abramson densities", "knn densities", "compare"}
-#: These integrate each row's kernel with NumPy: on Dask's workers, but not on a GPU.
+#: These integrate kernels, or read a table, with NumPy: on Dask's workers, but not on a GPU.
 GATHER_FROM_A_GPU = {
+    "plot.kdeplot",
+    "plot.violin",
+    "plot.ridgeline",
     "spherical masses",
     "product conditional_masses",
     "linear masses",

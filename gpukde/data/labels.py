@@ -1,6 +1,7 @@
 """The labels of pandas, Polars, Dask, Arrow, xarray and Astropy containers. None is imported."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,17 @@ Names = tuple[str, ...]
 _TIMES = ("date", "time", "duration", "period")
 #: An error lists up to this many names.
 _MOST_LISTED = 12
+
+
+@dataclass(frozen=True)
+class NamedRows:
+    """Rows that carry their column names to errors and plots, as a data frame's do."""
+
+    values: np.ndarray
+    columns: Sequence[str]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return self.values
 
 
 def column_names(X: Any) -> Names | None:

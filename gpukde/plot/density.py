@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,12 +12,24 @@ from gpukde.backends.base import Array
 from gpukde.data.foreign import namespace
 from gpukde.data.sample import Sample
 from gpukde.estimators.base import Estimator
-from gpukde.estimators.default import fitted
 from gpukde.estimators.grid import Grid
 from gpukde.features.bands import confidence_band
 from gpukde.features.cover import Cover
 from gpukde.features.levels import check_shares
-from gpukde.plot.canvas import AS_A_MAP, BLUE, axes_for, dots, extent, key
+from gpukde.plot.canvas import (
+    AS_A_MAP,
+    add_to_legend,
+    dots,
+    ends_of,
+    estimate_and_axes,
+    extent,
+    for_contours,
+    key,
+    label_axis,
+    showing,
+    swatch,
+)
+from gpukde.plot.colours import next_colour, shades
 from gpukde.plot.framing import frame, note_hidden, on_host, view
 
 if TYPE_CHECKING:
@@ -40,6 +53,8 @@ _MANY_UNITS = 50
 _FAINTEST = 1e-4
 #: Each wire of a surface bends at so many nodes between its crossings.
 _NODES_PER_WIRE = 4
+#: The lightness, out of 100, of the widest region and the narrowest: when filled, and as lines.
+_LIGHTNESS = {True: (93, 38), False: (74, 40)}
 #: On islands smaller than this share of the window, dark outlines would hide the colours.
 _SMALLEST_OUTLINED = 0.04
 
@@ -50,8 +65,10 @@ def curve(
     rug: bool = False,
     band: bool = False,
     histogram: bool = False,
+    fill: bool | None = None,
     window: ArrayLike | None = None,
     ax: Axes | None = None,
+    **style: Any,
 ) -> Axes:
     """Draw a 1-D estimate.
 
@@ -64,32 +81,37 @@ def curve(
         Shade the simultaneous 95% band of `confidence_band`.
     histogram : bool
         Draw the rows' histogram behind.
+    fill : bool, optional
+        Shade under the curve. By default it is shaded unless there is a band or a histogram.
     window : (low, high), optional
         The default fits the region that holds 99.5% of the mass, less any far tails.
     ax : matplotlib.axes.Axes, optional
+    **style
+        For Matplotlib's `plot`.
     """
-    kde = fitted(kde)
-    ax = axes_for(kde, 1, "curve", ax)
-    ((x,), y), _ = view(kde, NEARLY_ALL, window, ax)
+    estimator, ax = estimate_and_axes(kde, (1,), "curve", ax)
+    ((x,), y), _ = view(estimator, NEARLY_ALL, window, ax)
     ends = x[0], x[-1]
-    sample = kde.estimate_.centres
-    (line,) = ax.plot(x, y)
+    sample = estimator.estimate_.centres
+    (line,) = ax.plot(x, y, **style)
+    line.sticky_edges.y[:] = [0]  # No margin is left below a density of 0.
     shade: dict[str, Any] = {"color": line.get_color(), "alpha": 0.25, "linewidth": 0}
     if histogram:
-        edges = _bin_edges(sample, np.sqrt(kde.estimate_.H[0, 0]), *ends)
+        edges = _bin_edges(sample, np.sqrt(estimator.estimate_.H[0, 0]), *ends)
         mass = _histogram(sample, edges)
-        ax.stairs(mass / np.diff(edges), edges, fill=True, color="0.85", zorder=0)
+        ax.stairs(mass / np.diff(edges), edges, fill=True, zorder=0, **shade)
     if band:
-        limits = confidence_band(kde, min(len(x), _BAND_NODES), ends)
+        limits = confidence_band(estimator, min(len(x), _BAND_NODES), ends)
         ax.fill_between(limits.axes[0], limits.lower, limits.upper, label="95% band", **shade)
         ax.legend(frameon=False)
-    elif not histogram:
+    if not (band or histogram) if fill is None else fill:
         ax.fill_between(x, y, **shade)
     if rug:
         edges = np.linspace(*ends, _RUG_SLOTS + 1)
         marks = (edges[:-1] + np.diff(edges) / 2)[_histogram(sample, edges) > 0]
-        ax.vlines(marks, 0, 0.03, "0.2", linewidth=0.5, transform=ax.get_xaxis_transform())
-    ax.set_ylim(min(0, 1.1 * y.min()), auto=None)
+        bottom = ax.get_xaxis_transform()
+        ax.vlines(marks, 0, 0.03, [line.get_color()], linewidth=0.5, transform=bottom)
+    ax.update_datalim([(x[0], 0)])
     return ax
 
 
@@ -124,8 +146,12 @@ def contour(
     probabilities: ArrayLike = SHARES,
     *,
     points: bool = False,
+    fill: bool | None = None,
+    color: Any = None,
+    label: str | None = None,
     window: ArrayLike | None = None,
     ax: Axes | None = None,
+    **style: Any,
 ) -> Axes:
     """Draw the smallest regions that hold the given shares of a 2-D estimate's mass.
 
@@ -135,22 +161,40 @@ def contour(
     probabilities : array_like of shape (k,)
     points : bool
         Draw the contours as lines over the rows, of which up to 20,000 are shown.
+    fill : bool, optional
+        Fill the regions. By default they are filled unless that would hide something.
+    color : optional
+        The regions take shades of it. The default is the next of the axes' cycle.
+    label : str, optional
+        For `ax.legend()`, in place of the legend of shares.
     window : array_like of shape (2, 2), optional
         (low, high) for each axis. The default fits the widest region, less any far tails.
     ax : matplotlib.axes.Axes, optional
+    **style
+        For Matplotlib's `contourf` or `contour`.
     """
-    kde = fitted(kde)
     shares = widest_first(probabilities)
-    ax = axes_for(kde, 2, "contour", ax)
-    grid, levels = view(kde, shares, window, ax)
-    if points:
-        rows = kde.estimate_.centres.thinned(_MOST_POINTS).rows
-        size = np.clip(150 / np.sqrt(len(rows)), 1.5, 5)
-        ax.plot(
-            *rows.T, ".", color="0.7", markersize=size, markeredgewidth=0, zorder=0, rasterized=True
-        )
-    key(ax, draw_levels(ax, grid, shares, levels, filled=not points), "mass")
+    estimator, ax = estimate_and_axes(kde, (2,), "contour", ax)
+    grid, levels = view(estimator, shares, window, ax)
+    fill = not (points or ax.has_data()) if fill is None else fill
+    color = next_colour(ax) if color is None else color
+    with showing(ax, ends_of(grid.axes)):
+        if points:
+            draw_rows(ax, estimator.estimate_.centres, "0.7")
+        colours = draw_levels(ax, grid, shares, levels, fill, color, style)
+    if label is not None:
+        add_to_legend(ax, swatch(color, fill), label)
+    elif not ax.get_legend():
+        key(ax, colours, "mass")
     return ax
+
+
+def draw_rows(ax: Axes, sample: Sample, colour: Any, unscaled: Callable = tuple) -> None:
+    """Dots for the rows, or some, behind all else. `unscaled` puts columns in the axes' units."""
+    rows = sample.thinned(_MOST_POINTS).rows
+    size = np.clip(150 / np.sqrt(len(rows)), 1.5, 5)
+    style: dict[str, Any] = {"markersize": size, "markeredgewidth": 0, "rasterized": True}
+    ax.plot(*unscaled(rows.T), ".", color=colour, zorder=0, **style)
 
 
 def widest_first(probabilities: ArrayLike) -> np.ndarray:
@@ -158,28 +202,37 @@ def widest_first(probabilities: ArrayLike) -> np.ndarray:
 
 
 def draw_levels(
-    ax: Axes, grid: Grid, shares: np.ndarray, levels: np.ndarray, filled: bool
+    ax: Axes,
+    grid: Grid,
+    shares: np.ndarray,
+    levels: np.ndarray,
+    filled: bool,
+    colour: Any,
+    style: dict[str, Any],
 ) -> dict[str, Any]:
     """Draw the regions of these shares, which descend. Returns each one's label and colour."""
     from matplotlib import colormaps
+    from matplotlib.colors import to_rgba_array
 
-    if filled:
-        colours = colormaps["YlGnBu"](np.linspace(0.18, 0.9, len(shares)))
-    else:
-        colours = colormaps["plasma"](np.linspace(0, 0.75, len(shares)))
+    style = for_contours({}, style)
+    scale = colormaps.get_cmap(style.pop("cmap", None) or shades(colour, _LIGHTNESS[filled]))
+    steps = np.linspace(0, 1, len(shares)) if len(shares) > 1 else [0.5]
+    colours = np.resize(to_rgba_array(style.pop("colors", scale(steps))), (len(shares), 4))
     values = grid.values.T
     top = values.max()
     # Shares that have one level, as on a flat top, are drawn once.
     drawn = np.flatnonzero(np.diff(np.minimum(levels, top), append=top) > 0)
     if len(drawn):
         if filled:
-            ax.contourf(*grid.axes, values, [*levels[drawn], top], colors=colours[drawn])
-            outlines = ax.contour(*grid.axes, values, levels[drawn], colors="0.25", linewidths=0.5)
+            edge = {"linewidths": style.pop("linewidths", 0.5), "zorder": style.get("zorder", 2)}
+            edge["linestyles"] = style.pop("linestyles", None)
+            ax.contourf(*grid.axes, values, [*levels[drawn], top], colors=colours[drawn], **style)
+            outlines = ax.contour(*grid.axes, values, levels[drawn], colors="0.25", **edge)
             smallest = _SMALLEST_OUTLINED * np.array([np.ptp(axis) for axis in grid.axes])
             outlines.set_paths([_without_specks(path, smallest) for path in outlines.get_paths()])
         else:
-            ax.contour(*grid.axes, values, levels[drawn], colors=colours[drawn], linewidths=1.3)
-    ax.set(xlim=grid.axes[0][[0, -1]], ylim=grid.axes[1][[0, -1]])
+            style = {"linewidths": 1.3} | style
+            ax.contour(*grid.axes, values, levels[drawn], colors=colours[drawn], **style)
     return {f"{100 * share:g}%": c for share, c in zip(shares[::-1], colours[::-1], strict=True)}
 
 
@@ -199,6 +252,7 @@ def image(
     log: bool = False,
     window: ArrayLike | None = None,
     ax: Axes | None = None,
+    **style: Any,
 ) -> Axes:
     """Draw a 2-D estimate as colours.
 
@@ -209,17 +263,17 @@ def image(
         Colour by the logarithm, over four decades.
     window, ax : optional
         As for `contour`.
+    **style
+        For Matplotlib's `imshow`.
     """
-    kde = fitted(kde)
-    ax = axes_for(kde, 2, "image", ax)
-    (axes, values), _ = view(kde, _WITH_TAILS if log else NEARLY_ALL, window, ax)
+    estimator, ax = estimate_and_axes(kde, (2,), "image", ax)
+    (axes, values), _ = view(estimator, _WITH_TAILS if log else NEARLY_ALL, window, ax)
     lowest = _FAINTEST * values.max() if log else min(values.min(), 0)
-    colours: dict[str, Any] = {
-        "cmap": "viridis",
-        "norm": "log" if log else "linear",
-        "vmin": lowest,
-    }
-    drawn = ax.imshow(np.maximum(values.T, lowest), extent=extent(axes), **AS_A_MAP, **colours)
+    scale: dict[str, Any] = {"norm": "log" if log else "linear", "vmin": lowest}
+    style = AS_A_MAP | ({} if "norm" in style else scale) | style
+    edges = extent(axes)
+    with showing(ax, np.reshape(edges, (2, 2))):
+        drawn = ax.imshow(np.maximum(values.T, lowest), extent=edges, **style)
     ax.figure.colorbar(drawn, ax=ax, label="density", extend="min" if log else "neither")
     return ax
 
@@ -230,6 +284,7 @@ def scatter(
     log: bool = False,
     window: ArrayLike | None = None,
     ax: Axes | None = None,
+    **style: Any,
 ) -> Axes:
     """Draw every row of a 2-D sample, coloured by the density there.
 
@@ -240,14 +295,16 @@ def scatter(
         Colour by the logarithm.
     window, ax : optional
         As for `contour`.
+    **style
+        For Matplotlib's `scatter`. Over 5,000 rows are set as pixels, by `imshow`.
     """
-    kde = fitted(kde)
-    ax = axes_for(kde, 2, "scatter", ax)
-    (xlim, ylim), _, hidden = frame(kde, _WITH_TAILS, window)
+    estimator, ax = estimate_and_axes(kde, (2,), "scatter", ax)
+    ends, _, hidden = frame(estimator, _WITH_TAILS, window)
     note_hidden(ax, hidden)
-    ax.set(xlim=xlim, ylim=ylim)
-    rows = Cover(kde.estimate_.centres, kde.estimate_.H).rows
-    drawn = dots(ax, rows, kde.pdf(rows), cmap="viridis", norm="log" if log else "linear")
+    rows = Cover(estimator.estimate_.centres, estimator.estimate_.H).rows
+    style = {"norm": "log" if log else "linear"} | style
+    with showing(ax, ends):
+        drawn = dots(ax, rows, estimator.pdf(rows), **style)
     ax.figure.colorbar(drawn, ax=ax, label="density")
     return ax
 
@@ -258,6 +315,7 @@ def wireframe(
     *,
     window: ArrayLike | None = None,
     ax: Axes | None = None,
+    **style: Any,
 ) -> Axes:
     """Draw a 2-D estimate as a surface of wires.
 
@@ -270,15 +328,20 @@ def wireframe(
         As for `contour`.
     ax : matplotlib.axes.Axes, optional
         Made with ``projection="3d"``.
+    **style
+        For Matplotlib's `plot_wireframe`.
     """
-    kde = fitted(kde)
     if ax is not None and ax.name != "3d":
         raise ValueError("plot.wireframe needs axes made with projection='3d'")
-    solid: Any = axes_for(kde, 2, "wireframe", ax, projection="3d")
+    solid: Any
+    estimator, solid = estimate_and_axes(kde, (2,), "wireframe", ax, projection="3d")
     step = _NODES_PER_WIRE
-    axes, values = on_host(kde, step * size + 1, frame(kde, SHARES[-1:], window).window)
+    axes, values = on_host(estimator, step * size + 1, frame(estimator, SHARES[-1:], window).window)
     nodes = np.meshgrid(*axes, indexing="ij")
-    solid.plot_wireframe(*nodes, values, rstride=step, cstride=step, color=BLUE, linewidth=0.4)
-    solid.set_zlabel("density")
+    style = for_contours({"linewidths": 0.4}, style)
+    if "colors" not in style:
+        style["colors"] = next_colour(solid)
+    solid.plot_wireframe(*nodes, values, rstride=step, cstride=step, **style)
+    label_axis(solid.zaxis, "density")
     solid.set_box_aspect(None, zoom=0.9)
     return solid

@@ -14,6 +14,7 @@ from gpukde.estimators.base import Estimator
 from gpukde.estimators.grid import Grid, around, window_for
 from gpukde.features.levels import Draws
 from gpukde.kernels.gaussian import log_peak, whitener
+from gpukde.plot.columns import in_days
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -56,7 +57,7 @@ def frame(kde: Estimator, shares: ArrayLike, window: ArrayLike | None) -> Frame:
     draws = Draws.of(kde)
     levels = draws.levels(np.asarray(shares))
     if window is not None:
-        return Frame(window_for(window, estimate.centres), levels, 0.0)
+        return Frame(window_for(in_days(window), estimate.centres), levels, 0.0)
     wanted = draws.heights >= levels.min()
     in_view = _worth_showing(estimate.centres, estimate.H, draws)
     # A pile on a far value may be all that is above the lowest level.
@@ -120,11 +121,16 @@ def view(
     window, levels, hidden = frame(kde, shares, window)
     if ax is not None:
         note_hidden(ax, hidden)
+    return grid_over(kde, window), levels
+
+
+def grid_over(kde: Estimator, window: np.ndarray) -> Grid:
+    """A grid that shows the estimate in full detail in this window, (d, 2)."""
     most_nodes = _MOST_NODES[len(window)]
     # Along an axis, a tilted kernel is narrower than its standard deviation.
     widths = np.ptp(window, axis=1) * np.linalg.norm(whitener(kde.estimate_.H), axis=0)
     size = np.clip(_NODES_PER_BANDWIDTH * widths, most_nodes // 4, most_nodes).astype(int)
-    return on_host(kde, size.tolist(), window), levels
+    return on_host(kde, size.tolist(), window)
 
 
 def on_host(kde: Estimator, size: Any, window: ArrayLike) -> Grid:

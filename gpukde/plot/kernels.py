@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpukde import kernels
 from gpukde.estimators.series import KINDS, harmonic_weights
 from gpukde.kernels import boundary as edges
-from gpukde.plot.canvas import STYLES, labelled_axes
+from gpukde.plot.canvas import DASHES, for_lines, labelled_axes
 from gpukde.runtime.settings import check_choice
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ def kernel(
     terms: int = 5,
     penalty: float = 1e-6,
     ax: Axes | None = None,
+    **style: Any,
 ) -> Axes:
     """Draw kernels in their standard form.
 
@@ -43,6 +44,8 @@ def kernel(
     terms, penalty : optional
         For the series kernels, as for `SeriesDensity`.
     ax : matplotlib.axes.Axes, optional
+    **style
+        For Matplotlib's `plot`.
     """
     check_choice("boundary", boundary, (None, "linear", "floating", "zero"))
     curves: dict[str, tuple[np.ndarray, np.ndarray]] = {}
@@ -62,8 +65,7 @@ def kernel(
     ax = labelled_axes(["t", "K(t)"], 2, ax)
     ax.axhline(0, color="0.7", linewidth=0.5)
     for k, (label, curve) in enumerate(curves.items()):
-        colour, dash = STYLES[k % len(STYLES)]
-        ax.plot(*curve, color=colour, linestyle=dash, label=label)
+        ax.plot(*curve, **for_lines({"linestyle": DASHES[k % len(DASHES)], "label": label}, style))
     ax.legend(frameon=False)
     return ax
 

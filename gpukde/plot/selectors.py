@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import fields
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,11 +14,22 @@ from gpukde.bandwidth import curves, rules
 from gpukde.bandwidth.selector import Selector
 from gpukde.data.preparing import prepare
 from gpukde.data.sample import Sample
+from gpukde.estimators.base import Estimator
 from gpukde.estimators.kde import KDE
 from gpukde.kernels.tensors import variance_term
-from gpukde.plot.canvas import STYLES, labelled_axes, names_of
+from gpukde.plot.canvas import (
+    DASHES,
+    for_contours,
+    for_lines,
+    label_axis,
+    labelled_axes,
+    mark_dates,
+    names_of,
+)
+from gpukde.plot.colours import next_colour
 from gpukde.plot.density import NEARLY_ALL
 from gpukde.plot.framing import view
+from gpukde.plot.given import rows_of
 from gpukde.runtime.settings import Settings, check_choice
 
 if TYPE_CHECKING:
@@ -36,13 +49,13 @@ _RISES = (0.03, 0.15, 0.5)
 
 
 def criteria(
-    X: ArrayLike,
+    X: Estimator | ArrayLike,
     methods: str | Sequence[str] = ("ucv", "bcv2", "plugin"),
     *,
     sample_weight: ArrayLike | None = None,
     counts: ArrayLike | None = None,
     ax: Sequence[Axes] | None = None,
-    **settings: Any,
+    **keywords: Any,
 ) -> Sequence[Axes]:
     """Draw selectors' criteria and the oversmoothed bound, beside the estimates they give.
 
@@ -50,16 +63,22 @@ def criteria(
 
     Parameters
     ----------
-    X : array_like of shape (n,), (n, 1) or (n, 2)
+    X : array_like of shape (n,), (n, 1) or (n, 2), or a fitted estimator
     methods : str or sequence of str
         Any that `criterion` takes.
     sample_weight, counts : array_like of shape (n,), optional
     ax : pair of matplotlib.axes.Axes, optional
         For the criteria and for the estimates.
-    **settings
+    **keywords
         `backend`, `rtol`, `n_jobs` or `nan_policy`, as for `KDE`.
+        Others are for Matplotlib's `plot`.
     """
-    sample = prepare(X, sample_weight, counts, Settings(**settings))
+    given: dict[str, Any] = (
+        {"sample_weight": sample_weight, "counts": counts} | rows_of(X) | keywords
+    )
+    weights = given.pop("sample_weight"), given.pop("counts")
+    settings = {each.name: given.pop(each.name) for each in fields(Settings) if each.name in given}
+    sample = prepare(given.pop("X"), *weights, Settings(**settings))
     if sample.d > 2:
         raise ValueError(f"plot.criteria needs 1 or 2 columns, and X has {sample.d}")
     names = list(dict.fromkeys([methods] if isinstance(methods, str) else methods))
@@ -78,13 +97,16 @@ def criteria(
     high = _ABOVE * np.clip(bound, greatest, _FAR_BOUND * greatest)
     axes = list(np.geomspace(low, high, _CANDIDATES[sample.d]).T)
     windows = []
-    for selector, kde, (colour, dash) in zip(selectors, estimates, STYLES, strict=False):
-        style = {"color": colour, "linestyle": dash}
+    is_empty = not ax[1].has_data()
+    for selector, kde, dash in zip(selectors, estimates, cycle(DASHES), strict=False):
+        style = for_lines({"color": next_colour(ax[1]), "linestyle": dash}, given)
         _draw_criterion(ax[0], sample, selector, kde.bandwidth_.H, axes, style)
         windows.append(_draw_estimate(ax[1], kde, style))
-    _keep_narrowest_visible(ax[1], np.array(windows))
+    if is_empty:
+        _keep_narrowest_visible(ax[1], np.array(windows))
     _decorate(ax[0], sample, bound, axes)
     labelled_axes(sample.names, sample.d, ax[1])
+    mark_dates(ax[1], X)
     if sample.d == 2:
         ax[1].set_title("regions that hold 50% and 90% of the mass", fontsize="medium")
     return ax
@@ -109,7 +131,7 @@ def _draw_criterion(
         unit = variance_term(H, 0, sample.size)[0]
     label = f"{selector.method}: h = {', '.join(f'{each:.3g}' for each in h)}"
     if sample.d == 1:
-        ax.plot(axes[0], rise / unit, label=label, **style)
+        ax.plot(axes[0], rise / unit, **for_lines({"label": label}, style))
         ax.plot(h, [0], "o", color=style["color"])
         return
     from scipy.interpolate import RectBivariateSpline
@@ -117,8 +139,8 @@ def _draw_criterion(
     spline = RectBivariateSpline(*np.log(axes), (rise / unit).reshape(len(axes[0]), -1))
     fine = [np.geomspace(axis[0], axis[-1], 100) for axis in axes]
     heights = spline(*np.log(fine)).T
-    ax.contour(*fine, heights, _RISES, linewidths=1, **_for_contours(style))
-    ax.plot(*h, marker="o", label=label, **style)
+    ax.contour(*fine, heights, _RISES, **for_contours({"linewidths": 1}, style))
+    ax.plot(*h, **for_lines({"marker": "o", "label": label}, style))
 
 
 def _draw_estimate(ax: Axes, kde: KDE, style: dict[str, Any]) -> list[np.ndarray]:
@@ -130,12 +152,8 @@ def _draw_estimate(ax: Axes, kde: KDE, style: dict[str, Any]) -> list[np.ndarray
         # The first share sets the window, and the others are drawn.
         grid, levels = view(kde, [0.95, 0.9, 0.5], None)
         drawn = np.unique(levels[1:])
-        ax.contour(*grid.axes, grid.values.T, drawn, linewidths=1.2, **_for_contours(style))
+        ax.contour(*grid.axes, grid.values.T, drawn, **for_contours({"linewidths": 1.2}, style))
     return [axis[[0, -1]] for axis in grid.axes]
-
-
-def _for_contours(style: dict[str, Any]) -> dict[str, Any]:
-    return {"colors": style["color"], "linestyles": style["linestyle"]}
 
 
 def _keep_narrowest_visible(ax: Axes, windows: np.ndarray) -> None:
@@ -152,13 +170,13 @@ def _decorate(ax: Axes, sample: Sample, bound: np.ndarray, axes: list[np.ndarray
     names = names_of(sample.names, sample.d)
     ax.axvline(bound[0], color="0.5", linewidth=1, label="oversmoothed bound")
     ax.set(xscale="log", xlim=axes[0][[0, -1]])
-    ax.set_xlabel(f"h for {names[0]}", parse_math=False)
+    label_axis(ax.xaxis, f"h for {names[0]}")
     if sample.d == 1:
         ax.set(ylabel="rise above the choice, in units of its variance term", ylim=(-0.5, 1.5))
     else:
         ax.axhline(bound[1], color="0.5", linewidth=1)
         ax.set(yscale="log", ylim=axes[1][[0, -1]])
-        ax.set_ylabel(f"h for {names[1]}", parse_math=False)
+        label_axis(ax.yaxis, f"h for {names[1]}")
         ax.set_title("rises of {}, {} and {} variance terms".format(*_RISES), fontsize="medium")
     for axis in [ax.xaxis, ax.yaxis][: sample.d]:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))

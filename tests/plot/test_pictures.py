@@ -10,12 +10,6 @@ from tests.samples import case, mixture
 SHARES = np.array([0.25, 0.5, 0.75, 0.95, 0.99])
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
-
-
 def test_contours_lie_on_their_levels_and_ignore_an_outlier():
     X, H, _ = case("outlier", 2000, 2)
     kde = gpukde.KDE(H).fit(X)

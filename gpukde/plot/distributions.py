@@ -1,0 +1,382 @@
+"""`kdeplot`: seaborn's function of that name, on gpukde's estimates."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gpukde.estimators.base import Estimator
+from gpukde.estimators.grid import Grid
+from gpukde.plot.canvas import (
+    add_to_legend,
+    axis_of,
+    current_axes,
+    for_contours,
+    group_legend,
+    label_axis,
+    scales_for,
+    swatch,
+)
+from gpukde.plot.colours import group_colours, next_colour, shades
+from gpukde.plot.columns import Categories, is_vector
+from gpukde.plot.smoothing import Smoothing, density_at, mass_below
+from gpukde.plot.tables import Group, Table, long_form, wide_form
+from gpukde.runtime.settings import check_choice
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+#: The opacity of filled curves that lie over each other, and of those that are stacked.
+_LAYERED_ALPHA = 0.25
+_STACKED_ALPHA = 0.75
+#: The keywords of a line or an area that a legend's patch shows too.
+_PATCH_STYLE = ("facecolor", "edgecolor", "linewidth", "linestyle", "hatch")
+
+
+def kdeplot(
+    data: Any = None,
+    *columns: Any,
+    x: Any = None,
+    y: Any = None,
+    hue: Any = None,
+    weights: Any = None,
+    palette: Any = None,
+    hue_order: Any = None,
+    hue_norm: Any = None,
+    color: Any = None,
+    label: str | None = None,
+    fill: bool | None = None,
+    multiple: str = "layer",
+    common_norm: bool = True,
+    common_grid: bool = False,
+    cumulative: bool = False,
+    bw_method: Any = "auto",
+    bw_adjust: float = 1,
+    warn_singular: bool = True,
+    log_scale: Any = None,
+    levels: Any = 10,
+    thresh: float | None = 0.05,
+    gridsize: int | None = None,
+    cut: float = 3,
+    clip: Any = None,
+    legend: bool = True,
+    cbar: bool = False,
+    cbar_ax: Axes | None = None,
+    cbar_kws: dict[str, Any] | None = None,
+    vertical: bool = False,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """Draw the density of one column as a curve, or of two as contours, for each group.
+
+    It takes the arguments of `seaborn.kdeplot`. Rows with a missing value are left out.
+
+    Parameters
+    ----------
+    data : data frame, mapping, array_like, fitted estimator, or mapping of names to estimators
+        Without `x` and `y`, each column of numbers or each estimator is a group.
+    *columns
+        `x`, `y` and `hue` by position, as seaborn's grids pass them. A vector as `data` is `x`.
+    x, y, hue, weights : names in `data`, or vectors of shape (n,)
+        `x` and `y` hold numbers or dates. `hue` parts the rows into groups.
+    palette : str, list, dict or Colormap, optional
+    hue_order : sequence, optional
+        The groups to draw, in order.
+    hue_norm : (low, high) or Normalize, optional
+        The values of `hue` at the two ends of the palette.
+    color, label : optional
+        Without groups. The default colour is the next of the axes' cycle.
+    fill : bool, optional
+        Fill under curves or between contours. By default, only stacked curves are filled.
+    multiple : {"layer", "stack", "fill"}
+        Draw curves over each other, on top of each other, or as shares of their sum.
+    common_norm : bool
+        Scale each group by its share of the weight, so that together they have a mass of 1.
+    common_grid : bool
+        Draw all curves at the same nodes.
+    cumulative : bool
+        Draw the mass from the first node up to each.
+    bw_method : str, float or callable
+        A method of `select_bandwidth`. "scott", "silverman", a factor and a function mean what
+        they do in SciPy, and give seaborn's picture.
+    bw_adjust : float
+        Multiplies the bandwidth.
+    warn_singular : bool
+        Warn of a group that is skipped because its rows have no spread.
+    log_scale : bool or float, or a pair of them for x and y, optional
+        Set a log axis, of base 10 or this base. On any log axis the density is of the logarithms.
+    levels : int or increasing shares
+        How many contours, or the share of the mass that lies outside each.
+    thresh : float
+        The share of the mass outside the lowest contour, if `levels` is a number.
+    gridsize : int, optional
+        Nodes on each axis: by default 200, and more where a selected bandwidth needs them.
+    cut : float
+        How many bandwidths the nodes reach beyond the rows.
+    clip : (low, high), or a pair of them for x and y, optional
+        Limits for the nodes. On a log axis they are logarithms.
+    legend, cbar : bool
+        Add a legend of the groups, or a colour bar of the contours.
+    cbar_ax, cbar_kws : optional
+        The colour bar's axes, and its keywords.
+    vertical : bool
+        Swap `x` and `y`.
+    ax : matplotlib.axes.Axes, optional
+        The default is the current axes.
+    **style
+        For Matplotlib's `plot`, `fill_between`, `contour` or `contourf`.
+    """
+    check_choice("multiple", multiple, ("layer", "stack", "fill"))
+    smoothing = Smoothing(bw_method, bw_adjust, cut, clip, gridsize)
+    outside = _shares_outside(levels, thresh)
+    table, along = _read(data, columns, {"x": x, "y": y, "hue": hue}, weights, hue_order)
+    ax = current_axes(ax)
+    if table is None:
+        return ax
+    if vertical:
+        along = along.translate(str.maketrans("xy", "yx"))
+    is_curve = len(along) == 1
+    is_stacked = is_curve and multiple != "layer"
+    fill = is_stacked if fill is None else fill
+    scales = scales_for(ax, table, along, log_scale)
+
+    groups, whole = table.split(scales)
+    estimates = _estimates(table, groups, smoothing, warn_singular)
+    shares_nodes = bool(estimates) and is_curve and (common_grid or is_stacked)
+    common = smoothing.common_nodes([kde for _, kde in estimates], whole) if shares_nodes else None
+    densities = {}
+    for group, kde in estimates:
+        if axes := common or smoothing.nodes(kde):
+            values = (mass_below if cumulative else density_at)(kde, axes).values
+            densities[group.key] = Grid(axes, values * (group.share if common_norm else 1))
+
+    (grouping,) = table.groupings or (None,)
+    colours: dict[tuple[int, ...], Any]
+    if grouping:
+        palette = group_colours(grouping, palette, hue_norm)
+        colours = {(k,): colour for k, colour in enumerate(palette)}
+    else:
+        color = style.pop("c", color)
+        colours = {(): next_colour(ax, fill) if color is None else color}
+    layers = [
+        _Layer(grid, _unscaled(grid, scales), colours[key]) for key, grid in densities.items()
+    ]
+    if is_curve:
+        painter: Any = _Curves(ax, along, fill, multiple, style)
+        artists = painter.draw(layers)
+        label_axis(axis_of(ax, "y" if along == "x" else "x"), "Density")
+    else:
+        painter = _Contours(ax, along, fill, bool(grouping), style)
+        heights = _heights(layers, outside, common_norm, by_area=not smoothing.is_seaborns)
+        artists = painter.draw(layers, heights)
+        for contours in artists if cbar else ():
+            ax.figure.colorbar(contours, cbar_ax, ax, **cbar_kws or {})
+
+    if grouping and legend:
+        handles = [painter.handle(colour) for colour in colours.values()]
+        group_legend(ax, handles, grouping)
+    for key, artist in zip(densities, artists, strict=True):
+        name = grouping.labels[key[0]] if grouping and legend and label is None else label
+        # seaborn's grids, and any later call of `legend`, look for artists with labels.
+        if name is not None and is_curve:
+            artist.set_label(name)
+        elif name is not None:
+            add_to_legend(ax, painter.handle(colours[key]), name)
+    return ax
+
+
+class _Layer(NamedTuple):
+    """One group's part of the picture."""
+
+    grid: Grid  # in the coordinates of the estimate, which on a log axis are logarithms
+    nodes: tuple[np.ndarray, ...]  # in the data's units
+    colour: Any
+
+
+@dataclass
+class _Curves:
+    ax: Axes
+    along: str
+    fill: bool
+    multiple: str
+    style: dict[str, Any]
+
+    def draw(self, layers: list[_Layer]) -> list[Any]:
+        """The first group is drawn last, so that it lies in front, and is on top of a stack."""
+        tops = [layer.grid.values for layer in layers]
+        bottoms = [np.zeros_like(top) for top in tops]
+        if layers and self.multiple != "layer":
+            stack = np.cumsum(tops[::-1], axis=0)[::-1]
+            if self.multiple == "fill":
+                with np.errstate(invalid="ignore"):  # Far from all rows, no group has a share.
+                    stack = stack / stack[0]
+            tops = list(stack)
+            bottoms = [*tops[1:], bottoms[0]]
+        parts = list(zip(layers, bottoms, tops, strict=True))
+        return [self._draw_one(*part) for part in reversed(parts)][::-1]
+
+    def handle(self, colour: Any) -> Any:
+        from matplotlib.lines import Line2D
+        from matplotlib.patches import Patch
+
+        style = self._style(colour)
+        if self.fill:
+            return Patch(**{name: style[name] for name in _PATCH_STYLE if name in style})
+        return Line2D([], [], **style)
+
+    def _draw_one(self, layer: _Layer, bottom: np.ndarray, top: np.ndarray) -> Any:
+        (nodes,) = layer.nodes
+        style = self._style(layer.colour)
+        is_upright = self.along == "x"
+        if self.fill:
+            fill_between: Any = self.ax.fill_between if is_upright else self.ax.fill_betweenx
+            artist = fill_between(nodes, bottom, top, **style)
+        else:
+            (artist,) = self.ax.plot(*((nodes, top) if is_upright else (top, nodes)), **style)
+        # The axes leave no margin beyond a sticky edge.
+        edges = artist.sticky_edges
+        of_nodes, of_density = (edges.x, edges.y) if is_upright else (edges.y, edges.x)
+        of_density[:] = [0, 1 if self.multiple == "fill" else np.inf]
+        of_nodes[:] = nodes[[0, -1]] if self.multiple == "fill" else []
+        return artist
+
+    def _style(self, colour: Any) -> dict[str, Any]:
+        from matplotlib import cbook, rcParams
+        from matplotlib.collections import PolyCollection
+        from matplotlib.colors import to_rgba
+        from matplotlib.lines import Line2D
+
+        style = cbook.normalize_kwargs(self.style, PolyCollection if self.fill else Line2D)
+        if not self.fill:
+            alpha = style.pop("alpha", None)
+            return style | {"color": to_rgba(colour, alpha)}
+        is_layered = self.multiple == "layer"
+        alpha = style.pop("alpha", _LAYERED_ALPHA if is_layered else _STACKED_ALPHA)
+        edge = to_rgba(colour, 1) if is_layered else rcParams["patch.edgecolor"]
+        return {"facecolor": to_rgba(colour, alpha), "edgecolor": edge} | style
+
+
+@dataclass
+class _Contours:
+    ax: Axes
+    along: str
+    fill: bool
+    has_groups: bool
+    style: dict[str, Any]
+
+    def draw(self, layers: list[_Layer], heights: list[np.ndarray]) -> list[Any]:
+        style = for_contours({}, self.style)
+        has_colours = style.get("cmap") is not None or style.get("colors") is not None
+        if has_colours and self.has_groups:
+            message = "cmap and colors are ignored, as each group has its colour; use palette"
+            warnings.warn(message, UserWarning, stacklevel=3)
+        drawn = []
+        for layer, levels in zip(layers, heights, strict=True):
+            if self.has_groups or not has_colours:
+                style["cmap"] = shades(layer.colour) if self.fill else None
+                style["colors"] = None if self.fill else [layer.colour]
+            nodes = layer.nodes
+            values = layer.grid.values
+            surface = (*nodes, values.T) if self.along == "xy" else (*nodes[::-1], values)
+            contour = self.ax.contourf if self.fill else self.ax.contour
+            drawn.append(contour(*surface, levels=levels, **style))
+        return drawn
+
+    def handle(self, colour: Any) -> Any:
+        return swatch(colour, self.fill)
+
+
+def _read(
+    data: Any, columns: tuple[Any, ...], given: dict[str, Any], weights: Any, order: Any
+) -> tuple[Table | None, str]:
+    """The table, or None if there is nothing to draw, and the axes of its columns, such as "xy"."""
+    if is_vector(data):
+        columns = (data, *columns)
+        data = None
+    if len(columns) > len(given):
+        raise TypeError("kdeplot takes only data, x, y and hue by position")
+    for argument, column in zip(list(given), columns, strict=False):
+        if given[argument] is not None:
+            raise TypeError(f"{argument} was given both by position and by name")
+        given[argument] = column
+    along = "".join(axis for axis in "xy" if given[axis] is not None)
+    if along:
+        found = long_form(data, **given, weights=weights)
+        groupings = [Categories.of(found["hue"], order)] if "hue" in found else []
+        return Table([found[axis] for axis in along], groupings, found.get("weights")), along
+    if data is None:
+        return None, ""
+    if given["hue"] is not None or weights is not None:
+        raise ValueError("hue and weights need x or y, to say which column of data to draw")
+    table = wide_form(data, order)
+    if (d := len(table.measured)) > 2:
+        raise ValueError(f"kdeplot draws 1 or 2 columns, and the estimate has {d}; try plot.pairs")
+    return table, "xy"[:d]
+
+
+def _estimates(
+    table: Table, groups: list[Group], smoothing: Smoothing, warn: bool
+) -> list[tuple[Group, Estimator]]:
+    """The groups that have a density, each with its estimate."""
+    estimates = []
+    for group in groups:
+        if kde := smoothing.fit(group):
+            estimates.append((group, kde))
+        elif warn:
+            name = f"Group {table.groupings[0].labels[group.key[0]]!r}" if group.key else "Dataset"
+            line = " or lies on a line" if group.sample.d > 1 else ""
+            message = f"{name} has 0 variance{line}, and is not drawn; see warn_singular"
+            warnings.warn(message, UserWarning, stacklevel=3)
+    return estimates
+
+
+def _unscaled(grid: Grid, scales: list[Any]) -> tuple[np.ndarray, ...]:
+    pairs = zip(scales, grid.axes, strict=True)
+    return tuple(scale.inverted().transform(axis) for scale, axis in pairs)
+
+
+def _shares_outside(levels: Any, thresh: float | None) -> np.ndarray:
+    """The share of the mass that lies outside each contour."""
+    if isinstance(levels, Integral):
+        shares = np.linspace(thresh or 0, 1, max(int(levels), 0))
+    else:
+        shares = np.asarray(levels, np.float64)
+    is_valid = shares.ndim == 1 and shares.size and ((shares >= 0) & (shares <= 1)).all()
+    if not is_valid or (np.diff(shares) < 0).any():
+        raise ValueError(
+            f"levels is {levels!r} and thresh is {thresh!r}; levels must be a count or "
+            "increasing shares, and shares must be in [0, 1]"
+        )
+    return shares
+
+
+def _heights(
+    layers: list[_Layer], outside: np.ndarray, are_common: bool, by_area: bool
+) -> list[np.ndarray]:
+    """Each layer's contour levels, which leave these shares of its mass, or of all, below them.
+
+    seaborn counts the nodes of every group alike, however far apart they are. `by_area` does not.
+    """
+
+    def of(grids: list[Grid]) -> np.ndarray:
+        values = np.concatenate([grid.values.ravel() for grid in grids])
+        masses = np.maximum(values, 0)
+        if by_area:
+            areas = [np.outer(*map(np.gradient, grid.axes)).ravel() for grid in grids]
+            masses = masses * np.concatenate(areas)
+        order = np.argsort(-values)
+        inside = np.cumsum(masses[order])
+        found = values[order].take(np.searchsorted(inside, (1 - outside) * inside[-1]), mode="clip")
+        levels = np.unique(np.where(outside > 0, found, values.min()))
+        # Shares may have one level, as on a pile, and filled contours need two.
+        if len(levels) == 1 < len(outside):
+            return np.append(levels, np.nextafter(values.max(), np.inf))
+        return levels
+
+    if are_common and layers:
+        return [of([layer.grid for layer in layers])] * len(layers)
+    return [of([layer.grid]) for layer in layers]
