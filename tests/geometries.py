@@ -16,18 +16,21 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
+from scipy.special import ndtr
 
 import gpukde
 from gpukde.backends import cuda_backend
 from gpukde.engine import KernelSums
 from gpukde.engine.derived import hermite
-from gpukde.engine.routes import bands, far_targets, running_totals, tiles
+from gpukde.engine.routes import bands, far_targets, line_lattice, running_totals, tiles
 from tests import oracle, precise
 
 BACKENDS = ("numba", "cuda", "numpy")
 RTOLS = (1e-2, 1e-3, 1e-5, 1e-5, 1e-5, 1e-7, 1e-10)
 #: The oracle is slow, so it checks this many targets: half at random, and half the most suspect.
 CHECKED = 60
+#: Those with no jump, at which rounding would decide whether a row counts.
+COMPACT_KERNELS = ("epanechnikov", "epanechnikov", "triweight", "polynomial4", "triangle")
 
 
 @dataclass
@@ -267,6 +270,33 @@ def other_kernel(r, g):
     return np.abs(kde.pdf(P)[some] - terms.sum(axis=1)) / allowed
 
 
+def compact_kernel(r, g):
+    """At enough targets for the moments of nodes, and on a line for a lattice."""
+    name = str(r.choice(COMPACT_KERNELS))
+    is_diagonal = np.count_nonzero(g.H) == len(g.H)
+    product = bool(is_diagonal and r.random() < 0.3)
+    g.traits.append(f"{name}, product" if product else name)
+    g.H = g.H * r.choice([1, 100])  # Whole nodes fit inside a wide kernel.
+    P = g.X if r.random() < 0.5 else draw_points(r, g, farthest=3)
+    route = "grid" if len(g.H) == 1 else "pruned"
+    found = g.fit(kernel=name, product=product, algorithm=route).pdf(P)
+    some = np.r_[np.argsort(np.abs(found))[: CHECKED // 2], r.integers(len(P), size=CHECKED // 2)]
+    terms, peaks = precise.kernel_terms(name, g.X, g.H, P[some], g.weights, product)
+    nearby = peaks.sum(axis=1) * precise.thinness(g.H)
+    allowed = g.rtol * np.abs(terms).sum(axis=1) + 1e-12 * nearby + 1e-300
+    return np.abs(found[some] - terms.sum(axis=1)) / allowed
+
+
+def cdf(r, g):
+    """With a diagonal H, for which the oracle is a product."""
+    g.H = np.diag(g.H.diagonal())
+    P = g.X if r.random() < 0.5 else draw_points(r, g, farthest=10)
+    found = g.fit(algorithm="grid" if len(g.H) <= 3 else "auto").cdf(P)
+    some = np.r_[P.argmin(axis=0), P.argmax(axis=0), r.integers(len(P), size=CHECKED)]
+    below = ndtr(precise.differences(g.X, g.H, P[some]).astype(float)).prod(axis=0)
+    return np.abs(found[some] - below @ np.exp(precise.log_shares(g.X, g.weights))) / g.rtol
+
+
 def adaptive(r, g):
     P = draw_few_targets(r, g)
     some = r.integers(len(P), size=CHECKED)
@@ -287,6 +317,7 @@ CHECKS = (
     *[own_rows, other_points] * 2,
     *[left_out, other_points],
     *[grid, derivatives, field_of_derivatives, criterion, other_kernel, adaptive, adaptive],
+    *[compact_kernel, compact_kernel, cdf],
 )
 
 
@@ -296,12 +327,13 @@ def take_shortcuts(patch):
         patch.setattr(module, "LEAST_PAIRS", 0)
     patch.setattr(tiles, "SHARED_WORK", 0)
     patch.setattr(running_totals, "PAIRS_EACH", 0)
+    patch.setattr(line_lattice, "SORTINGS_LEFT", 400)
 
 
-def check(seed, backend, dimensions, route=None):
+def check(seed, backend, dimensions, route=None, task=None):
     """Draw one case and assert the contract. Returns the check's name and its error's share."""
     r = np.random.default_rng([seed, BACKENDS.index(backend)])
-    task = CHECKS[seed % len(CHECKS)]
+    task = task or CHECKS[seed % len(CHECKS)]
     d = int(r.choice(dimensions))
     sizes = [40, 700, 1500, 6000] if backend == "numba" else [40, 600, 1100]
     g = draw(r, r.choice(sizes), d)
@@ -332,6 +364,8 @@ def main():
     parser.add_argument("--count", type=int, help="the most seeds to try")
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--dimensions", type=int, nargs="+", default=range(1, 7))
+    named = {task.__name__: task for task in CHECKS}
+    parser.add_argument("--check", choices=named, help="only this kind of check")
     arguments = parser.parse_args()
     if not HAS_GPU:
         cuda_backend.load_cupy = lambda: STAND_IN
@@ -342,7 +376,9 @@ def main():
         if time.monotonic() > deadline:
             break
         try:
-            name, share = check(seed, BACKENDS[seed % len(BACKENDS)], arguments.dimensions)
+            backend = BACKENDS[seed % len(BACKENDS)]
+            task = named.get(arguments.check)
+            name, share = check(seed, backend, arguments.dimensions, task=task)
         except Exception as error:
             failures += 1
             print(*traceback.format_exception(error, limit=-1), sep="", flush=True)

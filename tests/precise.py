@@ -125,8 +125,14 @@ def criterion_terms(X, method, H, weights=None):
     return np.array([wide_peak / n, (wide * quartic).sum() / 16])
 
 
-def kernel_terms(name, X, H, P, weights=None):
-    """A spherical kernel's terms, (m, n), and the peaks of those within 1.01 of its support."""
+def kernel_terms(name, X, H, P, weights=None, product=False):
+    """A kernel's terms, (m, n), and the peaks of those within 1.01 of its support."""
+    if product:
+        kernel, sigma = shapes.KERNELS[name], shapes.deviation(name)
+        y = sigma * differences(X, H, P).astype(float)
+        heights = np.exp(log_shares(X, weights)) * (sigma / root(H).diagonal()).prod()
+        peaks = kernel(0.0) ** len(H) * heights * (np.abs(y).max(axis=0) < 1.01)
+        return kernel(y).prod(axis=0) * heights, peaks
     kernel, sigma = shapes.spherical(name, len(H))
     radii = sigma * np.sqrt((differences(X, H, P) ** 2).sum(axis=0)).astype(float)
     heights = np.exp(log_shares(X, weights)) * sigma ** len(H) / root(H).diagonal().prod()

@@ -167,6 +167,7 @@ class Backend(ABC):
     width: int  # how many tiles keep the device busy. Sums depend on it, so n_jobs must not.
     product_block = (384, 1536)  # the least and the most rows in a block of `product_sums`
     chunk = 1 << 15  # rows in one step of plain array arithmetic
+    workspace = 1 << 24  # numbers that lattices may hold at once, however small the sample
 
     @property
     def key(self) -> str:
@@ -202,6 +203,12 @@ class Backend(ABC):
     def irfftn(self, spectrum: Array, shape: tuple[int, ...]) -> Array:
         """The inverse of `rfftn`. It may overwrite `spectrum`."""
         return self.xp.fft.irfftn(spectrum, shape, axes=tuple(range(len(shape))))
+
+    def part_of_irfftn(
+        self, spectrum: Array, shape: tuple[int, ...], part: tuple[slice, ...]
+    ) -> Array:
+        """These slices of `irfftn`, as a C-ordered array."""
+        return self.xp.ascontiguousarray(self.irfftn(spectrum, shape)[part])
 
     def bounds(self, rows: Array, frame: Frame, run: int) -> Array:
         """The lowest and highest coordinates of each `run` consecutive rows: (runs, 2, d)."""

@@ -100,6 +100,7 @@ class CudaBackend(Backend):
     width = 2048
     product_block = (6144, 6144)  # Its float64 products take 300 MB.
     chunk = 1 << 22
+    workspace = 1 << 27
     # Estimates from a data-centre GPU's published rates. They have not been measured.
     costs = Costs(
         pair32=(2e-4, 6e-5),

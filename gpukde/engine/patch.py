@@ -13,8 +13,12 @@ from gpukde.data.sources import Sources, box_depths
 from gpukde.kernels import splines
 from gpukde.runtime.progress import row_blocks
 
-#: The largest lattice, which bounds the workspace at about 1 GB.
+#: The largest lattice, whatever the size of the sample.
 MOST_NODES = 1 << 25
+#: Beyond a backend's `workspace`, lattices may hold this many numbers for each of the sample's.
+_WORKSPACE_PER_NUMBER = 3
+#: The rounding of a forward and an inverse FFT, as a share of the lattice's peak.
+FFT_ROUNDING = 4e-15
 #: FFTs round too much for tolerances below this.
 FINEST_LATTICE = 1e-13
 #: Nodes by which the lattice starts before the box, so that rounding puts no row off it.
@@ -24,6 +28,12 @@ _SLACK = 0.01
 def has_lattices(d: int) -> bool:
     """Whether lattices serve d dimensions. Beyond three, stencils and nodes are too many."""
     return d <= 3
+
+
+def most_nodes(sources: Sources, lattices_held: float) -> int:
+    """The most nodes that a lattice may have, if so many are in memory at once."""
+    numbers = sources.backend.workspace + _WORKSPACE_PER_NUMBER * sources.n * sources.d
+    return min(MOST_NODES, int(numbers / lattices_held))
 
 
 @dataclass(frozen=True)
@@ -59,6 +69,11 @@ class Patch:
         start = (matrix @ (centre - origin) - self.box[0]) / self.spacing
         return Lattice(centre, matrix / self.spacing, start + self.border + _SLACK)
 
+    @property
+    def served_lattice(self) -> Lattice:
+        """The same, counted from the first node that is served."""
+        return self.lattice._replace(offset=self.lattice.offset - self.border)
+
     @cached_property
     def frequencies(self) -> list[np.ndarray]:
         """For each axis of the real FFT, its frequencies in radians per bandwidth."""
@@ -86,9 +101,10 @@ class Patch:
 
     def transform(self, sources: Sources) -> Array:
         """The FFT of the sources that fall on the lattice."""
-        return sources.backend.rfftn(sources.added_up(self._spread))
+        return sources.backend.rfftn(sources.added_up(self.spread))
 
-    def _spread(self, sources: Sources) -> Array:
+    def spread(self, sources: Sources) -> Array:
+        """The weights on the lattice's nodes, for sources that are in one place."""
         values = sources.backend.xp.zeros(self.shape)
         for part in row_blocks("spreading", sources.n, self.row_cost(sources)):
             sources.backend.spread(*sources.part(part), self.lattice, self.order, values)

@@ -108,6 +108,10 @@ class Profile:
     def breaks(self) -> list[float]:
         return [self.pieces[0].low, *(piece.high for piece in self.pieces)]
 
+    def jumps_at(self, edge: float) -> bool:
+        """Whether it is not continuous at this one of its breaks."""
+        return math.isfinite(edge) and bool(abs(self(edge + 1e-9) - self(edge - 1e-9)) > 1e-7)
+
     @property
     def decays(self) -> bool:
         return bool(self.decay or self.gauss)

@@ -23,7 +23,7 @@ _FREQUENCIES = np.linspace(-12, 12, 121)
 #: The distances from a source at which its error is held to the envelope.
 _DISTANCES = np.arange(0, 7.6, 0.25)
 #: Each axis has an alias on both sides, at both ends of a pair. A tenth more is for further copies.
-_ALIASES_PER_AXIS = 4.4
+ALIASES_PER_AXIS = 4.4
 
 
 @cache
@@ -62,6 +62,16 @@ def point_spacing(order: int, tolerance: float, d: int, derivative: int = 0) -> 
     return _widest(_point_errors(order, d, derivative), tolerance)
 
 
+def point_error(order: int, spacing: float, d: int, derivative: int = 0) -> float:
+    """The share of its envelope by which a sum may err, up to this spacing."""
+    return float(_point_errors(order, d, derivative)[np.searchsorted(_SPACINGS, spacing)])
+
+
+def spacing_for_cut_off(error: float, derivative: int = 0) -> float | None:
+    """The widest spacing whose `cut_off_error` is below this."""
+    return _widest(_cut_off_errors(derivative), error)
+
+
 def pair_spacing(order: int, tolerance: float, d: int, derivative: int = 0) -> float | None:
     """The widest spacing at which a sum over pairs errs by under `tolerance` of itself."""
     return _widest(_pair_errors(order, d, derivative), tolerance)
@@ -78,7 +88,12 @@ def _aliases(order: int, d: int, derivative: int) -> np.ndarray:
     cycles = np.clip(_SPACINGS[:, None] * w / (2 * math.pi), -0.5, 0.5)
     gaussian = np.exp(-(w**2) / 2) * (w[1] - w[0]) / math.sqrt(2 * math.pi)
     shares = (cycles / (1 - cycles)) ** order
-    return _ALIASES_PER_AXIS * d * gaussian * shares * (w**2 + d) ** (derivative / 2)
+    return ALIASES_PER_AXIS * d * gaussian * shares * (w**2 + d) ** (derivative / 2)
+
+
+@cache
+def _cut_off_errors(derivative: int) -> np.ndarray:
+    return np.array([cut_off_error(spacing, derivative) for spacing in _SPACINGS])
 
 
 @cache
@@ -91,7 +106,6 @@ def _point_errors(order: int, d: int, derivative: int) -> np.ndarray:
     waves = np.exp(1j * _FREQUENCIES[:, None] * _DISTANCES)
     error = np.abs(np.einsum("sw,wx->sx", _aliases(order, d, derivative), waves))
     # What the cut-off adds does not fall with distance, and is allowed for separately.
-    cut_off = np.array([cut_off_error(spacing, derivative) for spacing in _SPACINGS])
-    error -= _ALIASES_PER_AXIS * d * cut_off[:, None]
+    error -= ALIASES_PER_AXIS * d * _cut_off_errors(derivative)[:, None]
     worst = (error * np.exp(_DISTANCES**2 / (2 * ENVELOPE**2))).max(axis=1)
     return np.maximum.accumulate(np.maximum(worst, _pair_errors(order, d, derivative)))

@@ -22,3 +22,21 @@ def test_moments_of_nodes_give_the_exact_sums(backend, name, product, d):
     exact = shapes.pdf(name, product, X, H, P, weights)
     assert "moments of the nodes" in steps[0].reason
     assert (exact == 0).any() and np.allclose(found, exact, rtol=1e-9, atol=0)
+
+
+@pytest.mark.parametrize("name", ["epanechnikov", "triangle", "skewed"])
+@pytest.mark.parametrize("rtol", [1e-2, 1e-4])
+def test_a_lattice_on_a_line_is_right_at_corners_and_beyond_its_ends(backend, name, rtol):
+    # A pile of rows makes the kernel's corners those of the estimate.
+    X = np.r_[case("cauchy", 1500, 1).X, np.zeros((500, 1))]
+    H = np.eye(1) * shapes.deviation(name) ** 2
+    corners = np.add.outer([-1, -2 / 7, 0, 5 / 7, 1], np.linspace(-0.01, 0.01, 41)).reshape(-1, 1)
+    P = np.r_[corners, np.linspace(-4, 4, 900)[:, None], X[:100], [[1e300]]]
+    with gpukde.explain() as steps:
+        found = (
+            gpukde.KDE(H, kernel=name, rtol=rtol, algorithm="grid", backend=backend).fit(X).pdf(P)
+        )
+    exact = shapes.pdf(name, False, X, H, P)
+    assert steps[0].route == "grid"
+    assert np.allclose(found, exact, rtol=rtol, atol=1e-15)
+    assert not np.allclose(found, exact, rtol=1e-9, atol=1e-15)  # The lattice served some.

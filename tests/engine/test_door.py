@@ -12,9 +12,8 @@ from gpukde import engine, kernels
 from gpukde.data import foreign
 from gpukde.data.nodes import grid_nodes
 from gpukde.data.preparing import prepare
-from gpukde.engine import OF_PEAK, Accuracy, FactorKernel, KernelSums, PairSums
+from gpukde.engine import OF_PEAK, Accuracy, FactorKernel, KernelSums, PairSums, patch
 from gpukde.engine.derived import resampling
-from gpukde.engine.routes import patches
 from gpukde.kernels.factors import Argument, Factor
 from gpukde.kernels.profile import Profile
 from gpukde.runtime.settings import Settings
@@ -113,7 +112,8 @@ def test_the_cdf(held, algorithm, far):
 
     found = KernelSums(held(X, algorithm=algorithm), np.eye(1)).below(P, exactly)
     np.testing.assert_allclose(found, ndtr(P - X.T) @ WEIGHTS / WEIGHTS.sum(), rtol=0, atol=1e-11)
-    assert len(parts) == (algorithm == "direct" or far > 0)
+    # A far row is summed where it is, and taken away where the lattice has put it.
+    assert parts == ([N] if algorithm == "direct" else [1, 1] if far else [])
     assert (parts == [N]) == (algorithm == "direct")
 
 
@@ -230,7 +230,7 @@ def test_faint_rows_have_their_own_weight():
 
 
 def test_pairs_across_the_borders_of_patches_count_once(monkeypatch):
-    monkeypatch.setattr(patches, "MOST_NODES", 200)  # No lattice then holds all the rows.
+    monkeypatch.setattr(patch, "MOST_NODES", 200)  # No lattice then holds all the rows.
     X = np.linspace(0, 300, N)
     sample = prepare(X, None, None, Settings(algorithm="grid"))
     terms = np.exp(-((X[:, None] - X) ** 2) / 2)

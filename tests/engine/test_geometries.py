@@ -17,7 +17,7 @@ def test_drawn_geometries(backend, turn):
 
 
 def test_a_lattice_far_from_the_centre_under_a_thin_bandwidth():
-    geometries.check(31238, "numpy", dimensions=range(1, 7))
+    geometries.check(31238, "numpy", dimensions=range(1, 7), task=geometries.adaptive)
 
 
 @pytest.mark.parametrize("d", [4, 5, 6])

@@ -47,7 +47,7 @@ _CACHE_LINE = 64
 _MOST_LEVELS = 128
 #: Threads add to up to this many private copies of a lattice, with up to this many nodes in all.
 _MOST_COPIES = 16
-_MOST_COPIED_NODES = 1 << 24
+_MOST_COPIED_NODES = 1 << 23
 #: A copy must be cleared and added up, which pays only if each node gets this many additions.
 _ADDITIONS_PER_NODE = 48
 
@@ -106,6 +106,25 @@ class NumbaBackend(Backend):
         import scipy.fft
 
         return scipy.fft.irfftn(spectrum, shape, workers=self.n_jobs, overwrite_x=True)
+
+    def part_of_irfftn(
+        self, spectrum: np.ndarray, shape: tuple[int, ...], part: tuple[slice, ...]
+    ) -> np.ndarray:
+        """Axis by axis and in place, so that what is cut away takes neither time nor memory."""
+        import scipy.fft
+
+        if len(shape) == 1 or spectrum.size < _GRAIN:
+            return super().part_of_irfftn(spectrum, shape, part)
+        for k, kept in enumerate(part[:-1]):
+            spectrum = scipy.fft.ifft(spectrum, axis=k, workers=self.n_jobs, overwrite_x=True)
+            spectrum = spectrum[*[slice(None)] * k, kept]
+        out = np.empty((*spectrum.shape[:-1], len(range(shape[-1])[part[-1]])))
+
+        def task(slab: slice) -> None:
+            out[slab] = scipy.fft.irfft(spectrum[slab], shape[-1])[..., part[-1]]
+
+        run_all(task, slices(len(out), out.size // (4 * _GRAIN)), self.n_jobs)
+        return out
 
     def bounds(self, rows: np.ndarray, frame: Frame, run: int) -> np.ndarray:
         d = rows.shape[1]

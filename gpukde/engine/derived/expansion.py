@@ -11,7 +11,7 @@ import numpy as np
 from gpukde.data.sample import Sample
 from gpukde.data.scattered import on_worker
 from gpukde.data.sources import Sources
-from gpukde.engine.patch import MOST_NODES, Patch, grown
+from gpukde.engine.patch import Patch, grown, most_nodes
 from gpukde.engine.planning.points import gaussian_sums, sources_for
 from gpukde.engine.planning.table import priced
 from gpukde.engine.pricing.jobs import GaussianJob
@@ -119,10 +119,10 @@ class Expander:
                 return None
             assert route.placement
             patch, _, holds_all = route.placement
-            if math.prod(patch.served) * len(request.orders) > 2 * MOST_NODES:
-                return None
             route.report(prices)
-            patch = replace(patch, box=grown(patch.box, _BEYOND))
+            wider = replace(patch, box=grown(patch.box, _BEYOND))
+            if math.prod(wider.served) <= most_nodes(sources, route.lattices_held):
+                patch = wider
             surfaces = list(lattice.surfaces(request, patch, route.error, sources))
         return _KeptLattice(patch, surfaces, "pruned" if holds_all else "auto")
 

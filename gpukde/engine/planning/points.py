@@ -29,6 +29,12 @@ _PEAK_DISTANCE = 0.7
 #: Peaks are measured at a sixteenth as many probes as there are points, within these limits.
 _FEWEST_PROBES = 8
 _MOST_PROBES = 256
+#: From so many axes and points, digits cost so much that direct sums at a few probes repay their
+#: time with a better first guess. They need few digits themselves.
+_PILOT_AXES = 3
+_PILOT_POINTS = 1 << 16
+_PILOT_PROBES = 16
+_PILOT_TOLERANCE = 1e-3
 
 
 def sources_for(sample: Sample, points: Array) -> Sources:
@@ -122,16 +128,30 @@ def gaussian_sums_to_own_peaks(
     probes = probe(sources.backend, sources.rows, count)
     offsets = np.random.default_rng(0).normal(0, _PEAK_DISTANCE, probes.shape)
     probes = probes + np.linalg.solve(request.whiten, offsets.T).T
-    guess = max(rtol * _PEAK_PER_ORDER**request.order / 2, FINEST)
-    request = replace(request, orders=(*request.orders, ()), tolerance=guess)
+    columns = len(request.orders)
+    if () not in request.orders:
+        request = replace(request, orders=(*request.orders, ()))
     xp = foreign.namespace(points)
+
+    def least_peak(values: Array) -> float:
+        """The least of the results' peaks, over the density's."""
+        peaks = foreign.to_host(xp.abs(values).max(axis=0))
+        density_peak = peaks[request.orders.index(())]
+        return float(peaks.min() / density_peak) if density_peak else 0.0
+
+    share = _PEAK_PER_ORDER**request.order
+    if request.d >= _PILOT_AXES and len(points) >= _PILOT_POINTS:
+        pilot = replace(request, tolerance=_PILOT_TOLERANCE)
+        few = xp.asarray(probes[:: max(1, len(probes) // _PILOT_PROBES)])
+        share = least_peak(gaussian_sums(pilot, sources, few, "direct"))
+    guess = max(rtol * share / 2, FINEST)
+    request = replace(request, tolerance=guess)
     points = xp.concatenate([points, xp.asarray(probes)])
     values = gaussian_sums(request, sources, points, algorithm)
-    *peaks, density_peak = foreign.to_host(xp.abs(values).max(axis=0))
-    needed = max(rtol * (min(peaks) / density_peak - guess), FINEST) if density_peak else FINEST
+    needed = max(rtol * (least_peak(values) - guess), FINEST)
     if needed < guess:
         values = gaussian_sums(replace(request, tolerance=needed), sources, points, algorithm)
-    return values[: -len(probes), :-1]
+    return values[: -len(probes), :columns]
 
 
 def block_sums(

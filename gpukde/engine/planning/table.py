@@ -18,6 +18,7 @@ from gpukde.engine.routes.cdf import CdfByPairs, CdfLattice
 from gpukde.engine.routes.cell_moments import CellMoments
 from gpukde.engine.routes.factor_tiles import FactorTiles
 from gpukde.engine.routes.lattice import PointLattice
+from gpukde.engine.routes.line_lattice import LineLattice
 from gpukde.engine.routes.matmul import Matmul
 from gpukde.engine.routes.node_moments import NodeMoments
 from gpukde.engine.routes.others import OneByOne
@@ -42,6 +43,7 @@ ROUTES: list[tuple[type[Job], type[Route[Any]]]] = [
     (FactorJob, FactorTiles),
     (FactorJob, NodeMoments),
     (FactorJob, RunningTotals),
+    (FactorJob, LineLattice),
     (BandJob, BandLattice),
     (BandJob, BandTiles),
     (CdfJob, CdfByPairs),

@@ -41,6 +41,11 @@ def lattice_tightening(d: int) -> float:
 
 
 class BandLattice(lattice.PointLattice):
+    @property
+    def lattices_held(self) -> int:
+        """Two totals of spectra, and one width's nodes and their spectrum."""
+        return 4
+
     def why_not(self) -> str | None:
         if self.job.algorithm == "auto" and _is_small(self.job):
             return "is no faster than tiles"
@@ -64,8 +69,9 @@ class BandLattice(lattice.PointLattice):
         for node, share in zip(nodes, _shares(nodes, xp.log(job.widths)), strict=True):
             spectrum = patch.transform(Sources(backend, sources.rows, sources.weights * share))
             width = math.exp(node)
-            plain = plain + spectrum
-            smooth = smooth + lattice.smoothed(backend, patch, spectrum, width, width**-sources.d)
+            plain += spectrum
+            smooth += lattice.smoothed(backend, patch, spectrum, width, width**-sources.d)
+            del spectrum  # before the next is made
         error = (1 + _INTERPOLATION_SHARE) * self.error
         envelope = lattice.smoothed(backend, patch, plain, _ENVELOPE, error)
         values, bound = (lattice.coefficients(backend, patch, each) for each in (smooth, envelope))

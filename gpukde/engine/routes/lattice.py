@@ -8,7 +8,15 @@ import numpy as np
 from gpukde.backends import Backend
 from gpukde.backends.base import Array
 from gpukde.data.sources import Sources
-from gpukde.engine.patch import FINEST_LATTICE, Patch, Placement, along, grown, has_lattices
+from gpukde.engine.patch import (
+    FFT_ROUNDING,
+    FINEST_LATTICE,
+    Patch,
+    Placement,
+    along,
+    grown,
+    has_lattices,
+)
 from gpukde.engine.pricing.jobs import GaussianJob
 from gpukde.engine.request import CUT_SHARE, GaussianRequest
 from gpukde.engine.routes.patches import NO_LATTICE, PatchRoute, rest_times
@@ -21,18 +29,24 @@ Surface = tuple[Array, Array]
 
 #: Coefficients are multiplied by exp(log_scale), which beyond this nears float64's limits.
 _LARGEST_LOG_SCALE = 600
-#: At a wider spacing, in bandwidths, the lattice's cut-off spreads the peak's error into the
-#: tails, where a relative tolerance cannot bear it.
-_WIDEST_RELATIVE_SPACING = 0.4
+#: A lattice's cut-off spreads an error from the peak into the tails. Up to this spacing, in
+#: bandwidths, that is little more than the FFTs' rounding.
+_QUIET_SPACING = 0.4
+#: A loose tolerance lets it be wider, as judged for a peak with this share of the total.
+_USUAL_PEAK = 0.01
 #: A tightened lattice may fail again, so it is priced at this multiple.
 _SECOND_TRY = 3
 #: The spline order that the default tolerance usually takes.
 _USUAL_ORDER = 6
-#: The rounding of a forward and an inverse FFT, as a share of the lattice's peak.
-_FFT_ROUNDING = 4e-15
 
 
 class PointLattice(PatchRoute[GaussianJob]):
+    @property
+    def lattices_held(self) -> int:
+        """The spectrum, a copy that is being inverted, its result, and any that are kept."""
+        request = self.job.request
+        return 3 + (len(request.orders) if request.uses > 1 else 0)
+
     def why_not(self) -> str | None:
         job = self.job
         can_serve = (
@@ -71,12 +85,15 @@ class PointLattice(PatchRoute[GaussianJob]):
     @property
     def error(self) -> float:
         """The lattice's error, as a share of the envelope: the estimate with a wider kernel."""
-        return max(self._typical_error * (self.job.tightening or 0), FINEST_LATTICE)
+        assert self.patch
+        request = self.job.request
+        found = splines.point_error(self.patch.order, self.patch.spacing, request.d, request.order)
+        return min(max(found, FINEST_LATTICE), self._allowed_error)
 
     def spacing(self, order: int) -> float | None:
         request = self.job.request
-        widest = splines.point_spacing(order, self.error, request.d, request.order)
-        return widest and min(widest, _WIDEST_RELATIVE_SPACING if request.relative else 1)
+        widest = splines.point_spacing(order, self._allowed_error, request.d, request.order)
+        return widest and (min(widest, self._relative_spacing) if request.relative else widest)
 
     def lattice_time(self, order: int, nodes: np.ndarray) -> np.ndarray:
         job = self.job
@@ -84,6 +101,19 @@ class PointLattice(PatchRoute[GaussianJob]):
         time = 4 * job.prices.call + transforms * job.prices.fft(nodes)
         time += self._row_time(order, nodes)
         return time * (1 if job.tightening == 1 else _SECOND_TRY)
+
+    @property
+    def _allowed_error(self) -> float:
+        return max(self._typical_error * (self.job.tightening or 0), FINEST_LATTICE)
+
+    @property
+    def _relative_spacing(self) -> float:
+        """The widest at which the cut-off's error leaves the rows' own sums to the lattice."""
+        request = self.job.request
+        bearable = self._allowed_error * (request.least or request.typical)
+        at_peak = _USUAL_PEAK * request.total * splines.ALIASES_PER_AXIS * request.d
+        widest = splines.spacing_for_cut_off(bearable / at_peak, request.order)
+        return max(widest or 0, _QUIET_SPACING)
 
     @property
     def _typical_error(self) -> float:
@@ -111,21 +141,29 @@ def surfaces(
     directions = request.directions
     if not np.array_equal(patch.frame.matrix, request.whiten):  # The patch's axes are turned.
         directions = directions @ (patch.frame.matrix @ np.linalg.inv(request.whiten)).T
-    for order in request.orders:
-        product = smoothed(backend, patch, spectrum, width=1.0)
+    # Lattices are most of a job's memory, so each is overwritten or let go as soon as it can be.
+    envelope = None
+    if request.relative:
+        envelope = coefficients(backend, patch, smoothed(backend, patch, spectrum.copy(), ENVELOPE))
+    spectrum = smoothed(backend, patch, spectrum, width=1.0)
+    for left, order in zip(reversed(range(len(request.orders))), request.orders, strict=True):
+        product = spectrum.copy() if left else spectrum
+        for axis in order:
+            product *= _frequency_along(backend, patch, directions[axis])
         if order:
-            frequencies = (_frequency_along(backend, patch, directions[axis]) for axis in order)
-            product *= math.prod(frequencies, start=1j ** len(order))
+            product *= 1j ** len(order)
         values = coefficients(backend, patch, product)
+        del product
+        if not left:
+            del spectrum
         guard = backend.xp.zeros(1)
-        if request.relative and not order:
-            envelope = coefficients(
-                backend, patch, smoothed(backend, patch, spectrum, width=ENVELOPE)
-            )
+        if envelope is not None:
             guard = _guard(request, patch, error, values, envelope, sources)
+            envelope = None
         if not request.log:
             values *= math.exp(request.log_scale)
         yield values, guard
+        del values, guard
 
 
 def gathered(
@@ -138,11 +176,14 @@ def gathered(
     """The results, (m, len(request.orders)); NaN for targets outside the patch or barred."""
     backend = sources.backend
     xp = sources.backend.xp
-    lattice = patch.lattice._replace(offset=patch.lattice.offset - patch.border)
+    lattice = patch.served_lattice
     result = xp.empty((len(request.orders), len(targets)))
-    for (values, guard), out in zip(found, result, strict=True):
+    each = iter(found)
+    for out in result:
+        values, guard = next(each)
         for part in row_blocks("gathering", len(targets), patch.row_cost(sources)):
             backend.gather(targets[part], values, guard, lattice, patch.order, out[part])
+        del values, guard  # before the next are made
     if request.least:
         scale = 1 if request.log else math.exp(request.log_scale)
         xp.maximum(result[0], request.negligible * scale, out=result[0])
@@ -157,29 +198,33 @@ def gathered(
 def smoothed(
     backend: Backend, patch: Patch, spectrum: Array, width: float, height: float = 1.0
 ) -> Array:
-    """The spectrum of the spline coefficients of the sum with a kernel this wide and high."""
+    """The spectrum of the spline coefficients of the sum with a kernel this wide and high.
+
+    It is written over the rows' `spectrum`.
+    """
     d = len(patch.shape)
     factors = []
     for k, w in enumerate(patch.frequencies):
         gaussian = math.sqrt(2 * math.pi) * width * np.exp(-((width * w) ** 2) / 2)
         factors.append(along(k, d, gaussian / patch.window_power[k] / patch.spacing))
-    result = spectrum * backend.to_device(factors[0] * height)
+    spectrum *= backend.to_device(factors[0] * height)
     if d > 1:  # The other axes together are small, and so take one pass.
-        result *= backend.to_device(math.prod(factors[2:], start=factors[1]))
-    return result
+        spectrum *= backend.to_device(math.prod(factors[2:], start=factors[1]))
+    return spectrum
 
 
 def coefficients(backend: Backend, patch: Patch, product: Array) -> Array:
-    """From such a spectrum, the coefficients at the nodes that the patch serves."""
+    """The coefficients at the nodes that the patch serves. It overwrites their spectrum."""
     served = tuple(slice(patch.border, patch.border + size) for size in patch.served)
-    return backend.xp.ascontiguousarray(backend.irfftn(product, patch.shape)[served])
+    return backend.part_of_irfftn(product, patch.shape, served)
 
 
 def noise(patch: Patch, values: Array, sources: Sources, order: int) -> float:
     """The error that does not fall with distance from the sources."""
     # FFTs round relative to everything on the lattice, of which the peak may be off the box.
     peak = min(sources.total, max(float(values.max()), 1e-3 * sources.total))
-    return peak * (_FFT_ROUNDING + 4.4 * sources.d * splines.cut_off_error(patch.spacing, order))
+    cut_off = splines.ALIASES_PER_AXIS * sources.d * splines.cut_off_error(patch.spacing, order)
+    return peak * (FFT_ROUNDING + cut_off)
 
 
 def _frequency_along(backend: Backend, patch: Patch, direction: np.ndarray) -> Array:
@@ -198,13 +243,18 @@ def _guard(
     envelope: Array,
     sources: Sources,
 ) -> Array:
-    """For each stencil, NaN if the error bound fails at a corner of its middle cell, else 0."""
+    """For each stencil, NaN if the error bound fails at a corner of its middle cell, else 0.
+
+    It is written over the envelope.
+    """
     xp = sources.backend.xp
     allowed = (1 - CUT_SHARE) * request.tolerance
     envelope *= error / allowed
-    envelope += noise(patch, values, sources, request.order) / allowed
-    envelope += 0 if request.least else request.floor
-    fails = (values < envelope) & (request.least < envelope)
+    floor = 0 if request.least else request.floor
+    envelope += noise(patch, values, sources, request.order) / allowed + floor
+    fails = values < envelope
+    if request.least:
+        fails &= request.least < envelope
     first = patch.order // 2 - 1
     for k, size in enumerate(values.shape):
         before = (slice(None),) * k
@@ -212,6 +262,7 @@ def _guard(
         fails = (
             fails[*before, first : first + cells] | fails[*before, first + 1 : first + 1 + cells]
         )
-    guard = xp.zeros(values.shape)
+    guard = envelope
+    guard[...] = 0
     xp.copyto(guard[tuple(map(slice, fails.shape))], np.nan, where=fails)
     return guard

@@ -5,7 +5,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from gpukde.engine.patch import MOST_NODES, Patch, opened
+from gpukde.engine.patch import Patch, most_nodes, opened
 from gpukde.engine.pricing.prices import Prices
 from gpukde.engine.pricing.probes import Probes, share_outside
 from gpukde.engine.routes.base import Route, SomeJob
@@ -26,6 +26,11 @@ class PatchRoute(Route[SomeJob]):
     time = math.inf  # the patch's, with the rest of the job
     _cautious_time = math.inf  # the same, if the rest turns out to be sparse
 
+    @property
+    def lattices_held(self) -> int:
+        """How many are in memory at once: at least the nodes and their spectrum."""
+        return 2
+
     @abstractmethod
     def spacing(self, order: int) -> float | None:
         """The widest spacing at which splines of this order meet the tolerance, if any does."""
@@ -39,13 +44,12 @@ class PatchRoute(Route[SomeJob]):
     ) -> None:
         """Keep the best of these boxes, if it beats the patch so far. `rest` is `rest_times`."""
         rest = np.zeros((2, 1)) if rest is None else rest
+        most = most_nodes(probes.sources, self.lattices_held)
         for order in splines.ORDERS:
             if spacing := self.spacing(order):
                 sides = (boxes[:, 1] - boxes[:, 0] + 2 * margin) / spacing + order + 2
-                nodes = np.minimum(_PADDING * sides, MOST_NODES + 1).prod(axis=1)
-                times = np.where(
-                    nodes <= MOST_NODES, self.lattice_time(order, nodes) + rest, np.inf
-                )
+                nodes = np.minimum(_PADDING * sides, most + 1).prod(axis=1)
+                times = np.where(nodes <= most, self.lattice_time(order, nodes) + rest, np.inf)
                 best = int(times[1].argmin())
                 if times[1, best] < self._cautious_time:
                     self.time, self._cautious_time = times[:, best].tolist()

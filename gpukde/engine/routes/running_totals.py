@@ -131,7 +131,7 @@ class Line:
                 (last - first) * size * _ROUNDING * (self.mass + 8 * xp.abs(y) * self.heaviest)
             )
         for edge, end in ends.items():
-            if _jumps(self.profile, edge):
+            if self.profile.jumps_at(edge):
                 before = xp.abs(self._of_rows(self.x, xp.maximum(end - 1, 0)) - (y - float(edge)))
                 after = xp.abs(self._of_rows(self.x, end) - (y - float(edge)))
                 errors[xp.minimum(before, after) < _AT_JUMP * (1 + xp.abs(y))] = math.inf
@@ -154,7 +154,3 @@ class Line:
     def _of_rows(self, values: Array, index: Array) -> Array:
         """The rows' values at these indices. One past the end stands for the last row."""
         return values.take(self.backend.xp.minimum(index, len(values) - 1))
-
-
-def _jumps(profile: Profile, edge: float) -> bool:
-    return math.isfinite(edge) and bool(abs(profile(edge + 1e-9) - profile(edge - 1e-9)) > 1e-7)

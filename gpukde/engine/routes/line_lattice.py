@@ -1,0 +1,179 @@
+"""A continuous compact kernel on a line, from a fine lattice, with no sorting.
+
+Rows go to the lattice and values come back by straight lines. That changes a row's term by at most
+spacing^2 / 4 times the kernel's largest second derivative, plus spacing / 2 times the change of
+slope at any corner nearby. Those errors are summed on the lattice as well. Targets whose bound is
+too large, and those off the lattice, are summed exactly from the rows near them.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.polynomial.polynomial import polyder, polyval
+
+from gpukde.backends.base import Array, Frame, coordinates
+from gpukde.data.sources import Sources, probe
+from gpukde.engine.patch import FFT_ROUNDING, Patch, most_nodes
+from gpukde.engine.pricing.jobs import FactorJob
+from gpukde.engine.pricing.prices import Prices
+from gpukde.engine.routes.base import Route
+from gpukde.engine.routes.factor_tiles import FactorTiles
+from gpukde.engine.routes.running_totals import RunningTotals
+from gpukde.kernels.profile import Profile
+
+#: For fewer rows and targets, sorting them takes a few milliseconds and needs no compiler.
+_LEAST_ROWS = 1 << 16
+#: Straight lines are the B-splines of this order.
+_ORDER = 2
+#: The share of the tolerance that a sum's bound may take.
+_BOUNDED_SHARE = 0.9
+#: Where the density is flat, the bound is this share of the tolerance. The rest is for slopes.
+_FLAT_SHARE = 1 / 3
+#: A pair's error is charged to node offsets up to one from its own, and the pair itself may lie
+#: one more away. So a corner counts within this many nodes, which allows for rounding too.
+_CORNER_NODES = 2.001
+#: The box is chosen from so many of the targets, and coordinates are held within `_FARTHEST`.
+_PROBES = 4096
+_FARTHEST = 1e100
+#: A node goes through five FFTs and a few passes, and this many lattices are in memory at once.
+_STEPS_PER_NODE = 8
+_LATTICES_HELD = 8
+#: A row or target that the lattice leaves takes as long as so many sortings, for running totals.
+SORTINGS_LEFT = 4
+#: The whole route starts about so many steps.
+_CALLS = 20
+
+
+class LineLattice(Route[FactorJob]):
+    name = "grid"
+    reason = "a compact kernel on a line"
+
+    def why_not(self) -> str | None:
+        job = self.job
+        if cause := RunningTotals(job).why_not():
+            return cause
+        self.profile = job.request.kernel.factors[0].profile
+        breaks = self.profile.breaks
+        if not math.isfinite(breaks[-1] - breaks[0]) or any(map(self.profile.jumps_at, breaks)):
+            return "needs a continuous compact kernel"
+        is_small = job.algorithm == "auto" and job.sources.n + job.m < _LEAST_ROWS
+        if is_small or not (job.request.log and job.m):
+            return "needs a relative tolerance and many rows"
+        return None
+
+    def price(self) -> float:
+        """Find the stretch of the line whose targets are dense enough to repay its nodes."""
+        job = self.job
+        sources = job.sources
+        prices = Prices(sources, np.float64, columns=1)
+        spacing = _spacing(self.profile, _FLAT_SHARE * job.request.tolerance)
+        frame = Frame(sources.centre, job.request.kernel.whiten)
+        (y,) = coordinates(np, probe(sources.backend, job.targets, _PROBES), frame)
+        y = np.sort(np.clip(y, -_FARTHEST, _FARTHEST))
+        rows = sources.n + job.m
+        time_per_probe = rows / len(y) * SORTINGS_LEFT * prices.order
+        time_per_length = _STEPS_PER_NODE * prices.costs.node / spacing
+        # What a box saves is the rise in this from its first probe to its last.
+        saved = np.arange(len(y)) * time_per_probe - y * time_per_length
+        last = int((saved - np.minimum.accumulate(saved)).argmax())
+        first = int(saved[: last + 1].argmin())
+        margin = self.profile.reach(0) + 2 * _CORNER_NODES * spacing
+        length = y[last] - y[first] + 2 * margin
+        if not length / spacing <= most_nodes(sources, _LATTICES_HELD):
+            return math.inf
+        self.patch = Patch(frame, y[[first, last], None], margin, _ORDER, spacing)
+        if job.algorithm == self.name:  # It was asked for, and so is taken if it fits at all.
+            return 0.0
+        left = len(y) - (last - first + 1)
+        passes = _CALLS * prices.call + 2 * rows * self.patch.row_cost(sources)
+        return passes + length * time_per_length + left * time_per_probe
+
+    def run(self) -> Array:
+        job = self.job
+        backend = job.sources.backend
+        xp = backend.xp
+        logs = xp.log(self._gathered(self._sums_at_nodes(), job.targets))
+        left = xp.flatnonzero(xp.isnan(logs))
+        if not len(left):
+            return logs
+        targets = job.targets.take(left, axis=0)
+        near = self._sources_near(targets)
+        if not len(near):
+            logs[left] = -np.inf
+            return logs
+        rest = replace(job, sources=job.sources.take(near), points=targets, axes=None)
+        logs[left] = min(FactorTiles(rest), RunningTotals(rest), key=lambda way: way.price()).run()
+        return logs
+
+    def _sums_at_nodes(self) -> Array:
+        """At the nodes that the patch serves; NaN where the bound is too large a part of them."""
+        sources = self.job.sources
+        backend = sources.backend
+        patch = self.patch
+        offsets = np.arange(-patch.border, patch.border + 1)
+        heights = self.profile(offsets * patch.spacing)
+        spectrum = patch.transform(sources)
+
+        def smoothed(taps: np.ndarray) -> Array:
+            periodic = np.zeros(patch.shape)
+            periodic[offsets] = taps
+            product = spectrum * backend.rfftn(backend.to_device(periodic))
+            return backend.irfftn(product, patch.shape)[patch.border :][: patch.served[0]]
+
+        sums = smoothed(heights)
+        bounds = smoothed(_errors(self.profile, offsets, patch.spacing))
+        bounds += FFT_ROUNDING * sources.total * float(heights.max())
+        is_sure = bounds < _BOUNDED_SHARE * self.job.request.tolerance * sums
+        return backend.xp.where(is_sure, sums, np.nan)
+
+    def _sources_near(self, targets: Array) -> Array:
+        """The indices of the rows that may reach these targets."""
+        sources = self.job.sources
+        xp = sources.backend.xp
+        border = self.patch.border
+        marks = xp.cumsum(self.patch.spread(Sources(sources.backend, targets, xp.ones(1))) > 0)
+        within_border = (marks[2 * border :] - marks[: -2 * border]).astype(np.float64)
+        # Rows near the lattice's ends or beyond them get NaN, and so are kept too.
+        return xp.flatnonzero(self._gathered(within_border, sources.rows) != 0)
+
+    def _gathered(self, values: Array, rows: Array) -> Array:
+        """Between values at the nodes from the end of the patch's border on; NaN beyond them."""
+        backend = self.job.sources.backend
+        out = backend.xp.empty(len(rows))
+        backend.gather(rows, values, backend.xp.zeros(1), self.patch.served_lattice, _ORDER, out)
+        return out
+
+
+def _errors(profile: Profile, offsets: np.ndarray, spacing: float) -> np.ndarray:
+    """The most that a row's term is changed, at these numbers of nodes from a target."""
+    errors = np.full(len(offsets), _largest_bend(profile) * spacing**2 / 4)
+    for place, turn in zip(profile.breaks, _turns(profile), strict=True):
+        errors[np.abs(offsets - place / spacing) <= _CORNER_NODES] += turn * spacing / 2
+    return errors
+
+
+def _spacing(profile: Profile, share: float) -> float:
+    """That at which the errors come to this share of the sum, where the density is flat."""
+    smooth = _largest_bend(profile) / 4 * 2 * profile.reach(0)
+    corners = _CORNER_NODES * _turns(profile).sum()
+    return math.sqrt(share * profile.integrate(lambda k, _: k) / (smooth + corners))
+
+
+def _turns(profile: Profile) -> np.ndarray:
+    """The size of the change of slope at each of the profile's breaks."""
+    turns = np.zeros(len(profile.breaks))
+    for j, (low, high, origin, coefficients) in enumerate(profile.pieces):
+        turns[j : j + 2] += polyval([low - origin, high - origin], polyder(coefficients)) * [1, -1]
+    return np.abs(turns)
+
+
+def _largest_bend(profile: Profile) -> float:
+    """The largest size of the second derivative within a piece."""
+    largest = 0.0
+    for low, high, origin, coefficients in profile.pieces:
+        ends = low - origin, high - origin
+        level = np.roots(polyder(coefficients, 3)[::-1]).real
+        bends = polyval(np.clip([*ends, *level], *ends), polyder(coefficients, 2))
+        largest = max(largest, float(np.abs(bends).max()))
+    return largest
