@@ -15,7 +15,7 @@ from numpy.polynomial import Polynomial
 
 from gpukde.data.sample import Sample
 from gpukde.data.sources import Sources
-from gpukde.engine.planning.loops import over_pairs
+from gpukde.engine.planning.loops import routes_for
 from gpukde.engine.pricing.jobs import PairJob
 from gpukde.engine.request import CUT_SHARE, PairRequest
 from gpukde.engine.routes.pair_lattice import PairLattice
@@ -185,7 +185,7 @@ class PairSums:
         job = PairJob(request=request, sources=self.sources, algorithm=self.sample.settings.route)
         refinements = []
         with np.errstate(all="ignore"):
-            for route in over_pairs(job):
+            for route in routes_for(job):
                 if isinstance(route, PairLattice) and route.placement and self.searching:
                     room = self.sources.spare_nodes / math.prod(route.placement.patch.shape)
                     refinements.append(min(max(room ** (1 / self.sample.d), 1), _MOST_REFINEMENT))

@@ -18,7 +18,7 @@ from gpukde.data.sample import Sample
 from gpukde.data.sources import Sources
 from gpukde.engine import tiles
 from gpukde.engine.patch import Patch, along
-from gpukde.engine.planning.loops import over_pairs
+from gpukde.engine.planning.loops import routes_for
 from gpukde.engine.planning.points import sources_for
 from gpukde.engine.pricing.jobs import PairJob
 from gpukde.engine.request import PairRequest
@@ -125,7 +125,7 @@ def _split(
     patches = []
     groups = []
     route: Any
-    for route in over_pairs(PairJob(request=request, sources=numbered, algorithm=algorithm)):
+    for route in routes_for(PairJob(request=request, sources=numbered, algorithm=algorithm)):
         if route.placement:
             patches.append(_Spectral(route.job.sources, route.placement.patch))
         else:

@@ -29,6 +29,7 @@ _FEW_LEFTOVERS = 4096
 class Job:
     sources: Sources
     algorithm: str  # the name of the route that was asked for, or "auto"
+    patches: int = 0  # how many patches came before this job, and hide sources from it
 
     @property
     def m(self) -> int | None:
@@ -43,7 +44,7 @@ class GaussianJob(Job):
     axes: Sequence[np.ndarray] | None = None  # if the targets are the nodes of a regular grid
     #: Multiplies a lattice's allowed error: 1 at first, less on a retry. None allows no lattice.
     tightening: float | None = 1.0
-    patches: int = 0  # how many patches came before this job, and hide sources from it
+    places: Array = None  # of the targets among the first job's, if patches have taken others
     is_leftover: bool = False  # Did another route leave these targets?
 
     @property
@@ -83,6 +84,7 @@ class GaussianJob(Job):
             self,
             sources=self.sources.take(sources),
             targets=self.targets.take(targets, axis=0),
+            places=targets if self.places is None else self.places[targets],
             algorithm="auto",
             axes=None,
             tightening=self.tightening if self.patches + 1 < MOST_PATCHES else None,
