@@ -4,10 +4,15 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+#: A search for fewer neighbours than this, in all, is not worth another thread.
+_NEIGHBOURS_GRAIN = 1 << 12
 
 
 def slices(n: int, parts: int) -> list[slice]:
@@ -23,3 +28,17 @@ def run_all(task: Callable[[Item], Result], items: Sequence[Item], n_jobs: int) 
     context = copy_context()  # It holds NumPy's error state.
     with ThreadPoolExecutor(min(n_jobs, len(items))) as pool:
         return list(pool.map(lambda item: context.copy().run(task, item), items))
+
+
+def nearest(
+    tree: Any, points: np.ndarray, count: int, n_jobs: int, slack: float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The distances and indices, each (m, count), of a SciPy tree's rows nearest to the points.
+
+    SciPy's own `workers` go on after Ctrl-C, write to freed memory, and crash the process.
+    """
+    ranks = list(range(1, count + 1))
+    parts = slices(len(points), min(4 * n_jobs, len(points) * count // _NEIGHBOURS_GRAIN))
+    found = run_all(lambda part: tree.query(points[part], ranks, eps=slack), parts, n_jobs)
+    distances, indices = zip(*found, strict=True)
+    return np.concatenate(distances), np.concatenate(indices)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpukde.backends import threads
 from gpukde.data.sample import Sample
 from gpukde.data.whitened import Whitened
 from gpukde.runtime.progress import Progress, paced
@@ -53,7 +54,7 @@ class Neighbours:
 
     def _among(self, y: np.ndarray, k: int, share: float) -> tuple[np.ndarray, np.ndarray]:
         """As `balls`, from the k nearest rows. The radius is 0 where those are not enough."""
-        distances, nearest = self.tree.query(y, list(range(1, k + 1)), workers=self.threads)
+        distances, nearest = threads.nearest(self.tree, y, k, self.threads)
         enough = (np.cumsum(self.shares[nearest], axis=1) >= share * (1 - 1e-9)) & (distances > 0)
         radii = distances[np.arange(len(y)), enough.argmax(axis=1)] * enough.any(axis=1)
         return radii, np.maximum(share, self.shares[nearest[:, 0]] * (distances[:, 0] == 0))

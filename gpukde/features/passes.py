@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpukde.backends import threads
 from gpukde.data import cells
 from gpukde.data.thinning import spread_indices
 from gpukde.features.modes import Basins
@@ -65,8 +66,8 @@ def _across_borders(basins: Basins, points: np.ndarray, labels: np.ndarray) -> n
     from scipy.spatial import KDTree
 
     count = min(_NEIGHBOURS, len(points))
-    workers = basins.landscape.sample.settings.threads
-    near = KDTree(points).query(points, count, eps=_NEIGHBOUR_SLACK, workers=workers)[1]
+    n_jobs = basins.landscape.sample.settings.threads
+    near = threads.nearest(KDTree(points), points, count, n_jobs, _NEIGHBOUR_SLACK)[1]
     first, column = np.nonzero(labels[near] != labels[:, None])
     ends = np.column_stack([first, near[first, column]])
     used, place = np.unique(ends, return_inverse=True)
