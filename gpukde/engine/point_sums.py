@@ -216,7 +216,13 @@ class KernelSums:
 
     def logs_with_point_scales(self, points: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """The log density, (m,), with the bandwidth scales[j]^2 H at point j."""
-        logs_of = partial(scaled.logs_by_point, H=self._H, points=points, scales=scales)
+        logs_of = partial(
+            scaled.logs_by_point,
+            H=self._H,
+            points=points,
+            scales=scales,
+            of_peak=self.accuracy.of_peak,
+        )
         return with_faint_rows(self._sample_with_rtol, logs_of, are_means=True)
 
     def logs_with_row_scales(self, points: np.ndarray, scales: np.ndarray) -> np.ndarray:
@@ -224,7 +230,8 @@ class KernelSums:
 
         A scale for each row needs all the rows in one place.
         """
-        return scaled.logs_by_row(self._sample_with_rtol.local, self._H, points, scales)
+        sample = self._sample_with_rtol.local
+        return scaled.logs_by_row(sample, self._H, points, scales, self.accuracy.of_peak)
 
     def resampled_at(self, points: np.ndarray, weights: np.ndarray) -> Iterator[np.ndarray]:
         """For columns of signed weights, (n, k), the sums of weight times exp(-q / 2).

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
 
@@ -16,10 +17,10 @@ from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import settle_bandwidth
 from gpukde.bandwidth.spread import default_form
 from gpukde.data.sample import Sample
-from gpukde.engine import Accuracy, Expansion, KernelSums, Neighbours
+from gpukde.engine import OF_PEAK, RELATIVE, Accuracy, Expansion, KernelSums, Neighbours
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.estimate import Estimate, logarithm
-from gpukde.estimators.grid import MARGIN, spread_bulk
+from gpukde.estimators.grid import MARGIN, Grid, spread_bulk
 from gpukde.kernels.catalogue import sphere_area
 from gpukde.kernels.gaussian import log_peak, whitener
 from gpukde.runtime.settings import DEFAULT_RTOL, check_choice
@@ -53,10 +54,10 @@ class AdaptiveEstimate(Estimate):
     scales: np.ndarray | None  # (n,), for the kinds that have a scale for each row
     share: float  # of the weight that a ball of nearest neighbours holds
 
-    def density(self, points: np.ndarray, log: bool) -> np.ndarray:
+    def density(self, points: np.ndarray, log: bool, accuracy: Accuracy = RELATIVE) -> np.ndarray:
         if not len(points):
             return np.zeros(0)
-        sums = KernelSums(self.sample, self.chosen.H)
+        sums = KernelSums(self.sample, self.chosen.H, accuracy)
         if self.scales is not None:
             logs = sums.logs_with_row_scales(points, self.scales)
         elif self.kind == "knn":
@@ -167,6 +168,18 @@ class AdaptiveKDE(Estimator):
     @property
     def scales_(self) -> np.ndarray | None:
         return self.estimate_.scales
+
+    def grid(
+        self,
+        size: int | Sequence[int] | None = None,
+        window: ArrayLike | None = None,
+        *,
+        log: bool = False,
+    ) -> Grid:
+        """The density, or its log, at the nodes of a regular grid, as for `KDE.grid`."""
+        accuracy = RELATIVE if log else OF_PEAK
+        evaluate = partial(self.estimate_.density, log=log, accuracy=accuracy)
+        return self._at_nodes(size, window, evaluate)
 
     def _estimate_of(self, sample: Sample) -> AdaptiveEstimate:
         check_choice("kind", self.kind, KINDS)

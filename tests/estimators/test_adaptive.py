@@ -91,6 +91,16 @@ def test_balloon(backend, monkeypatch, least_pairs):
     )
 
 
+@pytest.mark.parametrize("kind", ["abramson", "balloon"])
+def test_a_grid_of_a_skewed_sample_is_right_to_its_peak(monkeypatch, kind):
+    X, H, _ = case("lognormal", 1000, 2)
+    exact = np.exp(AdaptiveKDE(H, kind=kind, rtol=0).fit(X).grid(40, log=True).values)
+    monkeypatch.setattr(bands, "LEAST_PAIRS", 0)
+    found = AdaptiveKDE(H, kind=kind).fit(X).grid(40).values
+    assert found.min() >= 0
+    np.testing.assert_allclose(found, exact, rtol=0, atol=1e-5 * exact.max())
+
+
 def test_zero_bias(backend):
     x, P = marron_wand(1).sample(400, 0), np.array([0, 1.6, -1.8])
 

@@ -28,6 +28,8 @@ _NODES = chebyshev.chebpts1(9)
 #: The shares of the tolerance for the sums at those nodes, and for the series' last two terms.
 _NODE_SHARE = 1 / 8
 _SERIES_SHARE = 1 / 4
+#: Where errors are a share of a peak, the sums at the nodes are right down to this share of it.
+_LOG_SHARE_OF_PEAK = math.log(1 / 16)
 #: Bands suit sums down to this share of an average row's own term at the widest scale.
 _LEAST_SHARE = 2.0**-6
 #: A band's error may be relative to this share of the wider bands' sum, as bands are few.
@@ -35,21 +37,22 @@ _LOG_SHARE_OF_WIDER = math.log(1 / 16)
 
 
 def logs_by_point(
-    sample: Sample, H: np.ndarray, points: np.ndarray, scales: np.ndarray
+    sample: Sample, H: np.ndarray, points: np.ndarray, scales: np.ndarray, of_peak: bool
 ) -> np.ndarray:
-    """The log of the estimate with the bandwidth scale^2 H at each point, (m,)."""
+    """The log of the estimate with the bandwidth scale^2 H at each point, (m,).
+
+    With `of_peak`, the density's error is a share of its highest value.
+    """
     # The whitener is scaled, since scaling a thin H itself would round away its thickness.
     whiten = gaussian.whitener(H)
-    rtol = sample.settings.rtol
-    result = np.full(len(points), np.nan)
+    result = np.full(len(points), -np.inf)
     for low, index in _bands(scales):
-        if rtol and len(index) * sample.n >= bands.LEAST_PAIRS:
-            widths = low * BAND ** ((_NODES + 1) / 2)
-            logs = [_logs_for_node(sample, whiten / width, points[index]) for width in widths]
-            series = chebyshev.chebfit(_NODES, np.array(logs), len(_NODES) - 1)
-            position = 2 * np.log(scales[index] / low) / math.log(BAND) - 1
-            result[index] = chebyshev.chebval(position, series, tensor=False)
-            has_settled = np.abs(series[-2:]).sum(axis=0) < _SERIES_SHARE * rtol
+        if sample.settings.rtol and len(index) * sample.n >= bands.LEAST_PAIRS:
+            # The narrow bands come first, and they are where the density is high.
+            log_peak = result.max() if of_peak else -np.inf
+            result[index], has_settled = _interpolated(
+                sample, whiten / low, points[index], scales[index] / low, log_peak
+            )
             index = index[~has_settled]
         if len(index):
             multipliers = (low * BAND / scales[index]) ** 2
@@ -59,24 +62,49 @@ def logs_by_point(
     return result
 
 
+def _interpolated(
+    sample: Sample, whiten: np.ndarray, points: np.ndarray, widths: np.ndarray, log_peak: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Log densities for widths within a band, from a few fixed widths, and which are accurate.
+
+    A density under exp(log_peak) need only be accurate relative to that.
+    """
+    nodes = BAND ** ((_NODES + 1) / 2)
+    logs = np.array([_logs_for_node(sample, whiten / node, points, log_peak) for node in nodes])
+    # In the tails only the logarithm is smooth enough. Beside a peak, the tails need not be right.
+    is_low = logs.max(axis=0) < log_peak
+    values = logs.copy()
+    values[:, is_low] = np.exp(logs[:, is_low] - log_peak)
+    series = chebyshev.chebfit(_NODES, values, len(_NODES) - 1)
+    result = chebyshev.chebval(2 * np.log(widths) / math.log(BAND) - 1, series, tensor=False)
+    with np.errstate(divide="ignore"):
+        result[is_low] = np.log(np.maximum(result[is_low], 0)) + log_peak
+    has_settled = np.abs(series[-2:]).sum(axis=0) < _SERIES_SHARE * sample.settings.rtol
+    has_right_nodes = is_low | (logs.min(axis=0) >= log_peak + _LOG_SHARE_OF_PEAK)
+    return result, has_settled & has_right_nodes
+
+
 def logs_by_row(
-    sample: Sample, H: np.ndarray, points: np.ndarray, scales: np.ndarray
+    sample: Sample, H: np.ndarray, points: np.ndarray, scales: np.ndarray, of_peak: bool
 ) -> np.ndarray:
-    """The log of the estimate in which each row has the bandwidth scale^2 H, (m,)."""
+    """As `logs_by_point`, if each row has the bandwidth scale^2 H."""
     whiten = gaussian.whitener(H)
     check_attainable(whiten, sample.settings.rtol)
     shares = sample.shares
     heights = shares / scales**sample.d
     least = heights.mean() * (scales.min() / scales.max()) ** sample.d * _LEAST_SHARE
     found = np.zeros((len(points), 2))
-    if sample.settings.route != "direct":
+    is_summed = sample.settings.route != "direct"
+    if is_summed:
         for low, index in _bands(scales):
             band = sample.with_rows(sample.rows[index], shares[index] / low**sample.d)
             found += _band_sums(band, whiten / low, scales[index] / low, points, least)
     sums, errors = found.T
     with np.errstate(all="ignore"):
-        logs = np.log(sums)
-    if len(unsure := np.flatnonzero(~(errors < sample.settings.tolerance * sums))):
+        logs = np.log(np.maximum(sums, 0))
+    yardstick = np.fmax.reduce(sums - errors, initial=heights.max()) if of_peak else sums
+    is_sure = (errors < sample.settings.tolerance * yardstick) & is_summed
+    if len(unsure := np.flatnonzero(~is_sure)):
         far_logs = np.full(len(unsure), -np.inf)
         # The widest kernels reach such points best, and let the others be cut short.
         for low, index in reversed(list(_bands(scales))):
@@ -97,9 +125,15 @@ def _bands(scales: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
         yield float(lowest * BAND**k), np.flatnonzero(band == k)
 
 
-def _logs_for_node(sample: Sample, whiten: np.ndarray, points: np.ndarray) -> np.ndarray:
+def _logs_for_node(
+    sample: Sample, whiten: np.ndarray, points: np.ndarray, log_peak: float
+) -> np.ndarray:
     request = GaussianRequest.for_density(sample, whiten)
-    request = replace(request, tolerance=max(_NODE_SHARE * request.tolerance, FINEST))
+    request = replace(
+        request,
+        tolerance=max(_NODE_SHARE * request.tolerance, FINEST),
+        least=math.exp(log_peak + _LOG_SHARE_OF_PEAK - request.log_scale),
+    )
     return gaussian_sums(request, sources_for(sample, points), points, sample.settings.route)[:, 0]
 
 

@@ -135,8 +135,26 @@ class FactorTiles(Route[FactorJob]):
         far = xp.flatnonzero(~(least > _SMALLEST))
         logs = xp.empty(len(targets))
         logs[near] = xp.log(self.sums_at(targets.take(near, axis=0), least[near]))
-        logs[far] = self.logs_at(targets.take(far, axis=0))
+        logs[far] = self._far_logs_beside(targets.take(far, axis=0), log_least[far])
         return logs
+
+    def _far_logs_beside(self, targets: Array, log_least: Array) -> Array:
+        """With exp(log_least) as their unit, most such sums need no search for a shift."""
+        xp = self.backend.xp
+        logs = xp.full(len(targets), np.nan)
+        if len(known := xp.flatnonzero(xp.isfinite(log_least))):
+            shifts = -log_least[known] / math.log(2)
+            sums = self._one_by_one(targets.take(known, axis=0), self._cuts(-shifts), shifts=shifts)
+            logs[known] = xp.where(sums < self._trusted, xp.log(sums) + log_least[known], np.nan)
+        unknown = xp.flatnonzero(xp.isnan(logs))
+        logs[unknown] = self.logs_at(targets.take(unknown, axis=0))
+        return logs
+
+    @cached_property
+    def _trusted(self) -> float:
+        """A shifted sum up to this has no term that the backend capped."""
+        weights = self._sources.weights
+        return min(_LARGEST, _HELD * float(self.backend.xp.where(weights > 0, weights, 1.0).min()))
 
     @cached_property
     def _mean_weight(self) -> float:
@@ -193,8 +211,6 @@ class FactorTiles(Route[FactorJob]):
         radius = float(np.abs(self._sources.extent(frame)).max())
         farthest = ((xp.abs(coordinates(xp, targets, frame)) + radius) ** 2).sum(axis=0)
         last_shifts = np.minimum(_STEEPEST * (1 + backend.to_host(farthest)), 1e300)
-        weights = self._sources.weights
-        trusted = min(_LARGEST, _HELD * float(xp.where(weights > 0, weights, 1.0).min()))
 
         sums = np.zeros(m)
         shifts = np.full(m, float(_RANGE))
@@ -210,7 +226,7 @@ class FactorTiles(Route[FactorJob]):
             sums[pending] = found
             is_small = found < _SMALLEST
             # The first shift, or a smaller one, is too small for any exponential to be held.
-            is_large = found > np.where(tried > _RANGE, trusted, _LARGEST)
+            is_large = found > np.where(tried > _RANGE, self._trusted, _LARGEST)
             low[pending] = np.where(is_small, tried, low[pending])
             high[pending] = np.where(is_large, tried, high[pending])
             # Once the exponents' rounding exceeds the range, any shift nearby is as good.
