@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpukde.backends.threads import run_all, slices
 from gpukde.data.sample import Sample
 
 #: A row's own kernel is subtracted from the density if it makes up at most this share of it.
@@ -13,6 +14,8 @@ _MOST_OWN = 0.2
 #: Subtracting then magnifies the density's error by at most 1 / (1 - `_MOST_OWN`), so the density
 #: needs a little less than this share of the tolerance.
 DENSITY_SHARE = 0.75
+#: Arithmetic on so many rows at a time stays in the cache.
+_CHUNK = 1 << 16
 
 
 class LeftOut:
@@ -40,13 +43,17 @@ class LeftOut:
         `other_rows(index)` must give the part of all the other rows, at the rows with these
         indices. `log_own_kernels` is each row's own kernel at that row.
         """
-        with np.errstate(invalid="ignore"):  # A kernel may be 0 at its own row.
-            own = self.log_shares + log_own_kernels - logs
-        lonely = np.flatnonzero(~(own <= math.log(_MOST_OWN)))
-        own[lonely] = -np.inf
-        np.exp(own, out=own)
-        logs += np.log1p(np.negative(own, out=own), out=own)
-        if len(lonely):
+        log_own_terms = np.broadcast_to(self.log_shares + log_own_kernels, len(logs))
+        is_lonely = np.empty(len(logs), bool)
+
+        def subtract(part: slice) -> None:
+            own = np.exp(log_own_terms[part] - logs[part])
+            is_lonely[part] = ~(own <= _MOST_OWN)
+            logs[part] += np.log1p(-own)
+
+        with np.errstate(all="ignore"):  # What a lonely row gets here may be no number.
+            run_all(subtract, slices(len(logs), len(logs) // _CHUNK), self.sample.settings.threads)
+        if len(lonely := np.flatnonzero(is_lonely)):
             own_kernels = np.broadcast_to(log_own_kernels, len(logs))[lonely]
             logs[lonely] = self.with_copies(other_rows(lonely), own_kernels, lonely)
         return logs

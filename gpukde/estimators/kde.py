@@ -62,7 +62,7 @@ class KDE(Estimator):
     rtol : float
         The error allowed: relative at every point for `pdf` and `logpdf`, and relative to
         the largest magnitude for grids and derivatives. 0 sums every pair in float64.
-    algorithm : {"auto", "direct", "pruned", "grid", "scatter"}
+    algorithm : {"auto", "direct", "pruned", "grid", "scatter", "matmul"}
         For tests and benchmarks. `explain` shows what "auto" picks.
     n_jobs : int, optional
         CPU threads; by default, one for each core. Results do not depend on it.

@@ -13,7 +13,7 @@ class Step:
     Attributes
     ----------
     route : str
-        "direct", "pruned", "grid" or "scatter".
+        "direct", "pruned", "grid", "scatter" or "matmul".
     backend : str
     precision : str
         "float32" or "float64". Results that float32 cannot deliver are redone in float64.

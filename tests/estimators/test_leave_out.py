@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import gpukde
 from gpukde import KDE
 from tests import precise
 
@@ -105,3 +106,19 @@ def test_a_marginal_has_the_rows_of_the_whole():
 def test_what_has_no_answer_is_refused(fit, message):
     with pytest.raises(ValueError, match=message):
         fit(rows()).leave_one_out()
+
+
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_lonely_rows_beside_a_crowd(backend, d):
+    """Their neighbours are in the crowd's rim, beyond the cells around them, or far from all."""
+    r = np.random.default_rng(d)
+    root = np.eye(d) + np.tri(d, k=-1)
+    directions = r.normal(size=(24, d))
+    directions /= np.linalg.norm(directions, axis=1)[:, None]
+    lonely = directions * np.r_[np.geomspace(4, 150, 22), 1e5, 1e12][:, None]
+    X = np.r_[lonely, r.uniform(-1.5, 1.5, (3000, d))] @ root.T
+    with gpukde.explain() as steps:
+        found = KDE(root @ root.T, backend=backend).fit(X).leave_one_out()
+    assert steps[-1].targets < steps[-2].targets <= 30
+    exact = precise.left_out(X, root @ root.T, np.arange(40))
+    np.testing.assert_allclose(found[:40], exact, rtol=1e-13, atol=1e-5)

@@ -28,15 +28,16 @@ from gpukde.backends.product_rows import (
 from gpukde.data.sources import probe
 from gpukde.engine.patch import has_lattices
 from gpukde.engine.pricing.jobs import GaussianJob, OthersJob
-from gpukde.engine.request import CUT_SHARE
 from gpukde.engine.rounding import FLOAT64_UNIT, whitening_error
 from gpukde.engine.routes.base import Route
 from gpukde.kernels.gaussian import BASE2
 from gpukde.runtime.progress import BATCH, Progress, paced
 
-#: The shares of the tolerance for the rounding of the exponents, and for that of adding the terms.
-_EXPONENTS_SHARE = 0.5
-_ADDITIONS_SHARE = 0.25
+#: The shares of the tolerance: for the terms that are skipped, which sets how many must be redone;
+#: for the rounding of the exponents; and for that of adding the terms.
+_SKIPPED_SHARE = 0.5
+_EXPONENTS_SHARE = 0.25
+_ADDITIONS_SHARE = 0.2
 #: Roundings in an exponent besides one for each axis, and in adding a term to a sum.
 _EXPONENT_UNITS = 16
 _ADDITION_UNITS = 4
@@ -68,7 +69,7 @@ class Matmul(Route[GaussianJob]):
 
     def is_asked_for(self) -> bool:
         job = self.job
-        # It leaves only what it cannot serve, and in few dimensions a pair takes no longer without.
+        # A leftover is what it could not serve. In few dimensions, tiles are as quick.
         suits = job.algorithm == "auto" and not (job.is_leftover or has_lattices(job.sources.d))
         return suits or job.algorithm == self.name
 
@@ -149,8 +150,10 @@ class Matmul(Route[GaussianJob]):
 
     @property
     def _cut(self) -> float:
-        """Terms this many bits below a target's largest may be skipped. One bit is for rounding."""
-        return math.log2(self.job.sources.n / (CUT_SHARE * self.job.request.tolerance)) + 1
+        """Terms this many bits below a target's largest may be skipped."""
+        tolerance = self.job.request.tolerance
+        # The last term allows for the rounding of the two exponents that are compared.
+        return math.log2(self.job.sources.n / (_SKIPPED_SHARE * tolerance)) + tolerance
 
     def _add_up(
         self, targets: ProductRows, sources: ProductRows, rounds: Iterator[tuple[np.ndarray, bool]]
