@@ -18,6 +18,7 @@ from gpukde.engine.pricing.jobs import PairJob
 from gpukde.engine.pricing.prices import Prices
 from gpukde.engine.rounding import Rounding
 from gpukde.engine.routes.base import PROBING_CALLS, Route
+from gpukde.engine.routes.pair_moments import moment_totals, suit_products
 from gpukde.engine.routes.pair_parts import PLAIN, Part, values_and_moments
 from gpukde.kernels import gaussian
 from gpukde.kernels.gaussian import BASE2, Monomial
@@ -155,8 +156,15 @@ class TiledPairs:
 
     def derivatives(self, A: np.ndarray, wanted: tuple[Monomial, ...]) -> np.ndarray:
         monomials, hermite = _hermite(len(A), wanted)
-        summand = Summand(monomials, PLAIN)
-        totals = 2 * self._totals(gaussian.whitener(A) * BASE2, summand, (self.cut * BASE2) ** 2)
+        whiten = gaussian.whitener(A) * BASE2
+        order = max(map(len, wanted))
+        totals = None
+        if not self.others and suit_products(
+            self.sources, len(monomials), order, self.visited_share
+        ):
+            totals = moment_totals(self.sources, whiten, ((), *monomials), self.tolerance)
+        if totals is None:
+            totals = 2 * self._totals(whiten, Summand(monomials, PLAIN), (self.cut * BASE2) ** 2)
         if self.others is None:
             totals[0] += self.sources.weight_sum(2)
         return np.array(
