@@ -25,6 +25,7 @@ from gpukde.data.bounds import Box
 from gpukde.data.sample import Sample
 from gpukde.kernels import Kernel
 from gpukde.kernels.forms import Form, form_of, needs_diagonal
+from gpukde.runtime.progress import expecting
 from gpukde.runtime.settings import check_choice
 
 ONE_COLUMN = ("sj", "hsjm", "isj")
@@ -41,6 +42,16 @@ METHODS = (
 )
 _FOR_DERIVATIVES = ("auto", "normal", "plugin", "ucv", "scv")
 _PILOTS = {"plugin": plugin.PLUGIN_PILOTS, "scv": plugin.SCV_PILOTS}
+#: Where no lattice serves it, a method takes about so many times as long as its first sum.
+_PASSES = {
+    "ucv": 15,
+    "bcv": 10,
+    "bcv2": 10,
+    "bootstrap": 20,
+    "likelihood": 13,
+    "scv": 5,
+    "plugin": 1.5,
+}
 
 
 @dataclass(frozen=True)
@@ -113,6 +124,12 @@ class Selector:
 
         Cross-validation does not look below `floor`, and gives None if it has no minimum.
         """
+        passes = _PASSES.get(self.method, 1)
+        of = "kernel sums" if self.method == "likelihood" else "pair sums"
+        with expecting(f"the {self.method!r} bandwidth ('auto' takes seconds)", passes, of):
+            return self._answer(sample, floor)
+
+    def _answer(self, sample: Sample, floor: np.ndarray | None) -> Choice | None:
         if self.method in ("ucv", "likelihood"):
             return Uncapped(sample, self.form, self.method, self.r, floor=floor).choose()
         if self.method in criteria.CAPPED:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpukde.backends import Backend
 from gpukde.backends.base import Array, Summand, TileJob, Tiles, Tree
+from gpukde.data import foreign
 from gpukde.engine.rounding import Rounding
 from gpukde.engine.tiles import make_tiles
 from gpukde.runtime.progress import Progress, paced
@@ -86,9 +87,14 @@ class TileDriver:
         operations += 4 * int(np.count_nonzero(self.tree.frame.matrix))
         span = min(n, pieces * int(1 + MOST_OPERATIONS / (operations * self.visited_share)))
         first_batch = int(self.backend.width * MOST_OPERATIONS / (operations * span))
-        for low in range(0, n, span):
+        positions = None if job.positions is None else foreign.to_host(job.positions)
+        # Every tile of a sum over pairs meets the last sources, so they show how long it will take.
+        for low in reversed(range(0, n, span)):
             high = min(low + span, n)
             edges = low + np.arange(pieces + 1) * (high - low) // pieces
             for batch in paced(len(index), first_batch):
                 self.backend.tile_sums(job, np.sort(index[batch]), edges)
-                self.progress.advance(len(index[batch]) * job.tiles.size * (high - low) / n)
+                met = len(index[batch]) * (high - low)
+                if positions is not None:  # A tile meets the sources after it: half, on average.
+                    met = 2 * np.clip(high - positions[index[batch]], 0, high - low).sum()
+                self.progress.advance(met * job.tiles.size / n)

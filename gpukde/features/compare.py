@@ -20,6 +20,7 @@ from gpukde.engine import Accuracy, KernelSums, PairSums
 from gpukde.estimators.grid import LINE_NODES, spread_bulk
 from gpukde.features.two_samples import TwoSamples, is_auto
 from gpukde.kernels.gaussian import log_peak, whitener
+from gpukde.runtime.progress import expecting
 from gpukde.runtime.settings import check_choice
 
 #: The statistic's three sums nearly cancel, so each is taken to this share of `rtol`.
@@ -29,6 +30,8 @@ _GRADIENT_RTOL = 1e-9
 #: A reshuffled statistic this close to the observed one ties with it, as its mirror image does.
 _RELATIVE_TIE = 1e-5
 _ABSOLUTE_TIE = 1e-9
+#: The asymptotic test takes about this many times as long as its first sum over one sample.
+_ASYMPTOTIC_PASSES = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,20 +97,30 @@ def compare(
         raise ValueError(f"n_permutations is {n_permutations!r}; give a positive integer")
     two = TwoSamples(X1, X2, sample_weight, counts, settings)
     two.each = [sample.local for sample in two.each]
-    if method == "asymptotic" and is_auto(bandwidth) and bandwidths is None:
-        chosen = tuple(_unbiased_bandwidth(sample, form) for sample in two.each)
-    else:
-        chosen = two.bandwidths(bandwidth, bandwidths, form)
-    H1, H2 = (each.H for each in chosen)
-    statistic = _statistic(two, H1, H2)
     if method == "asymptotic":
-        return Comparison(statistic, _normal_p_value(two, H1, H2, statistic), method, chosen)
+        return _asymptotic(two, bandwidth, bandwidths, form)
+    chosen = two.bandwidths(bandwidth, bandwidths, form)
+    H1, H2 = (each.H for each in chosen)
     # The splits may be drawn twice, so even a seed of None becomes a number.
     fixed_seed = np.random.default_rng(seed).integers(1 << 62)
-    observed, *others = _resampled(two, H1, H2, int(n_permutations), fixed_seed)
+    # They take the longest, so they come first. Each bandwidth needs its own.
+    with expecting("the permutation test", 1 if H1 is H2 else 2, of="resampling"):
+        observed, *others = _resampled(two, H1, H2, int(n_permutations), fixed_seed)
+        statistic = _statistic(two, H1, H2)
     least = observed - _RELATIVE_TIE * abs(observed) - _ABSOLUTE_TIE
     as_large = int((np.array(others) >= least).sum())
     return Comparison(statistic, (1 + as_large) / (1 + len(others)), method, chosen)
+
+
+def _asymptotic(two: TwoSamples, bandwidth: Any, bandwidths: Any, form: str | None) -> Comparison:
+    with expecting("the asymptotic test", _ASYMPTOTIC_PASSES, of="pair sums"):
+        if is_auto(bandwidth) and bandwidths is None:
+            chosen = tuple(_unbiased_bandwidth(sample, form) for sample in two.each)
+        else:
+            chosen = two.bandwidths(bandwidth, bandwidths, form)
+        H1, H2 = (each.H for each in chosen)
+        statistic = _statistic(two, H1, H2)
+    return Comparison(statistic, _normal_p_value(two, H1, H2, statistic), "asymptotic", chosen)
 
 
 def _statistic(two: TwoSamples, H1: np.ndarray, H2: np.ndarray) -> float:

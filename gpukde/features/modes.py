@@ -13,6 +13,7 @@ from gpukde.estimators.default import fitted
 from gpukde.estimators.kde import KDE
 from gpukde.features.cover import RowLabels
 from gpukde.features.landscape import MOST_LATTICE_DIMENSIONS, NEAR_ROWS, SAME, Landscape, groups
+from gpukde.runtime.progress import expecting
 
 #: A climb that comes this many bandwidths from a known mode ends there.
 _CAPTURE = 0.4
@@ -21,6 +22,8 @@ _SCOUTS = 512
 _WORTH_SCOUTING = 16 * _SCOUTS
 #: Climbs at a time, which bounds the memory.
 _BATCH = 1 << 18
+#: Climbs take about this many times as long as their first step.
+_PASSES = 15
 #: The sides, in bandwidths, of the first and the smallest cells that are labelled whole.
 _LARGEST_CELL = 0.5
 _SMALLEST_CELL = 1e-3
@@ -116,12 +119,15 @@ class Basins:
         return labels
 
     def _climb(self, points: np.ndarray) -> np.ndarray:
-        if len(points) > _WORTH_SCOUTING and not len(self.modes):
-            self._climb(points[spread_indices(len(points), _SCOUTS)])
-        labels = np.zeros(len(points), int)
-        for start in range(0, len(points), _BATCH):
-            part = slice(start, start + _BATCH)
-            labels[part] = self._climb_batch(np.ascontiguousarray(points[part]))
+        m = len(points)
+        labels = np.zeros(m, int)
+        with expecting("the climbs to the modes", _PASSES * max(m / _BATCH, 1), of="kernel sums"):
+            if m > _WORTH_SCOUTING and not len(self.modes):
+                with expecting("the climbs to the modes", _PASSES * m / _SCOUTS, of="kernel sums"):
+                    self._climb_batch(points[spread_indices(m, _SCOUTS)])
+            for start in range(0, m, _BATCH):
+                part = slice(start, start + _BATCH)
+                labels[part] = self._climb_batch(np.ascontiguousarray(points[part]))
         return labels
 
     def _climb_batch(self, points: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from gpukde.estimators.kde import KDE
 from gpukde.features.landscape import TINY, Landscape
 from gpukde.features.levels import contour_levels
 from gpukde.kernels.gaussian import whitener
+from gpukde.runtime.progress import expecting
 
 #: The most walks that start from rows, as they do above two dimensions.
 _STARTS = 4096
@@ -30,6 +31,8 @@ _SHORTEST_STEP = 1e-4
 #: In the plane every line has starts beside it, so no walk need go far.
 _MOST_STEPS_IN_PLANE = 30
 _MOST_STEPS = 100
+#: All the steps take about this many times as long as the first, as walks end along the way.
+_PASSES = 50
 #: A second derivative below this is no guide to a step's length.
 _FLAT = 1e-6
 #: One point is kept in each cell of the first side, and points within the second are joined.
@@ -96,7 +99,8 @@ def find_ridges(
     landscape = Landscape(sample, H, _LEAST, many_hessians=True)
     starts = _starts(landscape, valleys)
     starts = starts[landscape.rough(starts).log >= lowest]
-    y, tangents = _converge(landscape, starts, whitener(H) * units, valleys, lowest)
+    with expecting("the ridges", _PASSES, of="kernel sums"):
+        y, tangents = _converge(landscape, starts, whitener(H) * units, valleys, lowest)
     kept = cells.one_in_each(y, _SPACING) if len(y) else np.zeros(0, int)
     points = landscape.back(y[kept])
     if sample.d > 2:

@@ -1,6 +1,10 @@
-"""Keep long work interruptible, and show a bar when it lasts."""
+"""Keep long work interruptible, show a bar when it lasts, and say how long very long work will."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
@@ -10,6 +14,35 @@ DELAY = 1.5
 BATCH = 0.2
 #: A batch is at most this many times the last, whose time may have been too short to measure.
 _MOST_GROWTH = 16
+#: Work that is expected to take more seconds than this says so, on a terminal or not.
+LONG = 40.0
+#: A forecast rests on a rate that was measured for at least this many seconds.
+LEAST_MEASURED = 0.15
+
+
+@dataclass
+class _Task:
+    """What a forecast is about."""
+
+    label: str
+    of: str  # the label of a `Progress` whose work will be repeated
+    passes: float = 1.0  # how many times
+    #: Holds the forecast once it is made. A task shares this list with the tasks inside it.
+    told: list[float] = field(default_factory=list)
+
+
+_task: ContextVar[_Task | None] = ContextVar("gpukde_task", default=None)
+
+
+@contextmanager
+def expecting(label: str, passes: float, of: str) -> Iterator[None]:
+    """Make one forecast for the block: so many times as long as a `Progress` labelled `of`."""
+    outer = _task.get()
+    token = _task.set(_Task(label, of, passes, outer.told if outer else []))
+    try:
+        yield
+    finally:
+        _task.reset(token)
 
 
 class Progress:
@@ -21,6 +54,10 @@ class Progress:
         self.done = 0.0
         self._began = perf_counter()
         self._bar: Any = None
+        task = _task.get() or _Task(label, of=label)
+        self._task = task if task.of == label else _Task(label, label, told=task.told)
+        #: The time and the work done at the first advance, before which code may have compiled.
+        self._first: tuple[float, float] | None = None
 
     def __enter__(self) -> "Progress":
         return self
@@ -31,6 +68,8 @@ class Progress:
 
     def advance(self, work: float = 1) -> None:
         self.done += work
+        if self.total and not self._task.told:
+            self._forecast(self.total)
         shown = min(self.done, self.total or self.done)
         if self._bar is not None:
             self._bar.update(shown - self._bar.n)
@@ -46,6 +85,29 @@ class Progress:
                 leave=False,
                 disable=None,
             )
+
+    def _forecast(self, total: float) -> None:
+        now = perf_counter()
+        self._first = self._first or (now, self.done)
+        elapsed = now - self._first[0]
+        work = self.done - self._first[1]
+        if elapsed < LEAST_MEASURED or not work:
+            return
+        seconds = elapsed / work * (total * self._task.passes - self.done)
+        if seconds > LONG:
+            self._task.told.append(seconds)
+            logging.getLogger("gpukde").warning(
+                "gpukde: expect about %s for %s",
+                _in_words(seconds),
+                self._task.label,
+            )
+
+
+def _in_words(seconds: float) -> str:
+    for unit, length in ("days", 86400), ("hours", 3600), ("minutes", 60):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{round(seconds, -1):.0f} seconds"
 
 
 def paced(count: int, first: int) -> Iterator[slice]:
