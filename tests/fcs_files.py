@@ -89,3 +89,61 @@ STEPS = [
     "-c cd3 --parent gates.xml:lymphocytes --names CD3+,CD3-",
     "-c CD4 -c CD8 --parent gates.xml:CD3+ --names CD4+,CD8+",
 ]
+
+
+PANEL = ["CD3", "CD4", "CD8", "CD19", "CD56", "CD14", "CD16", "CD69"]
+#: For each kind of event: its share, its forward and side scatter, and its bright markers.
+KINDS = {
+    "helper": (0.27, 7e4, 3e4, ["CD3", "CD4"]),
+    "killer": (0.15, 7e4, 3e4, ["CD3", "CD8"]),
+    "B": (0.1, 7e4, 3e4, ["CD19"]),
+    "NK": (0.06, 7e4, 3e4, ["CD56"]),
+    "monocyte": (0.1, 11e4, 9e4, ["CD14"]),
+    "granulocyte": (0.22, 12e4, 30e4, ["CD16"]),  # Most are off the scale of side scatter.
+    "debris": (0.1, 1.5e4, 1e4, []),
+}
+
+
+def well(path, n, seed, activated=0.0, clog=None, doublets=0.05):
+    """Write a raw well of 8 colours, which ran for 60 s. Returns each event's kind.
+
+    CD69 rises, with no dip, in the `activated` share of T cells. During the `clog`, (start, end) in
+    seconds, every signal is halved.
+    """
+    r = np.random.default_rng(seed)
+    shares, forward, side, bright = zip(*KINDS.values(), strict=True)
+    shares = np.array(shares) * r.lognormal(0, 0.1, len(KINDS))
+    kinds = r.choice(len(KINDS), n, p=shares / shares.sum())
+    names = np.array(list(KINDS), object)[kinds]
+    spread = np.where(names == "debris", 0.4, 0.11)[:, None]
+    scatter = np.column_stack([forward, side])[kinds] * np.exp(spread * r.normal(size=(n, 2)))
+    is_bright = np.array([[marker in each for marker in PANEL] for each in bright])[kinds]
+    stains = is_bright * r.lognormal(9, 0.35, is_bright.shape)
+    stains[:, -1] = is_bright[:, 0] * (r.random(n) < activated) * r.lognormal(6, 1.2, n)
+    signals = np.column_stack([scatter[:, 0] * r.normal(0.8, 0.02, n), scatter, stains])
+
+    cells = np.flatnonzero(names != "debris")
+    first, second = r.choice(cells, (2, int(doublets * n)), replace=False)
+    signals[first, 0] = np.maximum(signals[first, 0], signals[second, 0])  # the pulse's height
+    signals[first, 1:] += signals[second, 1:]
+    names[first] = "doublet"
+    seconds = np.sort(r.uniform(0, 60, n))
+    if clog:
+        in_clog = (seconds > clog[0]) & (seconds < clog[1])
+        signals[in_clog] /= 2
+        names[in_clog] = "clog"
+
+    spill = np.eye(8) + 0.1 * np.eye(8, k=1) + 0.03 * np.eye(8, k=-1)
+    signals[:, 3:] = (signals[:, 3:] + r.normal(40, 80, (n, 8))) @ spill
+    detectors = [f"FL{k}-A" for k in range(1, 9)]
+    keywords = {
+        "$SPILLOVER": ",".join(map(str, [8, *detectors, *spill.ravel()])),
+        "$TIMESTEP": 0.01,
+    }
+    for k, name in enumerate(["Time", "FSC-H", "FSC-A", "SSC-A", *detectors], 1):
+        keywords[f"$P{k}N"] = name
+    for k, marker in enumerate(PANEL, 5):
+        keywords[f"$P{k}S"] = marker
+    events = np.column_stack([100 * seconds, np.minimum(signals, 2**18 - 1)])
+    Path(path).write_bytes(fcs_bytes(events, keywords))
+    return names

@@ -3,7 +3,8 @@
 | Module | Job |
 |---|---|
 | `arguments`, `options` | the options of each command, and what the shared ones mean |
-| `information`, `estimating`, `gating` | the commands |
+| `information`, `estimating`, `gating`, `gate_editing` | the commands |
+| `gate_files` | the outputs and the file of gates that the last two share |
 | `chosen_rows` | the columns, weights and groups that `estimating` works on |
 | `tables`, `row_labels` | any file as a sample, and its default columns |
 | `file_formats`, `table_reading`, `table_writing` | a table in the format of its extension |

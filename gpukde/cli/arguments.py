@@ -10,10 +10,11 @@ from gpukde import kernels
 from gpukde.bandwidth.plugin import PLUGIN_PILOTS
 from gpukde.bandwidth.selector import METHODS
 from gpukde.bandwidth.spread import FORMS
-from gpukde.cli import estimating, gating, information
+from gpukde.cli import estimating, gate_editing, gating, information
 from gpukde.cli.outputs import output_path
 from gpukde.cli.summaries import Report
 from gpukde.cli.table_options import DECIMAL_MARKS, DELIMITERS
+from gpukde.cytometry.defining import DEFAULT_PERCENTILE
 from gpukde.runtime.settings import DEFAULT_RTOL
 
 _FILE_HELP = (
@@ -42,10 +43,14 @@ def build_parser() -> ArgumentParser:
     _add_command(commands, estimating.demo, _demo, _force, _engine)
     _add_command(commands, estimating.bandwidth, _one_sample, _selector, *analysis)
     _add_command(commands, estimating.density, _one_sample, _density, _bandwidth, _force, *analysis)
-    _add_command(
-        commands, gating.populations, _populations, _parent, _bandwidth, _table, _force, *analysis
-    )
-    _add_command(commands, gating.gate, _gate, _table, _force, _reading)
+    batch = (_files, _table, _force)
+    finding = (*batch, _finding, _parent, *analysis)
+    _add_command(commands, gating.autogate, _autogate, _report, *finding)
+    _add_command(commands, gating.populations, _populations, _bandwidth, *finding)
+    _add_command(commands, gating.gate, _gate, *batch, _counting, _report, _reading)
+    defining = (*batch, _counting, _report, _parent, _columns, _reading, _scaling)
+    _add_command(commands, gate_editing.define, _define, *defining)
+    _add_command(commands, gate_editing.edit, _edit, _force)
     _add_command(commands, gating.compare, _compare, _parent, _force, *analysis)
     return parser
 
@@ -96,19 +101,71 @@ def _density(parser: ArgumentParser) -> None:
     parser.add_argument("--size", type=int, metavar="N", help="the grid's nodes on each axis")
 
 
+def _autogate(parser: ArgumentParser) -> None:
+    _plot(parser, "autogate", "draw every gate")
+    for kind, events in (
+        ("time", "unsteady stretches"),
+        ("debris", "debris"),
+        ("doublet", "doublets"),
+    ):
+        parser.add_argument(
+            f"--no-{kind}-gate", action="store_false", dest=f"{kind}_gate", help=f"keep {events}"
+        )
+    parser.add_argument("--max-populations", type=int, metavar="N", help="stop the tree at so many")
+
+
 def _populations(parser: ArgumentParser) -> None:
-    parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help=_FILE_HELP)
     _plot(parser, "populations", "draw the populations")
-    parser.add_argument("--names", metavar="A,B", help="name the populations, largest first")
-    parser.add_argument("--gates", type=Path, metavar="XML", help="write or extend Gating-ML")
-    parser.add_argument("--out", type=output_path, metavar="TABLE", help="write each event's label")
     parser.add_argument(
-        "--alpha", type=float, default=0.05, help="the chance of a false population (0.05)"
+        "--tight", type=float, metavar="SHARE", help="gate each at the contour that holds, say, 0.9"
     )
 
 
+def _define(parser: ArgumentParser) -> None:
+    _plot(parser, "define", "draw the new gates")
+    parser.add_argument("--gates", type=Path, metavar="XML", help="write or extend Gating-ML")
+    parser.add_argument("--name", help="of a range or a contour")
+    kinds = parser.add_mutually_exclusive_group(required=True)
+    several: dict[str, Any] = {"action": "extend", "nargs": "+"}
+    kinds.add_argument(
+        "--threshold",
+        "--quadrants",
+        **several,
+        metavar="CHANNEL=VALUE",
+        help="a value in the original units, or a control's file; two make quadrants",
+    )
+    kinds.add_argument(
+        "--range", **several, metavar="CHANNEL=LOW:HIGH", help="as in CD69=1000:; two make a box"
+    )
+    kinds.add_argument(
+        "--contour", type=float, metavar="SHARE", help="hold this share of the parent, on -c"
+    )
+    parser.add_argument(
+        "--percentile",
+        type=float,
+        default=DEFAULT_PERCENTILE,
+        help="of a control's events, below its threshold (%(default)s)",
+    )
+
+
+def _edit(parser: ArgumentParser) -> None:
+    parser.add_argument("source", type=Path, metavar="XML", help="Gating-ML 2.0")
+    each: dict[str, Any] = {"action": "append", "default": []}
+    parser.add_argument("--rename", **each, nargs=2, metavar=("OLD", "NEW"), help="rename a gate")
+    parser.add_argument(
+        "--merge", **each, nargs="+", metavar=("NEW", "GATE"), help="add a gate that joins others"
+    )
+    _gate_names(parser, "--remove", "remove these; those within them move up")
+    parser.add_argument(
+        "--for", type=Path, dest="file", metavar="FILE", help="with this file's own time gate"
+    )
+    parser.add_argument("--to", type=Path, metavar="XML", help="write here, and not in place")
+
+
 def _gate(parser: ArgumentParser) -> None:
-    parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help=_FILE_HELP)
+    _plot(parser, "gate", "draw the gates")
+    _gate_names(parser, "--only", "count only these gates, each within its ancestors")
+    _gate_names(parser, "--skip", "turn these gates off")
     parser.add_argument(
         "--gates", type=Path, metavar="XML", required=True, help="Gating-ML 2.0, or a FlowJo .wsp"
     )
@@ -156,6 +213,44 @@ def _one_sample(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--kernel", default="gaussian", choices=kernels.names(), metavar="NAME", help="%(choices)s"
+    )
+
+
+def _files(parser: ArgumentParser) -> None:
+    parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help=_FILE_HELP)
+
+
+def _finding(parser: ArgumentParser) -> None:
+    parser.add_argument("--names", metavar="A,B", help="name the populations, largest first")
+    parser.add_argument("--gates", type=Path, metavar="XML", help="write or extend Gating-ML")
+    parser.add_argument("--out", type=output_path, metavar="TABLE", help="write each event's label")
+    parser.add_argument(
+        "--alpha", type=float, default=0.05, help="the chance of a false population (0.05)"
+    )
+
+
+def _counting(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", type=output_path, metavar="TABLE", help="write which gates hold each event"
+    )
+    parser.add_argument(
+        "--medians",
+        action="extend",
+        nargs="*",
+        metavar="CHANNEL",
+        help="give these channels' medians in every gate, by marker (with none, all of them)",
+    )
+
+
+def _gate_names(parser: ArgumentParser, option: str, purpose: str) -> None:
+    parser.add_argument(
+        option, action="extend", nargs="+", default=[], metavar="GATE", help=purpose
+    )
+
+
+def _report(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--report", type=Path, metavar="HTML", help="write a page of the gates and of every file"
     )
 
 

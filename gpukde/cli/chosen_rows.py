@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukde.cli import options, tables
-from gpukde.cytometry.pool import NamedRows
-from gpukde.cytometry.sample import Dimension, Sample, on_scales
+from gpukde.cytometry.dimensions import Dimension, on_scales
+from gpukde.cytometry.sample import Sample
 from gpukde.cytometry.scales import Linear, Log, Scale
+from gpukde.data.labels import NamedRows
 
 if TYPE_CHECKING:
     from gpukde.cli.table import Table

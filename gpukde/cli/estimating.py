@@ -13,8 +13,8 @@ from gpukde.cli import chosen_rows, figures, file_formats, options, result_files
 from gpukde.cli.chosen_rows import ChosenRows
 from gpukde.cli.outputs import Outputs
 from gpukde.cli.summaries import Report
-from gpukde.cytometry.pool import NamedRows
 from gpukde.cytometry.scales import Linear
+from gpukde.data.labels import NamedRows
 
 _DEMO_POINTS = 1_000_000
 

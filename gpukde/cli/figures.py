@@ -11,7 +11,6 @@ from typing import IO, Any
 import numpy as np
 
 import gpukde
-from gpukde.cytometry.pictures import MOST_CHANNELS, panel_count
 from gpukde.cytometry.scales import Scale
 from gpukde.cytometry.ticks import set_ticks
 
@@ -19,6 +18,7 @@ _SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 _DOTS_PER_INCH = 130
 _POINTS_PER_INCH = 72
 _PANELS_ACROSS = 3
+_PANEL_HEIGHT = 4
 #: The picture of a density in three or more columns, in inches.
 _PAIRS_SIZE = (11.3, 10.4)
 #: With more columns than this, each pair's panel would be too small to read.
@@ -80,10 +80,12 @@ def write_density(
 def is_picture(path: Path) -> bool:
     """Whether this is a picture of ours, going by its size, which few others have exactly."""
     size = _size_in_inches(path)
-    counts = map(panel_count, range(1, MOST_CHANNELS + 1))
-    our_sizes = [_PAIRS_SIZE, *map(_size_for_panels, counts)]
+    if size is None:
+        return False
+    rows = round(size[1] / _PANEL_HEIGHT)
+    our_sizes = [_PAIRS_SIZE, *map(_size_for_panels, [1, 2, rows * _PANELS_ACROSS])]
     one_dot = 1.01 / _DOTS_PER_INCH  # A size in pixels is rounded down.
-    return size is not None and any(np.allclose(size, ours, 0, one_dot) for ours in our_sizes)
+    return any(np.allclose(size, ours, 0, one_dot) for ours in our_sizes)
 
 
 @contextmanager
@@ -104,7 +106,9 @@ def _size_for_panels(count: int) -> tuple[float, float]:
     if count == 1:
         return 7, 5.8
     legend_width = 1
-    return 4.6 * min(count, _PANELS_ACROSS) + legend_width, 4 * math.ceil(count / _PANELS_ACROSS)
+    return 4.6 * min(count, _PANELS_ACROSS) + legend_width, _PANEL_HEIGHT * math.ceil(
+        count / _PANELS_ACROSS
+    )
 
 
 def _size_in_inches(path: Path) -> np.ndarray | None:

@@ -6,112 +6,94 @@ from typing import IO
 
 import gpukde
 from gpukde import cytometry
-from gpukde.cli import figures, options, result_files, summaries
-from gpukde.cli.outputs import Outputs, is_same_file, refuse_if_input
+from gpukde.cli import figures, gate_files, options, summaries
+from gpukde.cli.gate_files import GatingFiles
+from gpukde.cli.outputs import Outputs
 from gpukde.cli.summaries import Report
-from gpukde.cytometry import Gates, Gating
-from gpukde.cytometry.flowjo import is_workspace
-from gpukde.cytometry.gatingml import is_gating_ml
+from gpukde.cytometry import Gates, Gating, steady_time
 from gpukde.cytometry.pictures import panel_count
-from gpukde.cytometry.writing import holds_data
+
+
+def autogate(arguments: Namespace) -> Report:
+    """Clean files' events, and find, name and count the populations of their whole panel."""
+    files = GatingFiles(arguments, has_labels=True)
+    result = cytometry.autogate(
+        arguments.files,
+        arguments.columns,
+        gates=files.gates,
+        parent=files.parent,
+        names=_names(arguments),
+        time_gate=arguments.time_gate,
+        debris_gate=arguments.debris_gate,
+        doublet_gate=arguments.doublet_gate,
+        read=files.read,
+        alpha=arguments.alpha,
+        max_populations=arguments.max_populations,
+        **options.engine_settings(arguments),
+    )
+    if arguments.gates:
+        result.notes += _note_on_time_gates(result, arguments.gates)
+    return files.finish(result, outliers=cytometry.outlying_files(result))
+
+
+def _note_on_time_gates(result: Gating, path: Path) -> list[str]:
+    """Gating-ML has one set of gates, so it cannot hold each file's own."""
+    unsteady = [
+        count.file
+        for name, counts in result.counts_by_population.items()
+        for count in counts
+        if result.gates[name].step == steady_time.STEP and count.share < 1
+    ]
+    if not unsteady or len(result.counts) + len(result.errors) == 1:
+        return []
+    return [
+        f"the time gate drops events in {len(unsteady)} file(s). gpukde places it in each file; "
+        f"for other programs, save one's own: gpukde edit {path} --for {unsteady[0]} --to own.xml"
+    ]
 
 
 def populations(arguments: Namespace) -> Report:
     """Find the populations in one or more files, and make gates of them."""
-    parent_file, parent = options.parent_gate(arguments)
-    figures.check_format(arguments.plot)
-    for path in arguments.table, arguments.out, arguments.plot:
-        refuse_if_input(path, [parent_file])  # Only --gates may name it, to add to it.
-    outputs = Outputs(
-        arguments,
-        {
-            "table": result_files.is_counts,
-            "out": result_files.is_labels,
-            "plot": figures.is_picture,
-            "gates": _can_be_extended,
-        },
-        inputs=[*arguments.files, options.matrix_file(arguments)],
-    )
-    gates = _gates_to_extend(arguments, parent_file)
-    read = options.Reader(arguments)
+    if arguments.gates and len(arguments.columns or ()) not in (1, 2):
+        raise ValueError(
+            "--gates needs one or two channels; choose them with -c, or use gpukde autogate"
+        )
+    files = GatingFiles(arguments, has_labels=True)
     with gpukde.explain() as steps:
         result = cytometry.gate_populations(
             arguments.files,
             arguments.columns,
-            gates=gates,
-            parent=parent,
-            names=[name.strip() for name in arguments.names.split(",")] if arguments.names else (),
-            read=read,
+            gates=files.gates,
+            parent=files.parent,
+            names=_names(arguments),
+            tight=arguments.tight,
+            read=files.read,
             alpha=arguments.alpha,
             bandwidth=options.bandwidth(arguments),
             **options.engine_settings(arguments),
         )
-    assert result.pool and result.found
-    written = outputs.write(
-        table=lambda file: result_files.write_counts(file, result),
-        out=lambda file: result_files.write_labels(file, result),
-        plot=lambda file: _write_populations_picture(file, arguments.plot, result, parent),
-        gates=lambda file: file.write(result.gates.to_bytes()),
-    )
-    report = summaries.of_gating(result)
-    summary = report.summary | summaries.bandwidth_fields(result.found.kde.bandwidth_, steps)
-    return Report(summary, [*report.lines, *written], [*result.pool.notes, *read.notes])
+    assert result.found
+    report = files.finish(result)
+    report.summary.update(summaries.bandwidth_fields(result.found.kde.bandwidth_, steps))
+    return report
 
 
-def _can_be_extended(path: Path) -> bool:
-    """Any Gating-ML file can, whoever wrote it. A damaged one is worth an error that says where."""
-    try:
-        Gates.read(path)
-    except ValueError as error:
-        raise ValueError(
-            f"{error}; correct it, give --gates another name, or add --force to replace it"
-        ) from None
-    return True
-
-
-def _gates_to_extend(arguments: Namespace, parent_file: Path | None) -> Gates | None:
-    """The gates that the new ones join: those in the file of --gates, or else of --parent."""
-    saved_to = arguments.gates
-    if saved_to:
-        if arguments.raw:
-            raise ValueError("Gating-ML cannot describe raw values; leave out --raw or --gates")
-        if len(arguments.columns or ()) not in (1, 2):
-            raise ValueError("--gates needs one or two channels; choose them with -c")
-        if holds_data(saved_to) and is_workspace(saved_to):
-            raise ValueError(f"{saved_to} is a FlowJo workspace; give --gates another name")
-        if holds_data(saved_to) and is_gating_ml(saved_to):
-            if parent_file and not is_same_file(saved_to, parent_file):
-                raise ValueError(
-                    f"{saved_to} exists and is not the parent's file; name that one, or a new one"
-                )
-            return Gates.read(saved_to)
-    return Gates.read(parent_file) if parent_file else None
-
-
-def _write_populations_picture(
-    file: IO[bytes], path: Path, result: Gating, parent: str | None
-) -> None:
-    assert result.pool
-    files = [counts[0].file for counts in result.counts]
-    title = Path(files[0]).name if len(files) == 1 else f"{len(files)} files"
-    if parent:
-        title += f", within {parent}"
-    with figures.panels(file, path, title, panel_count(len(result.pool.dimensions))) as axes:
-        cytometry.plot_gating(result, ax=axes)
+def _names(arguments: Namespace) -> list[str]:
+    return [name.strip() for name in arguments.names.split(",")] if arguments.names else []
 
 
 def gate(arguments: Namespace) -> Report:
     """Apply saved gates to files."""
-    outputs = Outputs(
-        arguments,
-        {"table": result_files.is_counts},
-        inputs=[*arguments.files, arguments.gates, options.matrix_file(arguments)],
+    files = GatingFiles(arguments, has_labels=False, writes_gates=False)
+    gates = files.gates.without(arguments.skip) if arguments.skip else files.gates
+    result = cytometry.apply_gates(
+        arguments.files,
+        gates,
+        only=arguments.only,
+        medians=gate_files.medians(arguments, gates),
+        read=files.read,
     )
-    read = options.Reader(arguments)
-    result = cytometry.apply_gates(arguments.files, Gates.read(arguments.gates), read=read)
-    written = outputs.write(table=lambda file: result_files.write_counts(file, result))
-    report = summaries.of_gating(result)
-    return Report(report.summary, [*report.lines, *written], read.notes)
+    return files.finish(result)
 
 
 def compare(arguments: Namespace) -> Report:

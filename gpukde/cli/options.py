@@ -11,7 +11,7 @@ import numpy as np
 from gpukde.cli import tables
 from gpukde.cli.table_options import DECIMAL_MARKS, DELIMITERS, TableOptions
 from gpukde.cytometry import Sample, Spillover
-from gpukde.cytometry.sample import Compensation
+from gpukde.cytometry.dimensions import Compensation
 
 
 def engine_settings(arguments: Namespace) -> dict[str, Any]:

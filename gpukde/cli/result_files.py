@@ -15,8 +15,9 @@ from gpukde.cytometry import Gating
 from gpukde.estimators.grid import Grid
 
 _COUNTS_HEADER = ["file", "population", "parent", "count", "share", "at_limit"]
-_MEDIAN_PREFIX = "median "
+_OPTIONAL_COUNTS = re.compile("median |percent_of_parent$")
 _LABELS_HEADER = ["file", "event", "label", "population"]
+_MEMBER_PREFIX = "in "
 #: Rows are written so many at a time, as each part is first copied to Arrow's layout.
 _ROWS_AT_ONCE = 1 << 20
 _DENSITY_LABEL = re.compile("density_*")
@@ -131,40 +132,54 @@ def is_grid(path: Path, source: Path) -> bool:
     return False
 
 
-def write_counts(file: IO[bytes], result: Gating, path: Path = Path("table.csv")) -> None:
+def write_counts(file: IO[bytes], result: Gating, path: Path) -> None:
     """For `--table`: a row for each population in each file."""
-    counts = [count for of_file in result.counts for count in of_file]
-    channels = list(dict.fromkeys(channel for count in counts for channel in count.medians))
-    rows = [
-        (
-            count.file,
-            count.population,
-            count.parent,
-            count.events,
-            count.share,
-            count.at_limit,
-            *(count.medians.get(channel, np.nan) for channel in channels),
-        )
-        for count in counts
-    ]
-    header = [*_COUNTS_HEADER, *(_MEDIAN_PREFIX + channel for channel in channels)]
-    _write(file, path, "counts", header, [list(zip(*rows, strict=True))])
+    columns = result.table()
+    _write(file, path, "counts", list(columns), [list(columns.values())])
 
 
 def is_counts(path: Path) -> bool:
     def has_our_header(line: str, rows: list[list[str]]) -> bool:
-        return [name for name in rows[0] if not name.startswith(_MEDIAN_PREFIX)] == _COUNTS_HEADER
+        return [name for name in rows[0] if not _OPTIONAL_COUNTS.match(name)] == _COUNTS_HEADER
 
     return _was_written(path, "counts", has_our_header)
 
 
-def write_labels(file: IO[bytes], result: Gating, path: Path = Path("table.csv")) -> None:
+def write_labels(file: IO[bytes], result: Gating, path: Path) -> None:
     """For `populations --out`: a row for each event of each file."""
     _write(file, path, "labels", _LABELS_HEADER, _label_batches(result))
 
 
 def is_labels(path: Path) -> bool:
     return _was_written(path, "labels", lambda line, rows: rows[0] == _LABELS_HEADER)
+
+
+def write_members(file: IO[bytes], result: Gating, path: Path) -> None:
+    """For `gate --out`: a row for each event of each file, with a 0 or 1 for each gate."""
+    header = [*_LABELS_HEADER[:2], *(_MEMBER_PREFIX + name for name in result.names)]
+    _write(file, path, "members", header, _member_batches(result))
+
+
+def is_members(path: Path) -> bool:
+    def has_our_header(line: str, rows: list[list[str]]) -> bool:
+        gates = [name for name in rows[0] if name.startswith(_MEMBER_PREFIX)]
+        return bool(gates) and rows[0] == [*_LABELS_HEADER[:2], *gates]
+
+    return _was_written(path, "members", has_our_header)
+
+
+def _member_batches(result: Gating) -> Iterator[list[Any]]:
+    import pyarrow as pa
+
+    for k, (name, size) in enumerate(zip(result.files, result.sizes, strict=True)):
+        gates = [
+            result.members(k, gate).view(np.int8)
+            if gate in result.member_bits[k]
+            else pa.nulls(size, pa.int8())  # A workspace's files may have different gates.
+            for gate in result.names
+        ]
+        for part in _in_parts([np.arange(1, size + 1), *gates]):
+            yield [pa.repeat(name, len(part[0])), *part]
 
 
 def _label_batches(result: Gating) -> Iterator[list[Any]]:

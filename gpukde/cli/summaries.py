@@ -9,11 +9,15 @@ import gpukde
 from gpukde import backends
 from gpukde.cytometry import Count, FileComparison, Gating
 from gpukde.cytometry.comparison import PERMUTATIONS, THRESHOLD_QUANTILE
+from gpukde.cytometry.results import hierarchy
+from gpukde.plot.tree import percent
 
 #: The width of a number with five significant digits, a sign and an exponent.
 _NUMBER_WIDTH = 11
 #: With more columns, the rows of H would not fit across a terminal.
 _MOST_COLUMNS_OF_H = 6
+#: Nor would more medians beside a tree. The table and the JSON have them all.
+_MOST_MEDIANS = 3
 
 
 class Report(NamedTuple):
@@ -117,8 +121,11 @@ def of_gating(result: Gating) -> Report:
     if totals[0].parent:
         first_line += f" within {totals[0].parent}"
     if len(result.counts) > 1:
-        first_line += f" in {len(result.counts)} files; medians are those of the typical file"
-    return Report(summary, [first_line, *_population_table(totals, channels)])
+        first_line += f" in {len(result.counts)} files"
+    table = _population_table(totals, channels, result.by_marker)
+    if len(result.counts) > 1 and "median" in table[0]:
+        first_line += "; medians are those of the typical file"
+    return Report(summary, [first_line, *table])
 
 
 def _over_all_files(counts: Sequence[Count]) -> Count:
@@ -156,17 +163,23 @@ def _population_fields(counts: list[Count], centers: np.ndarray | None) -> list[
     return populations
 
 
-def _population_table(counts: list[Count], channels: list[str]) -> list[str]:
+def _population_table(counts: list[Count], channels: list[str], as_tree: bool) -> list[str]:
     columns = {
         "population": [count.population for count in counts],
         "parent": [count.parent or "" for count in counts],
         "events": [f"{count.events:,}" for count in counts],
-        "of parent": [f"{count.share:.2%}" for count in counts],
+        "of parent": [percent(count.share, 2) for count in counts],
         "at limit": [f"{count.at_limit:,}" for count in counts],
     }
-    if len(set(columns["parent"])) == 1:
+    if as_tree:
+        order = hierarchy({count.population: count.parent for count in counts})
+        places = [columns["population"].index(name) for name in order]
+        columns = {heading: [cells[k] for k in places] for heading, cells in columns.items()}
+        columns["population"] = ["  " * depth + name for name, depth in order.items()]
+        counts = [counts[k] for k in places]
+    if as_tree or len(set(columns["parent"])) == 1:
         del columns["parent"]
-    for channel in channels:
+    for channel in channels if len(channels) <= _MOST_MEDIANS or not as_tree else ():
         columns[f"median {channel}"] = [
             f"{count.medians[channel]:.6g}" if channel in count.medians else "" for count in counts
         ]
@@ -206,8 +219,8 @@ def of_comparison(result: FileComparison) -> Report:
         "median 2": [f"{effect.medians[1]:.6g}" for effect in effects],
         "largest cdf gap": [f"{effect.distance:.1%}" for effect in effects],
         f"{THRESHOLD_QUANTILE:.1%} of first": [f"{effect.threshold:.6g}" for effect in effects],
-        "above 1": [f"{effect.above[0]:.2%}" for effect in effects],
-        "above 2": [f"{effect.above[1]:.2%}" for effect in effects],
+        "above 1": [percent(effect.above[0], 2) for effect in effects],
+        "above 2": [percent(effect.above[1], 2) for effect in effects],
     }
     return Report(summary, [*lines, *_aligned(columns)])
 

@@ -1,6 +1,7 @@
 """Files that are analysed together. A bad one is left out, and does not lose the rest."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
 from os import PathLike
 from typing import Any, TypeVar
 
@@ -33,7 +34,7 @@ class Batch:
         """The name of each file that has been left out, and why."""
         return [(self.names[k], message) for k, message in sorted(self._error_at.items())]
 
-    def map(self, task: Callable[[int, Sample], Result]) -> Iterator[Result]:
+    def map(self, task: Callable[[int, Sample], Result]) -> Generator[Result, None, None]:
         """Call the task with each file's position and its sample, and yield the results.
 
         A file that fails is left out of this pass and all later ones. It is an error only if
@@ -50,6 +51,11 @@ class Batch:
         if len(self._error_at) == len(self):
             others = " (no other file worked either)" if len(self) > 1 else ""
             raise ValueError(self._error_at[0] + others)
+
+    def first(self, task: Callable[[Sample], Result]) -> Result:
+        """What the task gives for the first file on which it works."""
+        with closing(self.map(lambda _, sample: task(sample))) as results:
+            return next(results)
 
     def _sample(self, position: int) -> Sample:
         file = self._files[position]

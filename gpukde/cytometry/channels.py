@@ -18,6 +18,11 @@ NOT_STAINED = re.compile(
 )
 #: How FlowJo names a channel that it has compensated: Comp-FL1, FJComp-FL1 or <FL1>.
 _COMPENSATED = re.compile(r"(?:FJ)?Comp-(.+)|<(.+)>", re.I)
+#: Fewer pairs of neighbouring tied values than this may be chance, and show no step.
+_LEAST_TIED_NEIGHBOURS = 8
+#: On an even lattice, neighbours with so many copies each are never so many steps apart.
+_HEAVY_TIES = 20
+_MOST_STEPS = 2
 
 
 class Channel(NamedTuple):
@@ -43,6 +48,22 @@ class Channel(NamedTuple):
         if self.decades:
             return self.value_at_zero * 10 ** (raw * (self.decades / self.span))
         return raw if self.gain == 1 else raw / self.gain
+
+    def rounding_step(self, raw: np.ndarray) -> float:
+        """The spacing of these raw values, which floats too may have; 0 for none."""
+        values, copies = np.unique(raw, return_counts=True)
+        both_tied = (copies[1:] > 1) & (copies[:-1] > 1)
+        gaps = np.diff(values)
+        if both_tied.sum() >= _LEAST_TIED_NEIGHBOURS:
+            # A low quantile, as some gaps span several steps.
+            step = float(np.quantile(gaps[both_tied], 0.25))
+            # Values that were transformed after rounding have no one step, and keep their ties.
+            ties = np.minimum(copies[1:], copies[:-1])
+            heaviest = ties.argmax()
+            is_uneven = ties[heaviest] >= _HEAVY_TIES and gaps[heaviest] > _MOST_STEPS * step
+            if self.is_integer or not is_uneven:
+                return step
+        return 1.0 if self.is_integer else 0.0
 
     def default_scale(self, is_compensated: bool) -> str:
         """The spelling of the scale that it is shown on."""

@@ -95,8 +95,7 @@ def compare_files(
     """
     batch = Batch([first, second], read)
     gates = gates or Gates()
-    if parent:
-        gates.lineage(parent)  # Raise any fault in the gates here, or a file would be blamed.
+    parent = gates.checked_parent(parent)
     pool = pool_events(batch, channels, gates, parent, _MOST_EVENTS)
 
     def summarise(position: int, sample: Sample) -> tuple[np.ndarray, int]:

@@ -14,9 +14,10 @@ from xml.etree import ElementTree as ET
 
 import numpy as np
 
+from gpukde.cytometry.dimensions import Dimension
 from gpukde.cytometry.gates import Boolean, Gate
 from gpukde.cytometry.gatingml_elements import GATING, read_channels
-from gpukde.cytometry.sample import Dimension, Sample
+from gpukde.cytometry.sample import Sample
 from gpukde.cytometry.spillover import Spillover
 
 #: Edges are cut into pieces of at most this share of an axis: half of one of FlowJo's 256 bins.

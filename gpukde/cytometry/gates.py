@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpukde.cytometry.sample import Dimension
+from gpukde.cytometry.dimensions import Dimension
 from gpukde.features.tree.polygons import in_polygon
 
 
@@ -63,6 +63,8 @@ class Gate:
     is_imported : bool
         Another program made it, so repeating a step never replaces it, and if it is a polygon it
         holds its whole edge. Ours hold the left and lower parts, so neighbours share no event.
+    step : str
+        Which of gpukde's steps made it. Repeating a step replaces only that step's gates.
     """
 
     name: str
@@ -74,6 +76,7 @@ class Gate:
     boolean: Boolean | None = None
     outside: bool = False
     is_imported: bool = False
+    step: str = ""
 
     @classmethod
     def quadrants(

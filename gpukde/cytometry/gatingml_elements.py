@@ -7,8 +7,8 @@ from xml.etree import ElementTree as ET
 
 import numpy as np
 
+from gpukde.cytometry.dimensions import Ratio
 from gpukde.cytometry.gates import Ellipsoid
-from gpukde.cytometry.sample import Ratio
 from gpukde.cytometry.scales import Arcsinh, Hyperlog, Linear, Log, Logicle, Scale
 from gpukde.cytometry.spillover import Spillover
 

@@ -1,11 +1,14 @@
-"""Turn labelled events into gates' shapes, which leave no event out and do not overlap."""
+"""Turn events into gates' shapes: those that share out all of the space, and tight ones."""
 
-from functools import reduce
+from dataclasses import replace
+from numbers import Real
 
 import numpy as np
 
+from gpukde.cytometry.gates import Gate
+from gpukde.estimators.kde import KDE
 from gpukde.features.tree.basins import EMPTY, filled_from_nearest
-from gpukde.features.tree.polygons import corners, join_rings
+from gpukde.features.tree.polygons import outline
 
 #: Cells on each side of the raster on which polygons are drawn.
 _SIDE = 256
@@ -16,6 +19,14 @@ _BULK = (0.002, 0.998)
 _BLURS = ((1, 1), (5, 3))
 #: A cell with fewer votes than this is far from every event.
 _LEAST_VOTES = 1e-4
+#: Fewer events than this have no contour to speak of.
+_LEAST_FOR_CONTOUR = 20
+#: The normal rule smooths generously, which gives a gate an even edge and few islands.
+_CONTOUR_BANDWIDTH = "normal"
+#: A contour's grid reaches this share of the bulk's length beyond it.
+_CONTOUR_MARGIN = 0.15
+#: Below this share of its peak, a grid's density is only its error.
+_LOWEST_CONTOUR = 1e-4
 
 
 def intervals(x: np.ndarray, labels: np.ndarray, centres: np.ndarray) -> list[np.ndarray]:
@@ -35,8 +46,6 @@ def polygons(points: np.ndarray, labels: np.ndarray, extent: np.ndarray) -> list
 
     Together they cover `extent`, which is a box's lower and upper corner, and far beyond.
     """
-    from contourpy import contour_generator
-
     populations = range(labels.max() + 1)
     bulks = np.array([np.quantile(points[labels == k], _BULK, axis=0) for k in populations])
     low = bulks[:, 0].min(axis=0)
@@ -56,13 +65,42 @@ def polygons(points: np.ndarray, labels: np.ndarray, extent: np.ndarray) -> list
         after = [most + far, most + 3 * far]
         axes.append(np.concatenate([before, start + step * np.arange(_SIDE), after]))
 
-    result = []
-    for k in populations:
-        contours = contour_generator(axes[0], axes[1], (owners == k).T.astype(float)).lines(0.5)
-        rings = sorted((corners(np.asarray(line)) for line in contours), key=len, reverse=True)
-        empty_triangle = np.tile(low, (3, 1))
-        result.append(reduce(join_rings, rings) if rings else empty_triangle)
-    return result
+    return [outline(axes, owners == k) for k in populations]
+
+
+def check_contour(share: float, d: int) -> None:
+    if not (isinstance(share, Real) and 0 < share < 1):
+        raise ValueError(f"the share is {share!r}; give one between 0 and 1, such as 0.9")
+    if d > 2:
+        raise ValueError(f"a contour needs one or two channels, and there are {d}")
+
+
+def tightened(gate: Gate, points: np.ndarray, share: float) -> Gate:
+    """The densest part of a gate on one or two channels, which holds a share of its points."""
+    from scipy.ndimage import binary_erosion, map_coordinates
+
+    points = points[gate.contains(points)]
+    if len(points) < _LEAST_FOR_CONTOUR:
+        return gate
+    if points.shape[1] == 1:
+        x = np.sort(points[:, 0])
+        held = max(round(share * len(x)), 1)
+        first = np.argmin(x[held - 1 :] - x[: len(x) - held + 1])
+        box = np.array([[x[first], np.nextafter(x[first + held - 1], np.inf)]])
+        return replace(gate, box=box)
+
+    left_out = min(_BULK[0], (1 - share) / 8)
+    low, high = np.quantile(points, [left_out, 1 - left_out], axis=0)
+    margin = _CONTOUR_MARGIN * (high - low)
+    window = np.column_stack([low - margin, high + margin])
+    axes, density = KDE(_CONTOUR_BANDWIDTH).fit(points).grid(_SIDE, window)
+    nodes = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2)
+    # A node to spare inside the gate's edge closes every contour, and keeps neighbours apart.
+    density = density * binary_erosion(gate.contains(nodes).reshape(density.shape), np.ones((3, 3)))
+    places = (points - window[:, 0]) / np.ptp(window, axis=1) * (_SIDE - 1)
+    heights = map_coordinates(density, places.T, order=1)
+    level = max(np.quantile(heights, 1 - share), _LOWEST_CONTOUR * density.max())
+    return replace(gate, box=None, polygon=outline(axes, density, level))
 
 
 def _owners(counts: np.ndarray) -> np.ndarray:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gpukde.cytometry import scales, spillover
-from gpukde.cytometry.channels import Channel, uncompensated_name
+from gpukde.cytometry.channels import Channel, Kind, uncompensated_name
+from gpukde.cytometry.dimensions import Compensation, Dimension, on_scales
 from gpukde.cytometry.saturation import Limits
 from gpukde.cytometry.scales import Scale
 from gpukde.cytometry.spillover import Spillover
@@ -18,69 +18,16 @@ from gpukde.data.thinning import spread_indices
 from gpukde.runtime.settings import check_choice
 
 STAGES = ("raw", "scaled", "compensated", "display")
-#: "file" stands for each file's own matrix, if it has one.
-Compensation = Spillover | Literal["file"] | None
 Transforms = Mapping[str, Scale | str] | Scale | str | None
 
 #: Events are compensated so many at a time, so that all their channels stay in the cache.
 _COMPENSATION_CHUNK = 1 << 15
-#: A scale takes one channel at a time, so its chunks can be longer.
-_SCALE_CHUNK = 1 << 18
 #: More events than this would not change a scale's parameters, which are rounded.
 _EVENTS_TO_FIT_SCALES = 1 << 20
 #: So many events are searched for ties, to find the step that a channel was rounded to.
 _EVENTS_TO_FIND_STEP = 1 << 14
-#: Fewer pairs of neighbouring tied values than this may be chance, and show no step.
-_LEAST_TIED_NEIGHBOURS = 8
-#: On an even lattice, neighbours with so many copies each are never so many steps apart.
-_HEAVY_TIES = 20
-_MOST_STEPS = 2
 #: Compensation may carry values a little past $PnR. So many times past it, $PnR is wrong.
 _MOST_OVERSHOOT = 2
-
-
-class Ratio(NamedTuple):
-    """Turns a dimension's channel x into A (x - B) / (y - C), as for singlets by area and height.
-
-    Attributes
-    ----------
-    denominator : str
-        The detector y.
-    A, B, C : float
-    """
-
-    denominator: str
-    A: float = 1.0
-    B: float = 0.0
-    C: float = 0.0
-
-
-class Dimension(NamedTuple):
-    """A channel as a gate sees it.
-
-    Attributes
-    ----------
-    channel : str
-        The detector's name.
-    compensation : Spillover, "file" or None
-    scale : Linear, Log, Logicle, Hyperlog or Arcsinh
-    ratio : Ratio, optional
-        It is taken after compensation, and before the scale.
-    """
-
-    channel: str
-    compensation: Compensation = None
-    scale: Scale = scales.Linear()
-    ratio: Ratio | None = None
-
-    @property
-    def name(self) -> str:
-        """The detector, or for a ratio both, as in FSC-A/FSC-H."""
-        return f"{self.channel}/{self.ratio.denominator}" if self.ratio else self.channel
-
-    @property
-    def detectors(self) -> list[str]:
-        return [self.channel, self.ratio.denominator] if self.ratio else [self.channel]
 
 
 @dataclass(eq=False)
@@ -125,6 +72,10 @@ class Sample:
         return tuple(channel.marker for channel in self._channels)
 
     @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return tuple(channel.kind for channel in self._channels)
+
+    @property
     def is_fcs(self) -> bool:
         """False for the tables and arrays that the command line reads as samples."""
         return bool(self.keywords)
@@ -146,9 +97,13 @@ class Sample:
         if stage == "display":
             return self.displayed(self.dimensions(names))
         if stage == "raw":
-            return np.column_stack([self._column(self.index(name), slice(None)) for name in names])
+            return np.column_stack([self.raw(name) for name in names])
         compensation = self.compensation if stage == "compensated" else None
         return self.compensated(names, [compensation] * len(names))
+
+    def raw(self, channel: str, events: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """One channel's values as stored, for these events."""
+        return self._column(self.index(channel), events)
 
     def index(self, name: str) -> int:
         """The position of the channel with this detector or marker.
@@ -175,6 +130,10 @@ class Sample:
         if channel.marker and channel.marker != channel.name:
             return f"{channel.marker} ({channel.name})"
         return channel.name
+
+    def axis_label(self, dimension: Dimension) -> str:
+        """The same for a dimension, which may be a ratio."""
+        return " / ".join(self.label(self.index(name)) for name in dimension.detectors)
 
     def detectors(self, channels: str | Sequence[str] | None) -> list[str]:
         """The detectors for names that a user gave, or for None those that are used by default."""
@@ -205,7 +164,7 @@ class Sample:
             pooled = self.compensated(detectors, [self.compensation] * len(detectors), some)
         dimensions = []
         for name, values in zip(detectors, pooled.T, strict=True):
-            compensation = self._compensation_of(name)
+            compensation = self.compensation_of(name)
             scale = self._scale_of(name, compensation is not None, values[np.isfinite(values)])
             dimensions.append(Dimension(name, compensation, scale))
         return dimensions
@@ -252,6 +211,15 @@ class Sample:
                 if uncompensated_name(name) == dimension.channel:
                     return dimension._replace(channel=name, compensation=None)
         return dimension
+
+    def compensation_of(self, detector: str) -> Compensation:
+        """The sample's compensation as a gate records it; None if it leaves this channel alone."""
+        matrix = self.compensation
+        if not self._mix(detector, matrix):
+            return None
+        if isinstance(matrix, Spillover):  # Gating-ML knows detectors, and not markers.
+            return replace(matrix, channels=tuple(self.detectors(matrix.channels)))
+        return matrix
 
     def compensated_as(self, ancestors: Sequence[Dimension], channels: Sequence[str]) -> "Sample":
         """The sample for a step on `channels`, under gates with these dimensions, nearest first.
@@ -390,15 +358,6 @@ class Sample:
             "missing or infinite; correct it, or add --drop-missing"
         )
 
-    def _compensation_of(self, detector: str) -> Compensation:
-        """The sample's compensation as a gate records it; None if it leaves this channel alone."""
-        matrix = self.compensation
-        if not self._mix(detector, matrix):
-            return None
-        if isinstance(matrix, Spillover):  # Gating-ML knows detectors, and not markers.
-            return replace(matrix, channels=tuple(self.detectors(matrix.channels)))
-        return matrix
-
     def _scale_of(self, detector: str, is_compensated: bool, values: np.ndarray) -> Scale:
         """The scale asked for this channel, or else for all channels, or else its default."""
         given = self.transforms if isinstance(self.transforms, Mapping) else {"": self.transforms}
@@ -430,32 +389,11 @@ class Sample:
         return {} if mix == {k: 1} else mix
 
     def _rounding_step(self, k: int) -> float:
-        """The spacing of a channel's raw values, which floats too may have; 0 for none."""
+        if not self.is_fcs:
+            return 0.0  # A table's ties are left to the bandwidth's selector.
         raw = self._column(k, spread_indices(self.n, _EVENTS_TO_FIND_STEP))
-        values, copies = np.unique(raw, return_counts=True)
-        both_tied = (copies[1:] > 1) & (copies[:-1] > 1)
-        gaps = np.diff(values)
-        if self.is_fcs and both_tied.sum() >= _LEAST_TIED_NEIGHBOURS:
-            # A low quantile, as some gaps span several steps.
-            step = float(np.quantile(gaps[both_tied], 0.25))
-            # Values that were transformed after rounding have no one step, and keep their ties.
-            ties = np.minimum(copies[1:], copies[:-1])
-            heaviest = ties.argmax()
-            is_uneven = ties[heaviest] >= _HEAVY_TIES and gaps[heaviest] > _MOST_STEPS * step
-            if self._channels[k].is_integer or not is_uneven:
-                return step
-        return 1.0 if self._channels[k].is_integer else 0.0
+        return self._channels[k].rounding_step(raw)
 
 
 def _as_flowjo_spells(name: str) -> str:
     return name.replace("/", "_")
-
-
-def on_scales(values: np.ndarray, dimensions: Sequence[Dimension]) -> np.ndarray:
-    """Compensated values, (events, d), on their dimensions' scales."""
-    result = np.empty_like(values)
-    for start in range(0, len(values), _SCALE_CHUNK):
-        chunk = slice(start, start + _SCALE_CHUNK)
-        for k, dimension in enumerate(dimensions):
-            result[chunk, k] = dimension.scale(values[chunk, k])
-    return result

@@ -1,5 +1,6 @@
 """Mark an axis that is on a display scale with the original units."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ def set_ticks(axis: Any, scale: Scale, room: int = _ROOM_FOR_LABELS) -> None:
     if scale == Linear():
         return
     low, high = axis.get_view_interval()
-    labels = _major_labels(scale, low, high, room)
+    labels = major_labels(scale, low, high, room, "${sign}10^{{{exponent}}}$".format)
     axis.set_ticks(list(labels), list(labels.values()))
 
     # Minor ticks start a decade below the smallest labelled value. Any nearer 0 would merge.
@@ -41,8 +42,10 @@ def _placed(scale: Scale, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values[come_back], positions[come_back]
 
 
-def _major_labels(scale: Scale, low: float, high: float, room: int) -> dict[float, str]:
-    """Each label, by its position on the axis."""
+def major_labels(
+    scale: Scale, low: float, high: float, room: int, spell_power: Callable[..., str]
+) -> dict[float, str]:
+    """Each label, by its position on the axis. `spell_power` takes a `sign` and an `exponent`."""
     least, most = scale.inverse(np.array([low, high]))
     is_short = 0 < most < _SHORT_AXIS * least
     descending = _POWERS_OF_TEN[::-1]
@@ -52,11 +55,11 @@ def _major_labels(scale: Scale, low: float, high: float, room: int) -> dict[floa
     labels: dict[float, str] = {}
     for value, position in zip(*_placed(scale, values), strict=True):
         has_room = all(abs(position - other) > (high - low) / room for other in labels)
-        if low <= position <= high and has_room:
-            labels[position] = f"{value:g}" if is_short or not value else _as_power(value)
+        if not (low <= position <= high and has_room):
+            continue
+        if is_short or not value:
+            labels[position] = f"{value:g}"
+        else:
+            exponent = round(np.log10(abs(value)))
+            labels[position] = spell_power(sign="-" if value < 0 else "", exponent=exponent)
     return labels
-
-
-def _as_power(value: float) -> str:
-    sign = "-" if value < 0 else ""
-    return f"${sign}10^{{{np.log10(abs(value)):.0f}}}$"

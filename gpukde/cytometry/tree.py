@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpukde.cytometry.gates import Gate
-from gpukde.cytometry.sample import Dimension
+from gpukde.cytometry.dimensions import Dimension
+from gpukde.cytometry.gates import Boolean, Gate
 from gpukde.features.tree import GatingTree
 
 
@@ -36,6 +36,6 @@ def tree_gates(
             gates.append(Gate(outer, above, shown, box=np.array([[-np.inf, split.threshold]])))
             gates.append(Gate(inner, above, shown, box=np.array([[split.threshold, np.inf]])))
         else:
-            gates.append(Gate(outer, above, shown, polygon=split.polygon, outside=True))
             gates.append(Gate(inner, above, shown, polygon=split.polygon))
+            gates.append(Gate(outer, above, boolean=Boolean("not", (inner,))))
     return gates

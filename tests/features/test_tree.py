@@ -136,10 +136,12 @@ def test_each_split_is_drawn_with_its_shares(rows):
     panels = tree(found, ax=Figure().subplots(len(found.splits)))
     for ax, split in zip(panels, found.splits, strict=True):
         assert ax.get_xlabel() == found.columns[split.columns[0]]
-        for text, share in zip(ax.texts, split.shares, strict=True):
+        for text, share in zip(ax.texts[:2], split.shares, strict=True):
             assert text.get_text().endswith(percent(share))
-        places = np.array([text.xy[: len(split.columns)] for text in ax.texts])
+        places = np.array([text.xy[: len(split.columns)] for text in ax.texts[:2]])
         assert split.contains(places).tolist() == [False, True]
+    notes = [text.get_text() for ax in panels for text in ax.texts[2:]]
+    assert notes == [f"no split is on: {name}" for name in found.unused_columns]
 
 
 def test_a_small_share_keeps_its_digits():

@@ -1,13 +1,11 @@
 """Draw a split's border, as a threshold or a polygon, along the valley of the density."""
 
-from functools import reduce
-
 import numpy as np
 
 from gpukde.data.preparing import prepare
 from gpukde.engine import OF_PEAK, KernelSums
 from gpukde.features.tree import basins
-from gpukde.features.tree.polygons import corners, join_rings
+from gpukde.features.tree.polygons import outline
 from gpukde.features.tree.screen import CELLS, EMPTY_SHARE, Candidate, Events
 from gpukde.runtime.settings import Settings
 
@@ -55,11 +53,7 @@ def _density(
 
 def _outline(inside: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     """One polygon around the nodes that are 1, carried far outwards where they meet the edge."""
-    from contourpy import contour_generator
-
     far = _REACH * CELLS
     axis = np.concatenate([[-2 * far, -far], nodes, [far, 2 * far]])
     padded = np.pad(np.pad(inside, 1, "edge"), 1)  # The outer ring of 0 closes every outline.
-    lines = contour_generator(axis, axis, padded.T.astype(float)).lines(0.5)
-    rings = sorted((corners(np.asarray(line)) for line in lines), key=len, reverse=True)
-    return reduce(join_rings, rings)
+    return outline([axis, axis], padded)

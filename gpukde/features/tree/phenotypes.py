@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+#: The name of the node that holds every event.
+ROOT = "all"
 #: Of a polygon's two channels, one is named if it parts the sides at least this share as well.
 _TELLING = 0.6
 
@@ -51,7 +53,7 @@ def node_names(contrasts: Sequence[Contrast], markers: Sequence[str]) -> list[st
     names = []
     seen: Counter[str] = Counter()
     for phenotype in phenotypes:
-        name = " ".join(markers[channel] + level for channel, level in phenotype.items()) or "all"
+        name = " ".join(markers[channel] + level for channel, level in phenotype.items()) or ROOT
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
     return names

@@ -5,6 +5,9 @@ over the points. A cell that no edge touches is wholly inside or wholly outside,
 points in the other cells are tested one by one.
 """
 
+from collections.abc import Sequence
+from functools import reduce
+
 import numpy as np
 
 #: Cells on each side of the raster.
@@ -104,7 +107,21 @@ def _cast_rays(polygon: np.ndarray, points: np.ndarray, with_edge: bool = False)
     return inside
 
 
-def join_rings(ring: np.ndarray, hole: np.ndarray) -> np.ndarray:
+def outline(axes: Sequence[np.ndarray], heights: np.ndarray, level: float = 0.5) -> np.ndarray:
+    """One polygon around all of a grid's heights above the level. Its outer nodes must be below.
+
+    With no such heights, it is a triangle that holds nothing.
+    """
+    from contourpy import contour_generator
+
+    lines = contour_generator(axes[0], axes[1], heights.T.astype(float)).lines(level)
+    rings = [ring for line in lines if len(ring := _corners(np.asarray(line))) >= 3]
+    if not rings:
+        return np.tile([axes[0][0], axes[1][0]], (3, 1))
+    return reduce(_join_rings, sorted(rings, key=len, reverse=True))
+
+
+def _join_rings(ring: np.ndarray, hole: np.ndarray) -> np.ndarray:
     """One polygon for both, with a bridge between their nearest vertices.
 
     The bridge is crossed both ways, so under the even-odd rule it adds nothing.
@@ -114,7 +131,7 @@ def join_rings(ring: np.ndarray, hole: np.ndarray) -> np.ndarray:
     return np.concatenate([ring[: i + 1], hole[j:], hole[: j + 1], ring[i:]])
 
 
-def corners(ring: np.ndarray) -> np.ndarray:
+def _corners(ring: np.ndarray) -> np.ndarray:
     """A closed ring's vertices, without those along straight lines."""
     ring = ring[:-1]  # The last vertex repeats the first.
     arriving = ring - np.roll(ring, 1, axis=0)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpukde.data.points import evaluated
 from gpukde.data.sample import Sample
+from gpukde.features.tree.phenotypes import ROOT
 from gpukde.features.tree.polygons import in_polygon
 
 
@@ -73,6 +74,28 @@ class GatingTree:
     columns: tuple[str, ...]
     sample: Sample = field(repr=False)
 
+    @property
+    def unused_columns(self) -> list[str]:
+        """The channels that no split is on."""
+        used = {k for split in self.splits for k in split.columns}
+        return [name for k, name in enumerate(self.columns) if k not in used]
+
+    def renamed(self, new_names: Mapping[str, str]) -> GatingTree:
+        """A copy in which these nodes, other than the root, have new names."""
+        nodes = [child for split in self.splits for child in split.children]
+        name_of = {ROOT: ROOT} | {name: new_names.get(name, name) for name in nodes}
+        if not set(new_names) <= set(nodes) or len(set(name_of.values())) < len(name_of):
+            raise ValueError(f"give different new names to some of the nodes {nodes}")
+        splits = [
+            replace(
+                split,
+                parent=name_of[split.parent],
+                children=(name_of[split.children[0]], name_of[split.children[1]]),
+            )
+            for split in self.splits
+        ]
+        return replace(self, names=[name_of[name] for name in self.names], splits=splits)
+
     def predict(self, P: ArrayLike) -> np.ndarray:
         """The population, shape (m,), whose gates hold each of the points P, shape (m, d)."""
         return evaluated(self._label, P, self.sample, missing=-1, takes_gpu=False)
@@ -86,7 +109,7 @@ class GatingTree:
 
     def nodes(self, points: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """Each node's name, from the root, and the indices of the points, (m, d), in it."""
-        unsplit = {"all": np.arange(len(points))}
+        unsplit = {ROOT: np.arange(len(points))}
         yield from unsplit.items()
         for split in self.splits:
             rows = unsplit.pop(split.parent)
