@@ -8,12 +8,30 @@ typedef long long Index;
 
 #define INLINE __device__ __forceinline__
 // Loops over axes are unrolled, which keeps points in registers, unless there are very many.
-#define FOR_AXES(k, count) _Pragma("unroll (D <= 16 ? D : 1)") for (int k = 0; k < (count); ++k)
+#define FOR_AXES(k, count) _Pragma("unroll (D <= 64 ? D : 1)") for (int k = 0; k < (count); ++k)
 
 template <class T> INLINE T larger(T a, T b) { return a > b ? a : b; }
 template <class T> INLINE T smaller(T a, T b) { return a < b ? a : b; }
 
 INLINE Index thread_index() { return blockIdx.x * (Index)THREADS + threadIdx.x; }
+
+// Every thread of the block calls this. The first gets all their values, joined two at a time.
+template <class Join> INLINE double joined_in_block(double value, Join join) {
+  const int SIDE = 16;  // The first few threads each join so many values.
+  __shared__ double values[THREADS], parts[THREADS / SIDE];
+  values[threadIdx.x] = value;
+  __syncthreads();
+  if (threadIdx.x < THREADS / SIDE) {
+    for (int i = 1; i < SIDE; ++i) value = join(value, values[i * (THREADS / SIDE) + threadIdx.x]);
+    parts[threadIdx.x] = value;
+  }
+  __syncthreads();
+  if (threadIdx.x == 0)
+    for (int i = 1; i < THREADS / SIDE; ++i) value = join(value, parts[i]);
+  return value;
+}
+
+INLINE double minus_infinity() { return __hiloint2double(0xfff00000, 0); }
 
 // Weights have one entry for each row (step 1) or one for all (step 0).
 INLINE double weight_of(const double* weights, Index step, Index row) { return weights[row * step]; }

@@ -80,12 +80,12 @@ class Tiles(NamedTuple):
 
     rows: Array  # (m, d)
     size: int
-    centres: Array  # (tiles, d): the middle of each box, in the data's units
-    boxes: Array  # (tiles, 2, d)
-    cuts: Array  # (tiles,): sources whose squared distance to the box is larger may be skipped
+    centres: np.ndarray  # (tiles, d): the middle of each box, in the data's units
+    boxes: np.ndarray  # (tiles, 2, d)
+    cuts: np.ndarray  # (tiles,): sources at a larger squared distance from the box may be skipped
 
     @property
-    def radii(self) -> Array:
+    def radii(self) -> np.ndarray:
         """Half of each box's diagonal, (tiles,)."""
         return (self.boxes[:, 1] ** 2).sum(axis=1) ** 0.5
 
@@ -128,12 +128,12 @@ class TileJob(NamedTuple):
     tiles: Tiles
     summand: Summand
     dtype: type[np.floating]  # of the arithmetic; totals are always float64
-    shifts: Array  # (tiles,): added to exponents, to keep far sums in range; 0 for pair sums
+    shifts: np.ndarray  # (tiles,): added to exponents, to keep far float64 point sums in range
     #: If not None, (tiles,): each tile's position among the sources, which hold its rows.
     #: Only the sources after a target then count, so that each pair is visited once.
-    positions: Array | None
-    skips: Array  # (tiles,): a source for a tile of one target to leave out, or -1
-    sums: Array  # (pieces, m, columns), added to. A piece is a range of the sources.
+    positions: np.ndarray | None
+    skips: np.ndarray  # (tiles,): a source for a tile of one target to leave out, or -1
+    sums: Array  # (pieces, m, columns), added to. The results are the totals over the pieces.
     squared_radii: Array  # (m,): receives each target's squared distance from its tile's centre
     #: (pieces, m), added to by float32 point sums: at least the sum of value times q. The
     #: rounding of a term grows with q, so this bounds that of the sum.
@@ -153,6 +153,7 @@ class Costs(NamedTuple):
     scatter: tuple[float, float]  # scatter one row: a + b (nodes within its reach)
     node: float  # one lattice node through one FFT
     call: float  # start one step
+    ordering: float = 0.0  # start to sort rows into a tree, for a sum over pairs
 
 
 class Backend(ABC):
@@ -168,6 +169,8 @@ class Backend(ABC):
     product_block = (384, 1536)  # the least and the most rows in a block of `product_sums`
     chunk = 1 << 15  # rows in one step of plain array arithmetic
     workspace = 1 << 24  # numbers that lattices may hold at once, however small the sample
+    #: Whether many threads may add to one number. A `TileJob` then needs only one piece.
+    adds_atomically = False
 
     @property
     def key(self) -> str:
@@ -179,6 +182,9 @@ class Backend(ABC):
 
     def to_host(self, array: Array) -> np.ndarray:
         return array
+
+    def wait(self) -> None:  # noqa: B027
+        """Return once the device has done all the work that it was given."""
 
     def by_chunk(self, task: Callable[[slice], object], n: int) -> None:
         """Run a task on each `chunk` of range(n), in any order."""
@@ -210,26 +216,57 @@ class Backend(ABC):
         """These slices of `irfftn`, as a C-ordered array."""
         return self.xp.ascontiguousarray(self.irfftn(spectrum, shape)[part])
 
+    def power_spectrum(
+        self,
+        spectrum: Array,
+        frequencies: list[np.ndarray],
+        factors: list[np.ndarray],
+        highest: float,
+    ) -> tuple[Array, Array]:
+        """The frequencies of an `rfftn` up to the length `highest`, (k, d), and their powers, (k,).
+
+        Each axis has its `frequencies`, and `factors` that multiply the powers at those.
+        """
+        d = spectrum.ndim
+        *leading, last = np.ix_(*(w * w for w in frequencies))
+        kept = np.flatnonzero(last <= highest**2 - sum(leading))
+        amplitudes = spectrum.ravel()
+        rows = np.empty((len(kept), d))
+        power = np.empty(len(kept))
+
+        def task(part: slice) -> None:
+            index = kept[part]
+            amplitude = amplitudes.take(index)
+            power[part] = amplitude.real**2 + amplitude.imag**2
+            for k in reversed(range(d)):
+                rest = index // len(frequencies[k])
+                place = index - rest * len(frequencies[k])
+                index = rest
+                power[part] *= factors[k].take(place)
+                rows[part, k] = frequencies[k].take(place)
+
+        self.by_chunk(task, len(kept))
+        return rows, power
+
     def bounds(self, rows: Array, frame: Frame, run: int) -> Array:
         """The lowest and highest coordinates of each `run` consecutive rows: (runs, 2, d)."""
-        xp = self.xp
         step = max(1, self.chunk // run) * run
         parts = []
         for start in range(0, len(rows), step):
-            y = coordinates(xp, rows[start : start + step], frame)
+            y = coordinates(np, rows[start : start + step], frame)
             whole = y.shape[1] // run * run
             full_runs = y[:, :whole].reshape(len(y), whole // run, run)
             last_run = y[:, None, whole:]
             for runs in full_runs, last_run:
                 if runs.size:
-                    parts.append(xp.stack([runs.min(axis=2).T, runs.max(axis=2).T], axis=1))
-        return xp.concatenate(parts)
+                    parts.append(np.stack([runs.min(axis=2).T, runs.max(axis=2).T], axis=1))
+        return np.concatenate(parts)
 
     @abstractmethod
     def tile_sums(self, job: TileJob, chosen: np.ndarray, edges: np.ndarray) -> None:
-        """Add the sums of the chosen tiles to `job.sums`, and wait for them.
+        """Add the sums of the chosen tiles to `job.sums`. It may return before they are done.
 
-        Piece k of `job.sums` takes the sources from edges[k] up to edges[k + 1].
+        Piece k takes the sources from edges[k] up to edges[k + 1].
         """
 
     @abstractmethod

@@ -3,6 +3,7 @@
 import ctypes
 import os
 from functools import cache
+from itertools import product
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,8 +16,10 @@ from gpukde.backends.base import (
     Array,
     Backend,
     Costs,
+    Frame,
     Lattice,
     PolynomialTree,
+    Summand,
     TileJob,
     Tree,
 )
@@ -29,8 +32,18 @@ from gpukde.kernels.gaussian import exp2_coefficients
 
 #: The threads in a block, which is also the targets in a tile and the sources in a leaf.
 THREADS = 256
-#: More monomials than this in one launch would not fit in registers.
+#: More monomials or rates than these in one launch would not fit in registers. Beyond so many
+#: axes, a target's coordinates take most of them.
 _MONOMIALS = 24
+_RATES = 16
+_MANY_AXES = 20
+#: A block takes at least so many sources for a tile, or for a lone target.
+_LEAST_PIECE = THREADS
+_LEAST_LONE_PIECE = 8 * THREADS
+#: cuFFT's plans hold work areas as large as their arrays. Those kept take at most so many bytes.
+MOST_PLAN_BYTES = 1 << 28
+#: The headers that each file needs, besides common.cuh.
+_HEADERS = {"sums.cu": ["totals.cuh"]}
 _TYPES = {np.float32: "float", np.float64: "double"}
 
 
@@ -84,7 +97,8 @@ def source(file: str) -> str:
         "EXP2_COEFFICIENTS": _listed(*exp2_coefficients(64)),
     }
     defines = [f"#define {name} {value}" for name, value in constants.items()]
-    texts = [(folder / name).read_text(encoding="utf-8") for name in ("common.cuh", file)]
+    names = "common.cuh", *_HEADERS.get(file, ()), file
+    texts = [(folder / name).read_text(encoding="utf-8") for name in names]
     return "\n".join(defines + texts)
 
 
@@ -101,6 +115,7 @@ class CudaBackend(Backend):
     product_block = (6144, 6144)  # Its float64 products take 300 MB.
     chunk = 1 << 22
     workspace = 1 << 27
+    adds_atomically = True
     # Estimates from a data-centre GPU's published rates. They have not been measured.
     costs = Costs(
         pair32=(2e-4, 6e-5),
@@ -113,6 +128,7 @@ class CudaBackend(Backend):
         scatter=(0.1, 0.01),
         node=0.05,
         call=300e3,
+        ordering=900e3,
     )
 
     def __init__(self) -> None:
@@ -128,34 +144,82 @@ class CudaBackend(Backend):
     def to_host(self, array: Array) -> np.ndarray:
         return self.xp.asnumpy(array)
 
+    def wait(self) -> None:
+        self.xp.cuda.get_current_stream().synchronize()
+
+    def rfftn(self, values: Array) -> Array:
+        spectrum = super().rfftn(values)
+        self._drop_plans(MOST_PLAN_BYTES)
+        return spectrum
+
+    def irfftn(self, spectrum: Array, shape: tuple[int, ...]) -> Array:
+        spectrum = self.xp.ascontiguousarray(spectrum)
+        height, width, length = (1, 1, *spectrum.shape)[-3:]
+        planes = 1 if shape[-1] % 2 else 2  # An odd length has no frequency of half a cycle.
+        grid = *_blocks(height * width), planes
+        arguments = spectrum.view(np.float64), height, width, length
+        self._queue("arrays.cu", "make_hermitian", grid, arguments)
+        values = super().irfftn(spectrum, shape)
+        self._drop_plans(MOST_PLAN_BYTES)
+        return values
+
+    def power_spectrum(
+        self,
+        spectrum: Array,
+        frequencies: list[np.ndarray],
+        factors: list[np.ndarray],
+        highest: float,
+    ) -> tuple[Array, Array]:
+        d = spectrum.ndim
+        *leading, last = frequencies
+        # Frequencies rise along the last axis, so each line keeps its first few.
+        firsts = np.stack(np.meshgrid(*leading, [0.0], indexing="ij"), axis=-1).reshape(-1, d)
+        counts = np.searchsorted(last**2, highest**2 - (firsts**2).sum(axis=1), side="right")
+        starts = np.append(0, np.cumsum(counts))
+        line_factors = np.prod(np.meshgrid(*factors[:-1], [1.0], indexing="ij"), axis=0)
+        rows = self.xp.empty((int(starts[-1]), d))
+        power = self.xp.empty(len(rows))
+        given = self.xp.ascontiguousarray(spectrum).view(np.float64), len(firsts), len(last), d
+        arguments = *given, starts, firsts, line_factors, last, factors[-1], rows, power
+        self._queue("arrays.cu", "powers", _blocks(spectrum.size), arguments)
+        return rows, power
+
+    def bounds(self, rows: Array, frame: Frame, run: int) -> Array:
+        n, d = rows.shape
+        out = self.xp.empty((-(-n // run), 2, d))
+        self._queue("arrays.cu", "bounds", (len(out),), (rows, n, d, *frame, run, out))
+        return out
+
     def tile_sums(self, job: TileJob, chosen: np.ndarray, edges: np.ndarray) -> None:
         tree = job.tree
         tiles = job.tiles
         summand = job.summand
-        positions = job.positions
-        if positions is None:
-            positions = self.xp.full(len(tiles.cuts), -1, np.int64)
+        d = tree.rows.shape[1]
+        positions = np.full(len(tiles.cuts), -1) if job.positions is None else job.positions
         if summand.factors:
-            table = packed(summand.factors, tree.rows.shape[1])
+            table = packed(summand.factors, d)
         else:
             table = np.zeros(1) if summand.radial is None else summand.radial
-        for offset in range(0, max(len(summand.monomials), 1), _MONOMIALS):
+        edges = self._pieces(int(edges[0]), int(edges[-1]), len(chosen), tiles.size)
+        stride = 1 + len(summand.monomials)
+        for first_rate, offset, batch in _batches(summand, d):
             # The lines of SUM_PARAMETERS in sums.cu.
-            sources = tree.rows, *_with_step(tree.weights), *_boxes(tree), tree.frame.matrix
+            whitener = _whitener(tree.frame.matrix)
+            sources = tree.rows, *_with_step(tree.weights), *_boxes(tree), *whitener
             targets = tiles.rows, len(tiles.rows), tiles.centres, tiles.boxes, tiles.cuts
             work = job.shifts, positions, job.skips, chosen, edges
-            terms = table, np.array(summand.rates)
-            layout = 1 + len(summand.monomials), offset, summand.columns
+            terms = table, np.array(batch.rates)
+            layout = first_rate * stride, stride, offset, summand.columns
             results = job.sums, job.squared_radii, job.square_sums
             arguments = *sources, *targets, *work, *terms, *layout, *results
             grid = len(chosen), len(edges) - 1
-            self._launch("sums.cu", _sums_instance(job, offset), grid, arguments)
+            self._queue("sums.cu", _sums_instance(job._replace(summand=batch)), grid, arguments)
 
     def largest_terms(self, tree: Tree, targets: Array, skips: Array) -> Array:
         m, d = targets.shape
         out = self.xp.empty(m)
-        sources = *_weighted(tree.rows, tree.weights), *_boxes(tree), *tree.frame
-        arguments = *sources, targets, skips, m, out
+        sources = *_weighted(tree.rows, tree.weights), *_boxes(tree), tree.frame.origin
+        arguments = *sources, *_whitener(tree.frame.matrix), targets, skips, m, out
         self._launch("sums.cu", f"largest_terms<{d}>", _blocks(m), arguments)
         return out
 
@@ -188,7 +252,7 @@ class CudaBackend(Backend):
     def spread(self, rows: Array, weights: Array, lattice: Lattice, order: int, out: Array) -> None:
         window = splines.coefficients(order)
         arguments = *_weighted(rows, weights), *_nodes(lattice, out), window, out
-        self._launch("lattices.cu", f"spread<{out.ndim}, {order}>", _blocks(len(rows)), arguments)
+        self._queue("lattices.cu", f"spread<{out.ndim}, {order}>", _blocks(len(rows)), arguments)
 
     def gather(
         self, rows: Array, values: Array, guard: Array, lattice: Lattice, order: int, out: Array
@@ -197,7 +261,7 @@ class CudaBackend(Backend):
         source = values, *_with_step(guard.ravel()), *_nodes(lattice, values)
         arguments = rows, len(rows), *source, window, out
         name = f"gather<{values.ndim}, {order}>"
-        self._launch("lattices.cu", name, _blocks(len(rows)), arguments)
+        self._queue("lattices.cu", name, _blocks(len(rows)), arguments)
 
     def scatter(
         self,
@@ -213,7 +277,7 @@ class CudaBackend(Backend):
         kernel = whiten, float(cut), packed([factor] if factor else [], 0)
         arguments = *_weighted(rows, weights), *_nodes(lattice, out), *kernel, out
         name = f"scatter<{_TYPES[dtype]}, {out.ndim}>"
-        self._launch("lattices.cu", name, _blocks(len(rows)), arguments)
+        self._queue("lattices.cu", name, _blocks(len(rows)), arguments)
 
     def moments(
         self,
@@ -226,40 +290,108 @@ class CudaBackend(Backend):
     ) -> None:
         cells, parts, powers = out.shape
         arguments = *_weighted(rows, weights), origin, scale, splits, parts, cells, out
-        self._launch("lattices.cu", f"moments<{powers}>", _blocks(len(rows)), arguments)
+        self._queue("lattices.cu", f"moments<{powers}>", _blocks(len(rows)), arguments)
+
+    def _pieces(self, low: int, high: int, tiles: int, size: int) -> np.ndarray:
+        """Edges that cut these sources into enough pieces for so many tiles to fill the card."""
+        least = _LEAST_LONE_PIECE if size == 1 else _LEAST_PIECE
+        pieces = max(1, min(self.width // tiles, (high - low) // least))
+        return low + np.arange(pieces + 1) * (high - low) // pieces
+
+    def _drop_plans(self, most_bytes: int) -> None:
+        """Drop the oldest FFT plans until the rest fit."""
+        plans = self.xp.fft.config.get_plan_cache()
+        if plans.get_curr_memsize() > most_bytes:
+            # A limit that stayed would make CuPy refuse any larger transform, the user's too.
+            limit = plans.get_memsize()
+            plans.set_memsize(most_bytes)
+            plans.set_memsize(limit)
 
     def _launch(
         self, file: str, name: str, grid: tuple[int, ...], arguments: tuple[Any, ...]
     ) -> None:
-        """Run a kernel on the current stream and wait, so that Ctrl-C is seen between launches."""
+        """Run a kernel and wait, so that Ctrl-C is seen between launches."""
+        self._queue(file, name, grid, arguments)
+        self.wait()
+
+    def _queue(
+        self, file: str, name: str, grid: tuple[int, ...], arguments: tuple[Any, ...]
+    ) -> None:
+        """Start a kernel on the current stream. The arrays from the host go up in one copy."""
         kernel = _kernel(self.xp, self.xp.cuda.runtime.getDevice(), file, name)
-        kernel(grid, (THREADS,), tuple(map(self._argument, arguments)))
-        self.xp.cuda.get_current_stream().synchronize()
-
-    def _argument(self, value: Any) -> Any:
-        """Raw launches check nothing. Every parameter is a 64-bit number or points to them."""
-        if isinstance(value, int | float):
-            return np.int64(value) if isinstance(value, int) else np.float64(value)
-        array = self.to_device(value) if isinstance(value, np.ndarray) else value
-        if array.dtype not in (np.float64, np.int64) or not array.flags.c_contiguous:
-            raise TypeError(f"a kernel was given a strided or {array.dtype} array")
-        return array
+        values = list(map(_checked, arguments))
+        on_host = {k: value for k, value in enumerate(values) if isinstance(value, np.ndarray)}
+        if on_host:
+            words = [value.ravel().view(np.int64) for value in on_host.values()]
+            rest = self.to_device(np.concatenate(words))
+            for k, value in on_host.items():
+                values[k] = rest[: value.size].view(value.dtype)
+                rest = rest[value.size :]
+        kernel(grid, (THREADS,), tuple(values))
 
 
-def _sums_instance(job: TileJob, offset: int) -> str:
-    """The name of the template instance that does a job, for the monomials from `offset` on."""
+def _checked(argument: Any) -> Any:
+    """Raw launches check nothing. Every parameter is a 64-bit number or points to them."""
+    if isinstance(argument, int | float):
+        return np.int64(argument) if isinstance(argument, int) else np.float64(argument)
+    is_strided = not (isinstance(argument, np.ndarray) or argument.flags.c_contiguous)
+    if is_strided or argument.dtype not in (np.float64, np.int64):
+        raise TypeError(f"a kernel was given a strided or {argument.dtype} array")
+    return argument
+
+
+def _batches(summand: Summand, d: int) -> list[tuple[int, int, Summand]]:
+    """Parts of a summand that each fit one launch, with their first rate and first monomial."""
+    monomials, _, rates, _ = summand
+    most_monomials = _MONOMIALS if d <= _MANY_AXES else _MONOMIALS // 3
+    most_rates = max(1, min(_RATES, most_monomials // (1 + len(monomials))))
+    firsts = product(
+        range(0, len(rates), most_rates), range(0, len(monomials) or 1, most_monomials)
+    )
+    return [
+        (
+            r,
+            k,
+            summand._replace(
+                rates=rates[r:][:most_rates], monomials=monomials[k:][:most_monomials]
+            ),
+        )
+        for r, k in firsts
+    ]
+
+
+def _sums_instance(job: TileJob) -> str:
+    """The name of the template instance that does a job."""
     monomials, radial, rates, factors = job.summand
     d = job.tree.rows.shape[1]
     if factors:
         totals = f"FactorTotals<{d}>"
     else:
         terms = 0 if radial is None else radial.shape[1]
-        batch = [f"Monomial<{_listed(*axes)}>" for axes in monomials[offset:][:_MONOMIALS]]
+        batch = [f"Monomial<{_listed(*axes)}>" for axes in monomials]
         totals = f"Totals<{_listed(_TYPES[job.dtype], d, terms, len(rates), *batch)}>"
     if job.tiles.size == 1:
         return f"lone_sums<{totals}>"
-    prune = "true" if len(job.tree.boxes) > 2 else "false"
-    return f"tile_sums<{totals}, {prune}>"
+    prunes = len(job.tree.boxes) > 2
+    is_plain = (
+        job.dtype == np.float32 and not monomials and radial is None and job.positions is None
+    )
+    targets = _targets_each(d, prunes) if is_plain else 1
+    return f"tile_sums<{totals}, {targets}, {str(prunes).lower()}>"
+
+
+def _targets_each(d: int, prunes: bool) -> int:
+    """How many targets a thread takes in a plain float32 point sum."""
+    if d <= 3:
+        return 8
+    # With one each, a warp's targets lie close together, and it skips many more leaves.
+    return 4 if d <= 16 and not prunes else 1
+
+
+def _whitener(matrix: np.ndarray) -> tuple[np.ndarray, int]:
+    """A lower-triangular matrix, and how far below its diagonal it has entries."""
+    rows, columns = np.nonzero(matrix)
+    return matrix, int((rows - columns).max(initial=0))
 
 
 def _listed(*items: object) -> str:

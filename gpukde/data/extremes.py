@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpukde.backends.base import Array
-from gpukde.data.foreign import namespace, to_host
+from gpukde import backends
+from gpukde.backends.base import Array, Frame
+from gpukde.data.foreign import namespace
 
 #: NumPy reduces a few long rows far faster than many short ones, so this many are joined in one.
 _ROWS_JOINED = 512
+#: `bounds` of runs of this many rows are enough to fill a GPU, and few to join.
+EXTENT_RUN = 1 << 13
 
 
 def extremes(rows: Array) -> np.ndarray:
@@ -17,7 +20,11 @@ def extremes(rows: Array) -> np.ndarray:
     if not n:
         return np.full((2, d), [[np.inf], [-np.inf]])
     if namespace(rows) is not np:
-        return np.array([to_host(rows.min(axis=0)), to_host(rows.max(axis=0))])
+        # CuPy would reduce each column on one block of threads.
+        backend = backends.choose("cuda", 0, 1)
+        as_they_are = Frame(np.zeros(d), np.eye(d))
+        rows = backend.xp.ascontiguousarray(rows)
+        return joined_extremes(backend.to_host(backend.bounds(rows, as_they_are, EXTENT_RUN)))
     if n >= 4 * _ROWS_JOINED:
         whole = n - n % _ROWS_JOINED
         wide = rows[:whole].reshape(-1, _ROWS_JOINED * d)

@@ -174,6 +174,7 @@ class Sample:
                 store = store.with_weights(lambda _, weights: weights / heaviest)
             if isinstance(store, InOnePlace):
                 sources = placed(backend, store.rows, store.weights)
+                sources.limits = store.known_limits
             else:
                 assert isinstance(store, OnCluster)
                 sources = DaskSources(backend, store, self.settings)

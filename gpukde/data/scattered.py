@@ -62,6 +62,9 @@ class DaskSources(Sources):
             return float(self.n)
         return math.fsum(self.rows.each(lambda rows, weights: float((weights**power).sum())))
 
+    def probe(self, count: int, start: float = 0.0) -> np.ndarray:
+        return self.rows.glance(count, start)
+
     def extent(self, frame: Frame) -> np.ndarray:
         return joined_extremes(stores.compute(self.delayed(lambda own: own.extent(frame))))
 

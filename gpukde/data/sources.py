@@ -9,8 +9,8 @@ import numpy as np
 
 from gpukde.backends import Backend
 from gpukde.backends.base import Array, Frame, coordinates
-from gpukde.data.extremes import joined_extremes
-from gpukde.data.stores import Store
+from gpukde.backends.threads import slices
+from gpukde.data.extremes import EXTENT_RUN, joined_extremes
 from gpukde.data.thinning import spread_indices
 
 #: The median of so many rows is central enough to measure the others from.
@@ -19,12 +19,12 @@ CENTRAL_ROWS = 63
 _PROBED_PER_ROOT = 8
 #: Fewer probed rows than this come from a sample too small to be worth merging.
 _LEAST_PROBED = 256
+#: Rows on the host are compared so many at a time, which needs little memory.
+_COMPARED_ROWS = 1 << 18
 
 
 def probe(backend: Backend, rows: Array, count: int, start: float = 0.0) -> np.ndarray:
     """Up to `count` of the rows, on the host, from which to judge the rest."""
-    if isinstance(rows, Store):
-        return rows.glance(count, start)
     return backend.to_host(rows[backend.to_device(spread_indices(len(rows), count, start))])
 
 
@@ -44,6 +44,11 @@ class Sources:
         self.n, self.d = rows.shape
         #: The engine keeps its last spatial order of these rows here, under the whitener's bytes.
         self.orders: dict[bytes, Any] = {}
+        # What is known without asking the device, if anything:
+        self.on_host: np.ndarray | None = rows if isinstance(rows, np.ndarray) else None
+        self.limits: np.ndarray | None = None  # each column's lowest and highest value
+        self.is_unweighted = False
+        self._weight_sums: dict[int, float] = {}
 
     @property
     def spare_nodes(self) -> int:
@@ -52,28 +57,67 @@ class Sources:
 
     def weight_sum(self, power: int) -> float:
         """The sum of this power of the weights."""
-        return float((self.weights**power).sum()) * (self.n if len(self.weights) == 1 else 1)
+        if self.is_unweighted:
+            return float(self.n)
+        if power not in self._weight_sums:
+            sharing = self.n if len(self.weights) == 1 else 1
+            self._weight_sums[power] = float((self.weights**power).sum()) * sharing
+        return self._weight_sums[power]
 
     @cached_property
     def total(self) -> float:
         return self.weight_sum(1)
 
+    @cached_property
+    def heaviest(self) -> float:
+        return 1.0 if self.is_unweighted else float(self.weights.max())
+
     def take(self, index: Array) -> "Sources":
         take = self.backend.take
         weights = self.weights if len(self.weights) == 1 else take(self.weights, index)
-        return Sources(self.backend, take(self.rows, index), weights)
+        taken = Sources(self.backend, take(self.rows, index), weights)
+        taken.is_unweighted = self.is_unweighted
+        return taken
+
+    def probe(self, count: int, start: float = 0.0) -> np.ndarray:
+        """Up to `count` of the rows, on the host, from which to judge the rest."""
+        rows = self._glanced if self.on_host is None else self.on_host
+        return rows[spread_indices(len(rows), count, start)]
+
+    @cached_property
+    def _glanced(self) -> np.ndarray:
+        """One copy from the device, which is enough for every probe."""
+        count = max(_PROBED_PER_ROOT * math.isqrt(self.n), _LEAST_PROBED)
+        return probe(self.backend, self.rows, count)
 
     def has_rows(self, others: Array) -> bool:
-        """Whether these points are its own rows, in the same order."""
-        if self.rows.shape != others.shape:
+        """Whether these points, on the host or the device, are its own rows in the same order."""
+        if others is self.rows:
+            return True
+        own = self.on_host if isinstance(others, np.ndarray) else self.rows
+        if own is None or own.shape != others.shape:
             return False
-        if not np.array_equal(probe(self.backend, self.rows, 8), probe(self.backend, others, 8)):
-            return False
-        return bool((self.rows == others).all())
+        if not isinstance(own, np.ndarray):
+            return bool((own == others).all())
+
+        def is_same(part: slice) -> bool:
+            return np.array_equal(own[part], others[part])
+
+        parts = slices(self.n, self.n // _COMPARED_ROWS)
+        return is_same(slice(None, None, 1 + self.n // 8)) and all(map(is_same, parts))
+
+    def on_device(self, points: np.ndarray) -> Array:
+        """Points from the host. The rows themselves are not copied to a GPU twice."""
+        is_uploaded = self.backend.xp is not np and self.has_rows(points)
+        return self.rows if is_uploaded else self.backend.to_device(points)
 
     def extent(self, frame: Frame) -> np.ndarray:
         """The box, (2, d), around the rows."""
-        boxes = self.backend.bounds(self.rows, frame, self.backend.chunk)
+        if self.limits is not None and np.array_equal(
+            frame.matrix, np.diag(frame.matrix.diagonal())
+        ):
+            return np.sort(coordinates(np, self.limits, frame).T, axis=0)
+        boxes = self.backend.bounds(self.rows, frame, EXTENT_RUN)
         return joined_extremes(self.backend.to_host(boxes))
 
     def added_up(self, task: Callable[["Sources"], Array]) -> Array:
@@ -89,12 +133,12 @@ class Sources:
 
     @cached_property
     def centre(self) -> np.ndarray:
-        return central_point(probe(self.backend, self.rows, CENTRAL_ROWS))
+        return central_point(self.probe(CENTRAL_ROWS))
 
     @cached_property
     def distinct_share(self) -> float:
         """Roughly the share of the rows that is left once identical ones are merged."""
-        probed = probe(self.backend, self.rows, _PROBED_PER_ROOT * math.isqrt(self.n))
+        probed = self.probe(_PROBED_PER_ROOT * math.isqrt(self.n))
         if len(probed) < _LEAST_PROBED:
             return 1.0
         copies = np.unique(_fingerprints(np, probed), return_counts=True)[1]
@@ -122,9 +166,12 @@ class Sources:
 def placed(backend: Backend, rows: Array, weights: Array | None) -> Sources:
     """Rows and weights, copied to the backend's device unless they are there."""
     arrays = rows, np.ones(1) if weights is None else weights
-    return Sources(
+    sources = Sources(
         backend, *(backend.to_device(x) if isinstance(x, np.ndarray) else x for x in arrays)
     )
+    sources.on_host = rows if isinstance(rows, np.ndarray) else None
+    sources.is_unweighted = weights is None
+    return sources
 
 
 def _fingerprints(xp: Array, rows: Array) -> Array:

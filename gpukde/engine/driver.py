@@ -10,7 +10,7 @@ from gpukde.backends.base import Array, Summand, TileJob, Tiles, Tree
 from gpukde.data import foreign
 from gpukde.engine.rounding import Rounding
 from gpukde.engine.tiles import make_tiles
-from gpukde.runtime.progress import Progress, paced
+from gpukde.runtime.progress import BATCH, Progress, paced
 
 #: One tile against one piece of the sources takes about this many operations at most. That is
 #: some tens of milliseconds on a core, so Ctrl-C and the progress bar stay responsive.
@@ -19,6 +19,8 @@ MOST_OPERATIONS = 1 << 27
 _WORKSPACE = 1 << 22
 #: Sources are cut into pieces to keep a device busy, but no smaller than repays a launch.
 _LEAST_PIECE = 1 << 12
+#: The first batch of tiles is sized as if they took this many times as long as predicted.
+_CAUTION = 4
 #: Multiples of this, modulo 1, spread evenly however many are taken.
 _GOLDEN = 0.6180339887
 
@@ -39,24 +41,26 @@ class TileDriver:
         step = max(1, _WORKSPACE // self.summand.columns // tile) * tile
         return (slice(start, min(start + step, m)) for start in range(0, m, step))
 
-    def tiled(self, targets: Array, size: int, cuts: Array) -> TileJob:
-        """A job for tiles of `size` targets. `cuts` are squared distances, for each or for all."""
-        return self.job(make_tiles(self.backend, targets, size, self.tree.frame, cuts))
+    def tiled(
+        self, targets: Array, size: int, cuts: Array, ends: np.ndarray | None = None
+    ) -> TileJob:
+        """A job for tiles of `size` targets, as `make_tiles` makes them."""
+        return self.job(make_tiles(self.backend, targets, size, self.tree.frame, cuts, ends))
 
     def job(self, tiles: Tiles) -> TileJob:
         """A job for these tiles, with sums of zero."""
         xp = self.backend.xp
         m = len(tiles.rows)
         count = len(tiles.cuts)
-        pieces = max(1, min(self.backend.width // count, len(self.tree.rows) // _LEAST_PIECE))
+        pieces = 1 if self.backend.adds_atomically else self._pieces(count)
         return TileJob(
             self.tree,
             tiles,
             self.summand,
             dtype=np.float64,
-            shifts=xp.zeros(count),
+            shifts=np.zeros(count),
             positions=None,
-            skips=xp.full(count, -1, np.int64),
+            skips=np.full(count, -1, np.int64),
             sums=xp.zeros((pieces, m, self.summand.columns)),
             squared_radii=xp.full(m, np.inf),
             square_sums=xp.zeros((pieces, m)),
@@ -67,9 +71,20 @@ class TileDriver:
 
         `for_each` gives the targets' `shifts`, `skips` or `positions`, as in `TileJob`.
         """
-        job = self.tiled(targets, 1, cuts)._replace(**for_each)
+        on_host: dict[str, Array] = {
+            name: foreign.to_host(each) for name, each in for_each.items() if each is not None
+        }
+        job = self.tiled(targets, 1, cuts)._replace(**on_host)
         self.run(job, np.ones(len(targets), bool), np.float64)
         return job.sums.sum(axis=0)
+
+    def at_origin(self, cut: float) -> np.ndarray:
+        """The sums, (columns,), for one target at 0, which must be the origin of the tree."""
+        d = self.tree.rows.shape[1]
+        origin = np.zeros((1, d))
+        job = self.job(Tiles(origin, 1, origin, np.zeros((1, 2, d)), np.array([cut])))
+        self.run(job, np.ones(1, bool), np.float64)
+        return self.backend.to_host(job.sums).sum(axis=0)[0]
 
     def run(self, job: TileJob, chosen: np.ndarray, dtype: type[np.floating]) -> None:
         """Add to `job.sums` the sums of the tiles where `chosen` is true."""
@@ -77,7 +92,8 @@ class TileDriver:
         if not len(index):
             return
         n, d = self.tree.rows.shape
-        pieces = len(job.sums)
+        backend = self.backend
+        pieces = self._pieces(len(index)) if backend.adds_atomically else len(job.sums)
         cuts = Rounding(dtype, self.tree.frame.matrix).safe_cuts(job.tiles.cuts, job.tiles.radii)
         job = job._replace(dtype=dtype, tiles=job.tiles._replace(cuts=cuts))
         # Scrambled, so that one batch takes as long as another.
@@ -86,15 +102,28 @@ class TileDriver:
         operations = (job.tiles.size + 8) * (6 + d + 2 * self.summand.columns)
         operations += 4 * int(np.count_nonzero(self.tree.frame.matrix))
         span = min(n, pieces * int(1 + MOST_OPERATIONS / (operations * self.visited_share)))
-        first_batch = int(self.backend.width * MOST_OPERATIONS / (operations * span))
-        positions = None if job.positions is None else foreign.to_host(job.positions)
+        first_batch = int(1e9 * BATCH / self._tile_time(job, min(span, n * self.visited_share)))
         # Every tile of a sum over pairs meets the last sources, so they show how long it will take.
         for low in reversed(range(0, n, span)):
             high = min(low + span, n)
             edges = low + np.arange(pieces + 1) * (high - low) // pieces
-            for batch in paced(len(index), first_batch):
-                self.backend.tile_sums(job, np.sort(index[batch]), edges)
+            for batch in paced(len(index), first_batch, backend.wait):
+                backend.tile_sums(job, np.sort(index[batch]), edges)
                 met = len(index[batch]) * (high - low)
-                if positions is not None:  # A tile meets the sources after it: half, on average.
-                    met = 2 * np.clip(high - positions[index[batch]], 0, high - low).sum()
+                if job.positions is not None:  # A tile meets the sources after it: about half.
+                    met = 2 * np.clip(high - job.positions[index[batch]], 0, high - low).sum()
                 self.progress.advance(met * job.tiles.size / n)
+            if low:
+                backend.wait()
+
+    def _pieces(self, tiles: int) -> int:
+        """How many pieces of the sources keep the device busy with so many tiles."""
+        return max(1, min(self.backend.width // tiles, len(self.tree.rows) // _LEAST_PIECE))
+
+    def _tile_time(self, job: TileJob, visited: float) -> float:
+        """Nanoseconds for one tile to visit so many sources, cautiously."""
+        costs = self.backend.costs
+        d = self.tree.rows.shape[1]
+        fixed, per_axis = costs.pair32 if job.dtype == np.float32 else costs.pair64
+        terms = self.summand.columns + len(self.summand.factors)
+        return _CAUTION * visited * (job.tiles.size + 8) * (fixed + per_axis * d) * terms

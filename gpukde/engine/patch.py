@@ -105,9 +105,10 @@ class Patch:
 
     def spread(self, sources: Sources) -> Array:
         """The weights on the lattice's nodes, for sources that are in one place."""
-        values = sources.backend.xp.zeros(self.shape)
-        for part in row_blocks("spreading", sources.n, self.row_cost(sources)):
-            sources.backend.spread(*sources.part(part), self.lattice, self.order, values)
+        backend = sources.backend
+        values = backend.xp.zeros(self.shape)
+        for part in row_blocks("spreading", sources.n, self.row_cost(sources), backend.wait):
+            backend.spread(*sources.part(part), self.lattice, self.order, values)
         return values
 
 

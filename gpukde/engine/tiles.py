@@ -6,6 +6,7 @@ import numpy as np
 
 from gpukde.backends import Backend
 from gpukde.backends.base import Array, Frame, Tiles, Tree, coordinates
+from gpukde.data import foreign
 from gpukde.data.sources import Sources
 from gpukde.engine.rounding import FLOAT64_UNIT, whitening_error
 
@@ -15,6 +16,8 @@ _FEW_AXES = 3
 _ROWS_TO_MEASURE = 32
 #: Merging identical rows repays its sort if it leaves less than this share of them.
 _MERGED_SHARE = 0.5
+#: Boxes that are carried over to another frame grow by this many bandwidths, to allow for rounding.
+_NEGLIGIBLE_MOVE = 1e-3
 
 
 class Ordered(NamedTuple):
@@ -29,6 +32,7 @@ def in_order(sources: Sources, whiten: np.ndarray) -> Ordered:
         distinct = sources.merged() if sources.distinct_share < _MERGED_SHARE else sources
         index = spatial_order(sources.backend, distinct.rows, Frame(sources.centre, whiten))
         ordered = Ordered(distinct.take(index), index if distinct is sources else None)
+        ordered.sources.centre = sources.centre
         sources.orders = {key: ordered}
     return ordered
 
@@ -42,12 +46,69 @@ def ordered_with_skips(sources: Sources, frame: Frame, skips: Array) -> tuple[So
     return sources.take(order), places[skips]
 
 
-def tree_over(sources: Sources, whiten: np.ndarray, weights: Array, is_ordered: bool) -> Tree:
-    """A tree over the rows as they lie. Unordered rows get one leaf that holds all space."""
+class KeptBounds:
+    """The `bounds` of runs of some rows, in one frame after another with the same origin.
+
+    A box in one frame gives a larger one in another. The rows are measured again only if that
+    would widen a typical box by more than the share `growth`.
+    """
+
+    def __init__(self, backend: Backend, rows: Array, run: int, growth: float) -> None:
+        self.backend = backend
+        self.rows = rows
+        self.run = run
+        self.growth = growth
+        self._measured: tuple[np.ndarray, np.ndarray] | None = None  # the matrix, and its bounds
+
+    def ends(self, frame: Frame, run: int) -> np.ndarray:
+        """The bounds, (runs, 2, d), of runs of a multiple of the rows that it measures."""
+        ends = self._carried_over(frame.matrix)
+        if ends is None:
+            ends = self.backend.to_host(self.backend.bounds(self.rows, frame, self.run))
+            self._measured = frame.matrix, ends
+        if run == self.run:
+            return ends
+        firsts = np.arange(0, len(ends), run // self.run)
+        low = np.minimum.reduceat(ends[:, 0], firsts)
+        return np.stack([low, np.maximum.reduceat(ends[:, 1], firsts)], axis=1)
+
+    def _carried_over(self, matrix: np.ndarray) -> np.ndarray | None:
+        if self._measured is None:
+            return None
+        old_matrix, ends = self._measured
+        if np.array_equal(matrix, old_matrix):
+            return ends
+        change = np.linalg.solve(old_matrix.T, matrix.T).T
+        stretches = np.abs(change).sum(axis=1)
+        if (stretches > (1 + self.growth) * np.abs(change.diagonal())).any():
+            return None
+        # How far the old boxes, and the change itself, may have been moved by rounding.
+        error = 4 * whitening_error(old_matrix) * np.abs(ends).max()
+        halves = ends[:, 1] / 2 - ends[:, 0] / 2
+        if not len(matrix) * error * stretches.max() < _NEGLIGIBLE_MOVE:
+            return None
+        middles = np.einsum("kj,rj->rk", change, ends[:, 0] + halves)
+        halves = np.einsum("kj,rj->rk", np.abs(change), halves) + _NEGLIGIBLE_MOVE
+        return np.stack([middles - halves, middles + halves], axis=1)
+
+
+def tree_over(
+    sources: Sources,
+    whiten: np.ndarray,
+    weights: Array,
+    is_ordered: bool,
+    ends: np.ndarray | None = None,
+) -> Tree:
+    """A tree over the rows as they lie. Unordered rows get one leaf that holds all space.
+
+    `ends` saves a pass, if the `bounds` of the leaves are known.
+    """
     backend = sources.backend
     frame = Frame(sources.centre, whiten)
     if is_ordered:
-        boxes = _tree_boxes(backend, sources.rows, frame)
+        if ends is None:
+            ends = backend.to_host(backend.bounds(sources.rows, frame, backend.leaf))
+        boxes = backend.to_device(_tree_boxes(ends, frame))
         return Tree(sources.rows, weights, boxes, backend.leaf, frame)
     boxes = np.zeros((2, 2, sources.d))
     boxes[:, 1] = np.inf
@@ -89,47 +150,58 @@ def spatial_order(backend: Backend, rows: Array, frame: Frame) -> Array:
     return index
 
 
-def _tree_boxes(backend: Backend, rows: Array, frame: Frame) -> Array:
-    """The boxes of a `Tree` over the rows."""
-    xp = backend.xp
-    leaves = 1 << _levels(len(rows), backend.leaf)
-    bounds = backend.bounds(rows, frame, backend.leaf)
-    ends = xp.zeros((2 * leaves, *bounds.shape[1:]))
+def _tree_boxes(bounds: np.ndarray, frame: Frame) -> np.ndarray:
+    """The boxes of a `Tree` whose leaves have these bounds."""
+    leaves = 1 << (len(bounds) - 1).bit_length()
+    ends = np.zeros((2 * leaves, *bounds.shape[1:]))
     ends[leaves : leaves + len(bounds)] = bounds
     ends[leaves + len(bounds) :] = bounds[-1]  # Empty leaves widen no parent that has rows.
     while leaves > 1:
         left = ends[leaves : 2 * leaves : 2]
         right = ends[leaves + 1 : 2 * leaves : 2]
-        ends[leaves // 2 : leaves, 0] = xp.minimum(left[:, 0], right[:, 0])
-        ends[leaves // 2 : leaves, 1] = xp.maximum(left[:, 1], right[:, 1])
+        ends[leaves // 2 : leaves, 0] = np.minimum(left[:, 0], right[:, 0])
+        ends[leaves // 2 : leaves, 1] = np.maximum(left[:, 1], right[:, 1])
         leaves //= 2
-    return _boxes(backend, ends, frame)
+    return _boxes(ends, frame)
 
 
-def make_tiles(backend: Backend, rows: Array, size: int, frame: Frame, cuts: Array) -> Tiles:
-    """Tiles of `size` consecutive rows. `cuts` has one entry for each row, or one for all."""
-    xp = backend.xp
-    ends = backend.bounds(rows, frame, size)
+def make_tiles(
+    backend: Backend,
+    rows: Array,
+    size: int,
+    frame: Frame,
+    cuts: Array,
+    ends: np.ndarray | None = None,
+) -> Tiles:
+    """Tiles of `size` consecutive rows. `cuts` are squared distances, for each row or for all.
+
+    `ends` saves a pass, if the tiles' `bounds` are known. The rest is small, and is worked out on
+    the host, as each of its many steps would be a launch on a device.
+    """
+    if ends is None:
+        ends = backend.to_host(backend.bounds(rows, frame, size))
     if size == 1:
-        centres = rows.copy()
+        centres = backend.to_host(rows).copy()
     else:
         back = Frame(np.zeros(len(frame.origin)), np.linalg.inv(frame.matrix))
         middles = ends[:, 0] / 2 + ends[:, 1] / 2
-        centres = coordinates(xp, middles, back).T + backend.to_device(frame.origin)
+        centres = coordinates(np, middles, back).T + frame.origin
         # Far from 0 a centre rounds to another place, and the box must be centred on that.
-        middles = coordinates(xp, centres, frame).T
-        halves = xp.maximum(ends[:, 1] - middles, middles - ends[:, 0])
-        ends = xp.stack([middles - halves, middles + halves], axis=1)
-    boxes = _boxes(backend, ends, frame)
-    widest = largest_in_each(backend, cuts, len(rows), size)
-    return Tiles(rows, size, xp.ascontiguousarray(centres), boxes, widest)
+        middles = coordinates(np, centres, frame).T
+        halves = np.maximum(ends[:, 1] - middles, middles - ends[:, 0])
+        ends = np.stack([middles - halves, middles + halves], axis=1)
+    widest = largest_in_each(cuts, len(rows), size)
+    return Tiles(rows, size, np.ascontiguousarray(centres), _boxes(ends, frame), widest)
 
 
-def largest_in_each(backend: Backend, values: Array, m: int, size: int) -> Array:
+def largest_in_each(values: Array, m: int, size: int) -> np.ndarray:
     """For tiles of `size` among m rows, the largest of their rows' values, or 0 if that is more."""
-    padded = backend.xp.zeros(-(-m // size) * size)
+    count = -(-m // size)
+    if getattr(values, "size", 1) == 1:
+        return np.full(count, np.maximum(foreign.to_host(values), 0.0))
+    padded = foreign.namespace(values).zeros(count * size)
     padded[:m] = values
-    return padded.reshape(-1, size).max(axis=1)
+    return foreign.to_host(padded.reshape(-1, size).max(axis=1))
 
 
 def rows_of(backend: Backend, tiles: Tiles, chosen: np.ndarray) -> Array:
@@ -143,12 +215,11 @@ def _levels(n: int, leaf: int) -> int:
     return ((n - 1) // leaf).bit_length()
 
 
-def _boxes(backend: Backend, ends: Array, frame: Frame) -> Array:
+def _boxes(ends: np.ndarray, frame: Frame) -> np.ndarray:
     """From lowest and highest coordinates to middles and half-widths that allow for rounding."""
-    xp = backend.xp
     # Whitening moves both the rows and the box's middle. Making the box and measuring a gap
     # to it round fewer than 8 times more.
     share = 2 * whitening_error(frame.matrix) + 8 * FLOAT64_UNIT
-    slack = share * xp.abs(ends).max(axis=1).sum(axis=1)[:, None]
+    slack = share * np.abs(ends).max(axis=1).sum(axis=1)[:, None]
     low, high = ends[:, 0] / 2, ends[:, 1] / 2
-    return xp.ascontiguousarray(xp.stack([high + low, high - low + slack], axis=1))
+    return np.ascontiguousarray(np.stack([high + low, high - low + slack], axis=1))

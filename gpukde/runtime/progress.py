@@ -1,7 +1,7 @@
 """Keep long work interruptible, show a bar when it lasts, and say how long very long work will."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -14,6 +14,8 @@ DELAY = 1.5
 BATCH = 0.2
 #: A batch is at most this many times the last, whose time may have been too short to measure.
 _MOST_GROWTH = 16
+#: The last batch may be this many times too long, as a few items would leave most threads idle.
+_LONGEST_LAST = 1.5
 #: Work that is expected to take more seconds than this says so, on a terminal or not.
 LONG = 40.0
 #: A forecast rests on a rate that was measured for at least this many seconds.
@@ -110,26 +112,35 @@ def _in_words(seconds: float) -> str:
     return f"{round(seconds, -1):.0f} seconds"
 
 
-def paced(count: int, first: int) -> Iterator[slice]:
+def paced(count: int, first: int, wait: Callable[[], None] = lambda: None) -> Iterator[slice]:
     """Slices of range(count), resized so that each takes about `BATCH` seconds.
 
-    They differ from run to run, so use them only where the result does not depend on them.
+    They differ from run to run, so use them only where the result does not depend on them. For
+    work on a device, `wait` is called between them, so that it is timed and Ctrl-C is seen.
     """
     start = 0
     size = max(1, first)
     while start < count:
         began = perf_counter()
+        if count - start < _LONGEST_LAST * size:
+            size = count - start
         yield slice(start, start + size)
         start += size
+        if start < count:
+            wait()
         seconds = max(perf_counter() - began, BATCH / _MOST_GROWTH)
         size = max(1, int(size * BATCH / seconds))
 
 
-def row_blocks(label: str, n: int, nanoseconds_each: float) -> Iterator[slice]:
+def row_blocks(
+    label: str, n: int, nanoseconds_each: float, wait: Callable[[], None] = lambda: None
+) -> Iterator[slice]:
     """Slices of range(n) of about `BATCH` seconds each, with a bar. They are the same each run."""
     blocks = max(1, round(n * nanoseconds_each / (1e9 * BATCH)))
     size = -(-n // blocks)
     with Progress(label, n) as progress:
         for start in range(0, n, size):
+            if start:
+                wait()
             yield slice(start, start + size)
             progress.advance(size)

@@ -9,6 +9,7 @@ import pytest
 
 from tests.conftest import STAND_IN
 from tests.cuda_host import arrays, kernels
+from tests.cuda_host.machine_code import compiled
 from tests.cuda_workout import workout
 
 ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)
@@ -27,35 +28,21 @@ def workout_launches():
     return dict(kernels.launches)
 
 
-def compile_with_nvrtc(code, names, architecture):
-    """The PTX, and the mangled name of each kernel. Machine code is built too."""
-    from cupy_backends.cuda.libs import nvrtc
-
-    program = nvrtc.createProgram(code, "gpukde.cu", [], [])
-    for name in names:
-        nvrtc.addNameExpression(program, name)
-    try:
-        nvrtc.compileProgram(program, ["--std=c++17", "-ftz=true", f"-arch=sm_{architecture}"])
-    except nvrtc.NVRTCError:
-        pytest.fail(nvrtc.getProgramLog(program))
-    assert nvrtc.getCUBIN(program) and not nvrtc.getProgramLog(program).strip("\0")
-    return nvrtc.getPTX(program).decode(), [nvrtc.getLoweredName(program, name) for name in names]
-
-
 def test_the_workout_reaches_every_kernel(launched):
     templates = {
         name
         for code, _ in launched.values()
         for name in re.findall(r"__global__ void (?:__\S+ )?(\w+)", code)
     }
-    assert len(templates) == 10 and {name.split("<")[0] for name in launched} == templates
+    assert len(templates) == 13 and {name.split("<")[0] for name in launched} == templates
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_nvrtc_compiles_it_and_launches_match_the_ptx(launched, architecture):
     for code in {code for code, _ in launched.values()}:
         names = [name for name in launched if launched[name][0] == code]
-        ptx, mangled = compile_with_nvrtc(code, names, architecture)
+        ptx, cubin, mangled = compiled(code, names, architecture)
+        assert cubin
         for name, entry in zip(names, mangled, strict=True):
             parameters = re.findall(rf"\.param \.(\w+) [^\n]*{entry}_param_\d+[,\n]", ptx)
             assert parameters == ["f64" if letter == "d" else "u64" for letter in launched[name][1]]

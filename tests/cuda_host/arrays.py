@@ -6,6 +6,7 @@ import types
 
 import numpy as np
 
+from tests.cuda_host import fft
 from tests.cuda_host.ledger import TALL, OutOfMemoryError, memory, note
 
 FUNCTIONS = (
@@ -165,7 +166,8 @@ def _count(name, args, keywords, result):
     is_entry = name == "__getitem__" and isinstance(result, np.generic)  # In CuPy, a view.
     # `a[i] += b` ends by assigning a view to itself, which CuPy skips.
     is_itself = name == "__setitem__" and _is_same_view(args[0][args[1]], args[2])
-    if name == "empty" or is_view or is_entry or is_itself:
+    is_nothing = made and not made[0].size and name not in _WAITS
+    if name == "empty" or is_view or is_entry or is_itself or is_nothing:
         return
     touched = given + made
     if name in _INDEXING:
@@ -229,6 +231,7 @@ def _copied_to_host(array):
 
 
 def _download(array):
+    assert isinstance(array, DeviceArray), "a host array was copied to the host"
     downloads.append(array.size)
     return _copied_to_host(array)
 
@@ -259,7 +262,11 @@ def make_module(raw_module):
     cupy.asnumpy = _download
     cupy.RawModule = raw_module
     space = types.SimpleNamespace
-    cupy.fft = space(**{n: _on_device(f"fft.{n}", getattr(np.fft, n)) for n in ("rfftn", "irfftn")})
+    cupy.fft = space(
+        rfftn=_on_device("fft.rfftn", fft.rfftn),
+        irfftn=_on_device("fft.irfftn", fft.irfftn),
+        config=space(get_plan_cache=lambda: fft.plans),
+    )
     cupy.cuda = space(
         runtime=space(getDevice=lambda: 0, getDeviceCount=lambda: 1),
         get_current_stream=lambda: space(synchronize=_synchronize),

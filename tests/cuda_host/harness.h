@@ -17,6 +17,8 @@ static struct { unsigned x, y; } threadIdx, blockIdx;
 
 inline int __double2loint(double x) { long long bits; memcpy(&bits, &x, 8); return (int)bits; }
 
+inline int __float_as_int(float x) { int bits; memcpy(&bits, &x, 4); return bits; }
+
 inline double __hiloint2double(int high, int low) {
   const unsigned long long bits = (unsigned long long)(unsigned)high << 32 | (unsigned)low;
   double x;

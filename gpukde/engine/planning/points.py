@@ -13,7 +13,7 @@ from gpukde.backends.base import Array
 from gpukde.data import foreign, stores
 from gpukde.data.sample import Sample
 from gpukde.data.scattered import DaskSources
-from gpukde.data.sources import Sources, probe
+from gpukde.data.sources import Sources
 from gpukde.engine.planning.loops import at_targets
 from gpukde.engine.planning.table import choose
 from gpukde.engine.pricing.jobs import FactorJob, GaussianJob
@@ -63,7 +63,7 @@ def over_blocks(
     # Distances may overflow and sums underflow; the routes expect both.
     with np.errstate(all="ignore"):
         if foreign.namespace(points) is np:
-            return backend.to_host(task(sources, backend.to_device(points)))
+            return backend.to_host(task(sources, sources.on_device(points)))
         return task(sources, points)
 
 
@@ -125,7 +125,7 @@ def gaussian_sums_to_own_peaks(
     # Routes bound errors by the density's peak, and a derivative's peak may be far smaller.
     # So probes near the rows come along to measure both, and a poor first guess is redone.
     count = int(np.clip(len(points) // 16, _FEWEST_PROBES, _MOST_PROBES))
-    probes = probe(sources.backend, sources.rows, count)
+    probes = sources.probe(count)
     offsets = np.random.default_rng(0).normal(0, _PEAK_DISTANCE, probes.shape)
     probes = probes + np.linalg.solve(request.whiten, offsets.T).T
     columns = len(request.orders)

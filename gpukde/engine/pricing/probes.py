@@ -38,7 +38,7 @@ class Probes:
         self.targets = targets
         self.reach = reach
         self.count = int(np.clip(math.sqrt(sources.n + len(targets)) / 2, _FEWEST, _MOST))
-        self._probes = probe(sources.backend, sources.rows, self.count)
+        self._probes = sources.probe(self.count)
         frame = Frame(sources.centre, whiten)
         rotation = None
         if sources.d > 1 and has_lattices(sources.d):
@@ -53,7 +53,10 @@ class Probes:
     @cached_property
     def target_probes(self) -> np.ndarray:
         # Another start, so that a sample's own rows do not find themselves.
-        rows = probe(self.sources.backend, self.targets, self.count, start=0.5)
+        if self.targets is self.sources.rows:
+            rows = self.sources.probe(self.count, start=0.5)
+        else:
+            rows = probe(self.sources.backend, self.targets, self.count, start=0.5)
         return np.clip(coordinates(np, rows, self.frame), -_FARTHEST, _FARTHEST)
 
     @cached_property

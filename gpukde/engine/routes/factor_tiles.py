@@ -94,7 +94,7 @@ class FactorTiles(Route[FactorJob]):
                     rows = backend.take(rows, order)
                     index = index[order]
                 job = driver.tiled(rows, backend.tile, cuts[index])
-                is_narrow = backend.to_host(job.tiles.radii) <= _WIDEST_TILE
+                is_narrow = job.tiles.radii <= _WIDEST_TILE
                 driver.run(job, is_narrow, np.float64)
                 result[index] = job.sums.sum(axis=0)[:, 0]
                 if not is_narrow.all():

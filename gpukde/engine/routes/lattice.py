@@ -156,8 +156,9 @@ def surfaces(
         del product
         if not left:
             del spectrum
-        guard = backend.xp.zeros(1)
-        if envelope is not None:
+        if envelope is None:
+            guard = backend.xp.zeros(1)
+        else:
             guard = _guard(request, patch, error, values, envelope, sources)
             envelope = None
         if not request.log:
@@ -181,7 +182,7 @@ def gathered(
     each = iter(found)
     for out in result:
         values, guard = next(each)
-        for part in row_blocks("gathering", len(targets), patch.row_cost(sources)):
+        for part in row_blocks("gathering", len(targets), patch.row_cost(sources), backend.wait):
             backend.gather(targets[part], values, guard, lattice, patch.order, out[part])
         del values, guard  # before the next are made
     if request.least:

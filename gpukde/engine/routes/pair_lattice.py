@@ -9,7 +9,7 @@ from gpukde.backends.base import Summand
 from gpukde.data.sources import Sources
 from gpukde.engine import tiles
 from gpukde.engine.driver import TileDriver
-from gpukde.engine.patch import FINEST_LATTICE, Patch, Placement, along, has_lattices
+from gpukde.engine.patch import FINEST_LATTICE, Patch, Placement, has_lattices
 from gpukde.engine.pricing.jobs import PairJob
 from gpukde.engine.pricing.prices import Prices
 from gpukde.engine.routes.pair_parts import PLAIN, Part, values_and_moments
@@ -79,32 +79,12 @@ class Spectrum:
 
     def __init__(self, sources: Sources, patch: Patch, highest: float) -> None:
         backend = sources.backend
-        xp = sources.backend.xp
-        d = sources.d
         self.highest = highest
-        axes = [backend.to_device(each) for each in patch.frequencies]
-        factors = [backend.to_device(each) for each in patch.power_factors]
-        *leading, last = (
-            backend.to_device(along(k, d, w * w)) for k, w in enumerate(patch.frequencies)
+        rows, power = backend.power_spectrum(
+            patch.transform(sources), patch.frequencies, patch.power_factors, highest
         )
-        kept = xp.flatnonzero(last <= highest**2 - sum(leading))
-        spectrum = patch.transform(sources).ravel()
-        rows = xp.empty((len(kept), d))
-        power = xp.empty(len(kept))
-
-        def task(part: slice) -> None:
-            index = kept[part]
-            amplitude = spectrum.take(index)
-            power[part] = amplitude.real**2 + amplitude.imag**2
-            for k in reversed(range(d)):
-                rest = index // len(axes[k])
-                place = index - rest * len(axes[k])
-                index = rest
-                power[part] *= factors[k].take(place)
-                rows[part, k] = axes[k].take(place)
-
-        backend.by_chunk(task, len(kept))
         self.frequencies = Sources(backend, rows, power)
+        self.frequencies.centre = np.zeros(sources.d)
         self.matrix = patch.frame.matrix
 
     def sum(
@@ -145,10 +125,8 @@ class Spectrum:
 
     def _totals(self, whiten: np.ndarray, summand: Summand) -> np.ndarray:
         backend = self.frequencies.backend
-        d = len(whiten)
         tree = tiles.tree_over(self.frequencies, whiten, self.frequencies.weights, is_ordered=False)
         cut = (self.highest * BASE2) ** 2 / min(summand.rates)
         with Progress("spectrum", 1) as progress:
-            driver = TileDriver(backend, tree, summand, progress)
-            at_origin = driver.one_by_one(backend.xp.zeros((1, d)), cut)
-        return backend.to_host(at_origin)[0] * abs(np.linalg.det(self.matrix))
+            totals = TileDriver(backend, tree, summand, progress).at_origin(cut)
+        return totals * abs(np.linalg.det(self.matrix))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukde.backends.base import Array, Summand, TileJob
+from gpukde.backends.base import Array, Frame, Summand, TileJob
 from gpukde.data import stores
 from gpukde.data.scattered import DaskSources, on_worker
 from gpukde.data.sources import Sources, placed
@@ -30,6 +30,10 @@ _ROUNDING_SHARE = 0.75
 #: Independent, uniform errors add up to more than this many times the root of the sum of their
 #: squared bounds with a probability below 1e-10.
 _DEVIATIONS = 4.0
+#: As the bandwidth changes, boxes may grow by this share before their rows are measured again.
+#: Loose boxes prune less. With no pruning they only overstate the rounding.
+_GROWTH = 0.02
+_GROWTH_UNPRUNED = 0.5
 
 
 class DirectPairs(Route[PairJob]):
@@ -73,7 +77,7 @@ class DirectPairs(Route[PairJob]):
         prices = self.job.prices
         self.dtype = job.dtype
         one_sum = prices.call + float(prices.pairs(n, visited / 2))
-        return n * prices.order + job.request.uses * one_sum
+        return prices.costs.ordering + n * prices.order + job.request.uses * one_sum
 
 
 class PrunedPairs(DirectPairs):
@@ -137,6 +141,12 @@ class TiledPairs:
         self.dtype = dtype
         self.visited_share = visited_share
         self.tolerance = tolerance
+        backend = sources.backend
+        growth = _GROWTH if cut < math.inf else _GROWTH_UNPRUNED
+        self._leaves = tiling.KeptBounds(backend, self.sources.rows, backend.leaf, growth)
+        self._targets = self._leaves
+        if self.others:
+            self._targets = tiling.KeptBounds(backend, self.others.rows, backend.tile, growth)
 
     def sum(
         self, g: Radial, A: np.ndarray, scales: np.ndarray, moments: tuple[Monomial, ...]
@@ -177,10 +187,14 @@ class TiledPairs:
         targets = self.others or self.sources
         backend = sources.backend
         xp = sources.backend.xp
-        tree = tiling.tree_over(sources, whiten, sources.weights, self.cut < math.inf)
+        frame = Frame(sources.centre, whiten)
+        prunes = self.cut < math.inf
+        leaf_ends = self._leaves.ends(frame, backend.leaf) if prunes else None
+        tree = tiling.tree_over(sources, whiten, sources.weights, prunes, leaf_ends)
+        tile_ends = self._targets.ends(frame, backend.tile)
 
-        def positions(index: np.ndarray) -> Array:
-            return None if self.others else backend.to_device(index.copy())
+        def positions(index: np.ndarray) -> np.ndarray | None:
+            return None if self.others else index.copy()
 
         def weighted(sums: Array, group: Sources) -> np.ndarray:
             return backend.to_host((xp.ascontiguousarray(sums.T) * group.weights).sum(axis=1))
@@ -191,7 +205,8 @@ class TiledPairs:
             for batch in driver.batches(targets.n):
                 index = np.arange(batch.start, batch.stop)
                 group = Sources(backend, *targets.part(batch))
-                job = driver.tiled(group.rows, backend.tile, cut)
+                ends = tile_ends[index[:: backend.tile] // backend.tile]
+                job = driver.tiled(group.rows, backend.tile, cut, ends)
                 is_done = self._run(
                     driver, job._replace(positions=positions(index[:: backend.tile]))
                 )
@@ -206,10 +221,11 @@ class TiledPairs:
     def _averaging(self) -> float:
         """By how much the rows' rounding errors cancel in the total, if they are independent."""
         # No row's pairs are more than this share of all the pairs, own ones included.
-        xp = self.sources.backend.xp
         weights = self.sources.weights
-        relative = xp.zeros(self.sources.n) + weights / weights.max()
-        largest_share = 1 / math.sqrt(float((relative * relative).sum()))
+        squares = (
+            float(((weights / weights.max()) ** 2).sum()) if len(weights) > 1 else self.sources.n
+        )
+        largest_share = 1 / math.sqrt(squares)
         return max(1.0, 1 / (_DEVIATIONS * math.sqrt(largest_share)))
 
     def _run(self, driver: TileDriver, job: TileJob) -> np.ndarray:
@@ -237,15 +253,13 @@ class TiledPairs:
                 averaging=self._averaging if dtype == np.float32 else 1.0,
             )
 
-        corners = backend.to_host(tiles.radii)
+        corners = tiles.radii
         # The rows are usually well inside the corners of their box. Running a tile tells.
         in_float32 = allows(np.float32, corners / math.sqrt(d)) & (self.dtype == np.float32)
         driver.run(job, in_float32, np.float32)
         if (unsure := in_float32 & ~allows(np.float32, corners)).any():
-            squared = tiling.largest_in_each(
-                backend, job.squared_radii, len(job.squared_radii), tiles.size
-            )
-            too_wide = unsure & ~allows(np.float32, np.sqrt(backend.to_host(squared)))
+            squared = tiling.largest_in_each(job.squared_radii, len(job.squared_radii), tiles.size)
+            too_wide = unsure & ~allows(np.float32, np.sqrt(squared))
             job.sums[:, tiling.rows_of(backend, tiles, too_wide)] = 0
             in_float32 &= ~too_wide
         in_float64 = ~in_float32 & allows(np.float64, corners)

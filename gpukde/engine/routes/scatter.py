@@ -118,7 +118,7 @@ def _scattered(
     steps = _node_steps(axes, whiten)
     lattice = Lattice(np.array([axis[0] for axis in axes]), np.diag(1 / steps), np.zeros(len(axes)))
     values = backend.xp.zeros(tuple(map(len, axes)))
-    for part in row_blocks("scattering", sources.n, route.row_cost):
+    for part in row_blocks("scattering", sources.n, route.row_cost, backend.wait):
         rows, weights = sources.part(part)
         backend.scatter(rows, weights, lattice, whiten * steps, cut, route.dtype, factor, values)
     return values

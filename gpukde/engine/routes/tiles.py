@@ -19,6 +19,7 @@ import numpy as np
 
 from gpukde.backends import SMALL, Backend
 from gpukde.backends.base import Array, Frame, Summand, TileJob, Tiles, Tree
+from gpukde.data import foreign
 from gpukde.data.sources import Sources
 from gpukde.engine import tiles
 from gpukde.engine.driver import MOST_OPERATIONS, TileDriver
@@ -155,7 +156,7 @@ class Ladder:
         self.backend = sources.backend
         self.xp = sources.backend.xp
         # A tree's weights are at most 1, which merged rows may exceed.
-        self.unit = float(sources.weights.max())
+        self.unit = sources.heaviest
         self.least = request.least / self.unit
         log_weights = self.xp.log2(sources.weights / self.unit)
         self.tree = tiles.tree_over(sources, request.whiten * BASE2, log_weights, prunes)
@@ -177,8 +178,7 @@ class Ladder:
     def climb(self, targets: Array, dtype: type[np.floating], guess: _Guess) -> _Sums:
         request = self.request
         xp = self.xp
-        least = xp.full(1, guess.least / self.unit)
-        sums, pending = self._in_tiles(targets, least, dtype, guess.depth)
+        sums, pending = self._in_tiles(targets, guess.least / self.unit, dtype, guess.depth)
         if len(pending) and (self.prunes or dtype == np.float32):
             found = xp.maximum(sums[pending, 0], 2 * self.least)
             nothing = _NOTHING_FOUND * request.total / self.unit / request.count
@@ -262,12 +262,12 @@ class Ladder:
         backend = self.backend
         xp = self.xp
         size = backend.tile if self.prunes else backend.direct_tile
-        job = self.driver.tiled(targets, size, self._cuts(xp.log2(least)))
+        job = self.driver.tiled(targets, size, self._cuts(foreign.namespace(least).log2(least)))
         skipped = xp.zeros(len(targets))
         if self.prunes:
             skipped += CUT_SHARE * request.tolerance * least
         # A typical target is well inside the corners of its box.
-        radii = backend.to_host(job.tiles.radii) / BASE2 / math.sqrt(request.d)
+        radii = job.tiles.radii / BASE2 / math.sqrt(request.d)
         untried = np.ones(len(radii), bool)
         is_accurate = xp.zeros(len(targets), bool)
         for dtype in dict.fromkeys([first, np.float64]):
@@ -282,7 +282,7 @@ class Ladder:
     def _cuts(self, least_log2: Array) -> Array:
         """The squared distances beyond which sources cannot matter to sums at least this large."""
         request = self.request
-        xp = self.xp
+        xp = foreign.namespace(least_log2)
         if not self.prunes:
             return np.inf
         if not request.relative:
@@ -309,8 +309,8 @@ class Ladder:
         request = self.request
         xp = self.xp
         size = self.backend.tile
-        shifts = tiles.largest_in_each(self.backend, -largest, len(targets), size)
-        excess = shifts[xp.arange(len(targets)) // size] + largest
+        shifts = tiles.largest_in_each(-largest, len(targets), size)
+        excess = self.backend.to_device(shifts)[xp.arange(len(targets)) // size] + largest
         targets = xp.concatenate([targets, xp.sqrt(excess)[:, None]], axis=1)
         driver = replace(self.driver, tree=_with_extra_axis(xp, self.tree))
         job = driver.tiled(targets, size, cuts)._replace(shifts=shifts)
