@@ -41,9 +41,12 @@ class Observations(NamedTuple):
         return float(self.weights.sum() ** 2 / (self.weights @ self.own))
 
 
-def left_out_error(rows: Observations, degree: int) -> "LeftOutError":
+def left_out_error(rows: Observations, degree: int, coarseness: float = 1.0) -> "LeftOutError":
+    """Any cells are `coarseness` times as wide as usual."""
     n, d = rows.x.shape
-    return (_OverCells if has_cells(d) and n > _FEW_ROWS else _OverPairs)(rows, degree)
+    if has_cells(d) and n > _FEW_ROWS:
+        return _OverCells(rows, degree, _CELLS_EACH[d] / coarseness)
+    return _OverPairs(rows, degree)
 
 
 def has_cells(d: int) -> bool:
@@ -145,18 +148,19 @@ class _OverPairs(LeftOutError):
 class _OverCells(LeftOutError):
     """Kernels are taken between small cells, one axis at a time. The terms themselves are exact."""
 
-    def __init__(self, rows: Observations, degree: int) -> None:
+    def __init__(self, rows: Observations, degree: int, cells_each: float) -> None:
         super().__init__(rows, degree)
+        self.cells_each = cells_each
         self.own_terms = self.terms * (rows.own / rows.weights)[:, None]
         self.widths = np.full(rows.x.shape[1], np.inf)
 
     def at(self, h: np.ndarray, with_gradient: bool) -> tuple[float, np.ndarray]:
-        wanted = h / _CELLS_EACH[len(h)]
+        wanted = h / self.cells_each
         # New cells make the error jump a little, so they are kept for as long as they will do.
         if (2 * wanted < self.widths).any():
             self._divide(np.minimum(wanted, self.widths))
-        squares = [(gaps / width) ** 2 for gaps, width in zip(self.gaps, h, strict=True)]
-        kernels = [np.exp(np.maximum(-each / 2, _LEAST_EXPONENT)) for each in squares]
+        centres = [each / width for each, width in zip(self.centres, h, strict=True)]
+        kernels = list(map(_kernels_between, centres))
         sums = self._smoothed(kernels).take(self.cell_of, axis=0) - self.own_terms
         lonely = np.flatnonzero(sums[:, 0] < _LONELY * self.rows.weights)
         if len(lonely):
@@ -166,15 +170,16 @@ class _OverCells(LeftOutError):
         if with_gradient:
             by_sums[lonely] = 0
             by_cells = self._in_cells(by_sums)
-            for k, square in enumerate(squares):
-                changes = self._smoothed([*kernels[:k], kernels[k] * square, *kernels[k + 1 :]])
+            for k, z in enumerate(centres):
+                change = kernels[k] * (z[:, None] - z) ** 2
+                changes = self._smoothed([*kernels[:k], change, *kernels[k + 1 :]])
                 gradient[k] = dots(by_cells, changes).sum()
         return loss, gradient
 
     def _divide(self, widths: np.ndarray) -> None:
         """Each axis keeps only the cells that hold rows, so outliers and gaps cost nothing."""
         self.widths = widths
-        self.gaps = []
+        self.centres = []
         self.cell_of = np.zeros(len(self.terms), int)
         for k, (x, width) in enumerate(zip(self.rows.x.T, widths, strict=True)):
             most = _MOST_CELLS[len(widths)]
@@ -183,13 +188,12 @@ class _OverCells(LeftOutError):
                 width *= 1.1 * count / most
                 self.finest[k] = width / 2
                 cells = np.unique(np.floor(x / width), return_inverse=True)[1]
-            centres = np.bincount(cells, x) / np.bincount(cells)
-            self.gaps.append(centres[:, None] - centres)
+            self.centres.append(np.bincount(cells, x) / np.bincount(cells))
             self.cell_of = self.cell_of * count + cells
         self.cell_terms = self._in_cells(self.terms)
 
     def _in_cells(self, columns: np.ndarray) -> np.ndarray:
-        cells = math.prod(map(len, self.gaps))
+        cells = math.prod(map(len, self.centres))
         return np.column_stack([np.bincount(self.cell_of, each, cells) for each in columns.T])
 
     def _smoothed(self, kernels: list[np.ndarray]) -> np.ndarray:
@@ -210,3 +214,11 @@ class _OverCells(LeftOutError):
         from scipy.spatial import KDTree
 
         return KDTree(self.rows.x, balanced_tree=False)
+
+
+def _kernels_between(z: np.ndarray) -> np.ndarray:
+    """For places on a line, in bandwidths. It works in one array, as fresh memory is slow."""
+    exponents = z[:, None] - z
+    exponents *= exponents
+    exponents *= -0.5
+    return np.exp(np.maximum(exponents, _LEAST_EXPONENT, out=exponents), out=exponents)

@@ -6,7 +6,7 @@ its own bandwidth. A column that tells nothing about y is smoothed away.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gpukde.bandwidth import rules
 from gpukde.bandwidth.left_out import Observations, has_cells, left_out_error
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.subsample import representative
+from gpukde.data.paired import first_columns
 from gpukde.data.sample import Sample
 from gpukde.data.stores import RowMap
 
@@ -25,24 +26,31 @@ _FIRST = 4.0
 _WIDEST = 32.0
 _NARROWEST = 1e-4
 #: Each bandwidth of the scan is so many times narrower than the last.
-_STEP = 2.5
-#: The scan ends when the error is this share above its least, or 3 / sqrt(n) if that is more.
+_STEP = 3.0
+#: The scan ends when the error is this share above its least, and by so many rows' worth.
 _CLEAR_RISE = 0.02
-#: The descent takes each log h to be this near the scan's. That only tells for small samples, in
+_CLEAR_ROWS = 30
+#: Its cells may be so many times wider than the descent's.
+_COARSER = 1.7
+#: The descent takes each log h to be this near its start. That only tells for small samples, in
 #: which a free bandwidth for each column would fit noise.
 _LOG_DEVIATION = 1.5
-#: The descent ends when no slope of its log likelihood is above this, or after so many tries.
-_FLAT = 0.1
+#: The descent ends when a step gains less than this in log likelihood, or after so many tries.
+_SMALL_GAIN = 0.05
 _MOST_TRIES = 30
+_MOST_TRIES_ON_A_LINE = 5
+#: Its first move in log h is this long.
+_FIRST_MOVE = 0.4
 #: A spread is the standard deviation once this share of the rows at each end is drawn in.
 _TAIL = 0.01
 #: Rows are held within so many spreads, which keeps the digits of their squares.
 _FARTHEST = 1e3
 #: Errors under this share of y's variance are all as good as none.
 _EXACT = 1e-12
-#: Identical rows are repeats of one observation if this share of distinct rows differ in x too,
-#: and they are either many or have few copies. Otherwise they are chance ties on a few levels.
+#: Identical rows are repeats only if this share of the distinct rows differ in x too, x's rounding
+#: leaves so many places for each row, and the distinct rows are many or have few copies.
 _MOSTLY = 0.9
+_PLACES_EACH = 10
 _MANY_SITES = 100
 _FEW_COPIES = 4
 #: Columns that differ by less than this, in deviations within a class, are constant.
@@ -121,55 +129,48 @@ def _distinct(joint: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """
     merged = joint.merged()
     weights = merged.shares
-    copies = joint.observations / merged.n
-    if copies > 1 and (merged.n >= _MANY_SITES or copies <= _FEW_COPIES):
-        sites = merged.moved(lambda rows: rows[:, :-1]).merged().n
-        copies = 1 if sites >= _MOSTLY * merged.n else copies
-    own = weights if copies == 1 else np.minimum(weights, 1 / joint.observations)
-    return merged.rows, weights, own
+    if merged.n == joint.observations or _are_repeats(merged, joint.observations):
+        return merged.rows, weights, weights
+    return merged.rows, weights, np.minimum(weights, 1 / joint.observations)
+
+
+def _are_repeats(merged: Sample, observations: int) -> bool:
+    """Whether the rows that were merged were repeats of one observation, and not chance ties."""
+    if merged.n < _MANY_SITES and observations > _FEW_COPIES * merged.n:
+        return False
+    sites = first_columns(merged).merged()
+    gaps = [np.diff(np.unique(column)) for column in sites.rows.T]
+    log_places = sum(math.log1p(each.sum() / each.min()) for each in gaps if len(each))
+    return sites.n >= _MOSTLY * merged.n and log_places > math.log(_PLACES_EACH * observations)
 
 
 def _search(rows: Observations, degree: int, floor: float) -> _Found:
     """`floor` is the share of y's variance under which errors are not told apart."""
-    from scipy.optimize import minimize
-
     x, spreads = _standardised(rows.x)
     h = _WIDEST * np.where(spreads > 0, spreads, 1)
     varying = np.flatnonzero(spreads)
-    y = rows.y - np.average(rows.y, axis=0, weights=rows.weights)
     if not (len(varying) and np.ptp(rows.y, axis=0).any()):
         return _Found(h, 0.0)
+    y = rows.y - np.average(rows.y, axis=0, weights=rows.weights)
     y /= np.abs(y).max()
     y /= math.sqrt(np.average((y**2).sum(axis=1), weights=rows.weights))
     rows = rows._replace(x=x[:, varying], y=y)
-    start = np.full(len(varying), math.log(_scan(rows, degree, floor)))
-    error = left_out_error(rows, degree)
-    half_size = rows.size / 2
 
-    def cost(logs: np.ndarray) -> tuple[float, np.ndarray]:
-        loss, gradient = error.at(np.exp(logs), with_gradient=True)
-        moves = (logs - start) / _LOG_DEVIATION
-        return (
-            half_size * math.log(loss + floor) + moves @ moves / 2,
-            half_size * gradient / (loss + floor) + moves / _LOG_DEVIATION,
-        )
-
-    best = minimize(
-        cost,
-        start,
-        jac=True,
-        method="L-BFGS-B",
-        bounds=[(math.log(_NARROWEST), math.log(_WIDEST))] * len(start),
-        options={"gtol": _FLAT, "maxfun": _MOST_TRIES, "maxls": 5},
-    )
-    h[varying] = np.maximum(np.exp(best.x), error.finest) * spreads[varying]
-    return _Found(h, float(best.fun))
+    start = _scan(rows, degree, floor)
+    found = [_descent(rows, degree, floor, start)]
+    usual = rows.size ** (-1 / (len(varying) + 4))
+    if len(varying) > 1 and start < usual / _STEP and len(x) <= _MOST_IN_PAIRS:
+        # Nearest neighbours alone may do well by luck, and then no slope leads to anything better.
+        found.append(_descent(rows, degree, floor, usual))
+    best = min(found, key=lambda each: each.cost + _penalty(np.log(each.h / usual)))
+    h[varying] = best.h * spreads[varying]
+    return _Found(h, best.cost)
 
 
 def _scan(rows: Observations, degree: int, floor: float) -> float:
     """The best of a falling series of bandwidths, each the same on every axis."""
-    error = left_out_error(rows, degree)
-    rise = 1 + max(_CLEAR_RISE, 3 / math.sqrt(rows.size))
+    error = left_out_error(rows, degree, _COARSER)
+    rise = 1 + max(_CLEAR_RISE, _CLEAR_ROWS / rows.size)
     losses: dict[float, float] = {}
     h = _FIRST
     while h > max(_NARROWEST, error.finest.max()):
@@ -182,6 +183,51 @@ def _scan(rows: Observations, degree: int, floor: float) -> float:
             break
         h /= _STEP
     return min(losses, key=losses.__getitem__)
+
+
+def _descent(rows: Observations, degree: int, floor: float, start: float) -> _Found:
+    """A bandwidth for each column, from this one for all."""
+    from scipy.optimize import minimize
+
+    error = left_out_error(rows, degree)
+    half_size = rows.size / 2
+
+    def widths(steps: np.ndarray) -> np.ndarray:
+        return np.clip(start * np.exp(_FIRST_MOVE * steps), _NARROWEST, _WIDEST)
+
+    def cost(steps: np.ndarray) -> tuple[float, np.ndarray]:
+        tried = widths(steps)
+        loss, gradient = error.at(tried, with_gradient=True)
+        gradient *= (tried > _NARROWEST) & (tried < _WIDEST)
+        moves = _FIRST_MOVE * steps
+        return (
+            half_size * math.log(loss + floor) + _penalty(moves),
+            _FIRST_MOVE * (half_size * gradient / (loss + floor) + moves / _LOG_DEVIATION**2),
+        )
+
+    costs = [math.inf]
+
+    def stop_if_flat(intermediate_result: Any) -> None:
+        costs.append(intermediate_result.fun)
+        if costs[-2] - costs[-1] < _SMALL_GAIN:
+            raise StopIteration
+
+    # Given bounds, the optimiser would jump to them first. Without, its first step has length 1.
+    best = minimize(
+        cost,
+        np.zeros(rows.x.shape[1]),
+        jac=True,
+        method="L-BFGS-B",
+        callback=stop_if_flat,
+        options={"maxfun": _MOST_TRIES, "maxls": _MOST_TRIES_ON_A_LINE},
+    )
+    h = np.maximum(widths(best.x), error.finest)
+    return _Found(h, float(best.fun) - _penalty(_FIRST_MOVE * best.x))
+
+
+def _penalty(moves: np.ndarray) -> float:
+    """Minus the log of a normal prior on these moves in log h."""
+    return float(moves @ moves) / _LOG_DEVIATION**2 / 2
 
 
 def _standardised(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,8 @@
 """Entropy, mutual information and divergence, as means of leave-one-out log densities.
 
-`measures` has the public calls. `log_density` picks coordinates in which a density is smooth,
-`ladder` estimates it there, and `guide` supplies the mixture that corrects the kernel's bias.
+`measures` has the public calls, and `observations` deals with ties. `log_density` picks coordinates
+in which a density is smooth, `ladder` estimates it there, and `guide` fits the mixture that
+corrects the kernel's bias.
 """
 
 from gpukde.features.information.measures import (

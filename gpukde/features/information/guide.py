@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukde.bandwidth.rules import NORMAL_IQR, robust_scales
 from gpukde.bandwidth.subsample import representative
 from gpukde.data.sample import Sample
 from gpukde.kernels import gaussian
@@ -17,7 +18,9 @@ _MOST_STEPS = 30
 _SMALL_GAIN = 3e-4
 #: Splitting ends when so many in a row have not paid for their parameters.
 _PATIENCE = 2
-#: A component has this share of the whole variance added, so that it cannot collapse.
+#: Rows beyond so many robust deviations are left out, as one would stretch a whole component.
+_FARTHEST = 100
+#: A component has this share of the robust variance added, so that it cannot collapse.
 _RIDGE = 1e-6
 
 
@@ -51,8 +54,10 @@ def guide_for(sample: Sample) -> Guide:
     """Components are split one at a time, and the Bayesian information criterion picks how many."""
     few = representative(sample, _ROWS)
     d = few.d
+    scales = robust_scales(few, NORMAL_IQR)
+    few = few.subset((np.abs(few.rows - few.quantiles([0.5])) <= _FARTHEST * scales).all(axis=1))
     cost_each = (d + 1) * (d + 2) / 4 * math.log(few.size) / few.size
-    ridge = _RIDGE * np.diag(few.covariance.diagonal())
+    ridge = _RIDGE * np.diag(scales**2)
     members = np.ones((1, few.n))
     found = []
     for count in range(1, _MOST_COMPONENTS + 1):

@@ -7,7 +7,7 @@ biases are then taken out.
 - What is left of it is about what the same steps do to the `Guide`.
 - Noise shifts a logarithm by a multiple of its variance, which the number of rows gives.
 
-More rows mean less noise, so the number is the largest whose mean agrees with the smaller ones'.
+More rows mean less noise, so the number is the largest whose mean agrees with the one before.
 """
 
 import math
@@ -31,8 +31,8 @@ _MOST_SHARE = 1 / 4
 _AGREEMENT = 2.5
 #: Each rung doubles H. So many, up or down, span all the digits of a float64.
 _MOST_RUNGS = 100
-#: The guide moves a log density by at most this. It is no guide to an outlier.
-_MOST_GUIDED = 3.0
+#: Where the guide would move a log density by more than this plus d, it has missed the rows there.
+_MOST_GUIDED = 2.0
 #: The sums' errors are far under the noise at this tolerance.
 _RTOL = 1e-4
 #: Counts are held at this, above the error that taking away a row's own kernel leaves.
@@ -43,16 +43,18 @@ def log_densities(
     sample: Sample, guide: Guide, points: np.ndarray | None, shares: np.ndarray
 ) -> np.ndarray:
     """At points, (m,), or if None at the rows, each left out. `shares` weigh their mean."""
-    ladder = _Ladder(sample, guide, points)
-    found = ladder.estimates()
-    for k in range(1, len(found)):
-        differences = found[k] - found[:k]
-        means = differences @ shares
-        errors = np.sqrt((differences - means[:, None]) ** 2 @ shares**2)
-        if (np.abs(means) > _AGREEMENT * errors).any():
-            # A bias that shows here is already near the noise one number before.
-            return found[max(k - 2, 0)]
-    return found[-1]
+    found = _Ladder(sample, guide, points).estimates()
+    for k in range(len(found) - 1, 0, -1):
+        change, error = mean_and_error(found[k] - found[k - 1], shares)
+        if abs(change) <= _AGREEMENT * error:
+            return found[k]
+    return found[0]
+
+
+def mean_and_error(values: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
+    """The weighted mean of independent values, and its standard error."""
+    mean = float(shares @ values)
+    return mean, math.sqrt(shares**2 @ (values - mean) ** 2)
 
 
 class _Ladder:
@@ -90,7 +92,7 @@ class _Ladder:
                 weights = _weights((wanted - counts[0, at]) / (counts[1, at] - counts[0, at]))
                 smoothing = (weights * guided[:, at]).sum(axis=0) - model[at]
                 result[at] = (weights * logs[:, at]).sum(axis=0)
-                result[at] -= np.clip(smoothing, -_MOST_GUIDED, _MOST_GUIDED)
+                result[at] -= smoothing * (np.abs(smoothing) < _MOST_GUIDED + self.sample.d)
         found -= _noise_bias(self.sample.d) * np.exp(-self.log_counts)[:, None]
         return np.where(np.isnan(found), logs[0], found)  # Some may be off the ladder's ends.
 

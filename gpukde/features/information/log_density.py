@@ -6,68 +6,77 @@ the gaps between clusters into sharp corners. So the one that a normal mixture f
 """
 
 import math
+from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
 from gpukde.data.sample import Sample
-from gpukde.features.information.guide import guide_for
+from gpukde.features.information.guide import Guide, guide_for
 from gpukde.features.information.ladder import log_densities
 
-#: Scores are used unless the mixture fits the rows themselves this much better, in nats a row.
-_MARGIN = 0.0
+#: A share is held this far from 0 and 1, where a very light row would put it.
+_LEAST_SHARE = 1e-12
 
 
 class LogDensities:
     """Of a sample with no ties, at the rows of another, or at its own with each left out."""
 
-    def __init__(self, sample: Sample, other: Sample | None = None) -> None:
+    def __init__(self, sample: Sample) -> None:
         self.sample = sample
-        self.other = other
-        self._of_column: dict[int, np.ndarray] = {}
+        # Joint densities need the columns' own, and so may their callers.
+        self._column = cache(self._of_column)
+        self._guided = cache(self._with_guide)
 
-    def of(self, columns: list[int]) -> np.ndarray:
+    def of(self, columns: Sequence[int], other: Sample | None = None) -> np.ndarray:
         """The joint log density of these columns, (m,)."""
         if len(columns) == 1:
-            return self._column(columns[0])
-        sample = self.sample.projected(columns)
-        points = None if self.other is None else self.other.rows[:, columns]
-        scores = sample.with_rows(_scores(sample, sample.rows), sample.weights)
-        guide = guide_for(sample)
-        guide_of_scores = guide_for(scores)
-
-        own = self if self.other is None else LogDensities(self.sample)
-        in_scores = guide_of_scores.logpdf(scores.rows) + own.log_stretch(columns, scores.rows)
-        shares = (self.other or sample).shares
-        if sample.shares @ (guide.logpdf(sample.rows) - in_scores) > _MARGIN:
+            return self._column(columns[0], other)
+        sample, guide = self._guided(tuple(columns), in_scores=False)
+        scores, guide_of_scores = self._guided(tuple(columns), in_scores=True)
+        points = None if other is None else other.rows[:, columns]
+        shares = (other or sample).shares
+        by_scores = guide_of_scores.logpdf(scores.rows) + self._log_stretch(columns, scores.rows)
+        if sample.shares @ (guide.logpdf(sample.rows) - by_scores) > 0:
             return log_densities(sample, guide, points, shares)
         moved = None if points is None else _scores(sample, points)
-        logs = log_densities(scores, guide_of_scores, moved, shares)
-        return logs + self.log_stretch(columns, scores.rows if moved is None else moved)
+        stretch = self._log_stretch(columns, scores.rows if moved is None else moved, other)
+        return log_densities(scores, guide_of_scores, moved, shares) + stretch
 
-    def log_stretch(self, columns: list[int], scores: np.ndarray) -> np.ndarray:
-        """The log of the Jacobian of the change to scores, at the points that have these: (m,)."""
+    def _log_stretch(
+        self, columns: Sequence[int], scores: np.ndarray, other: Sample | None = None
+    ) -> np.ndarray:
+        """The log of the Jacobian of the change to scores, at the rows that have these: (m,)."""
         log_normal = -(scores**2 + math.log(2 * math.pi)).sum(axis=1) / 2
-        return sum(map(self._column, columns)) - log_normal
+        return sum(self._column(k, other) for k in columns) - log_normal
 
-    def _column(self, k: int) -> np.ndarray:
-        if k not in self._of_column:
-            column = self.sample.projected([k])
-            points = None if self.other is None else self.other.rows[:, [k]]
-            shares = (self.other or column).shares
-            self._of_column[k] = log_densities(column, guide_for(column), points, shares)
-        return self._of_column[k]
+    def _of_column(self, k: int, other: Sample | None) -> np.ndarray:
+        column, guide = self._guided((k,), in_scores=False)
+        points = None if other is None else other.rows[:, [k]]
+        return log_densities(column, guide, points, (other or column).shares)
+
+    def _with_guide(self, columns: tuple[int, ...], in_scores: bool) -> tuple[Sample, Guide]:
+        sample = self.sample.projected(list(columns))
+        if in_scores:
+            sample = sample.with_rows(_scores(sample, sample.rows), sample.weights)
+        return sample, guide_for(sample)
 
 
 def _scores(sample: Sample, points: np.ndarray) -> np.ndarray:
-    """For each coordinate, the normal quantile of the sample's share below it: (m, d)."""
+    """For each coordinate, the normal quantile of the sample's share below it: (m, d).
+
+    The shares get the random spacings of an independent sample, which the ladder counts on.
+    """
     from scipy.special import ndtri
 
+    random = np.random.default_rng(0)
     scores = np.empty(points.shape)
     for k, values in enumerate(sample.rows.T):
         order = np.argsort(values)
         shares = sample.shares[order]
-        edge = 0.5 / sample.n
-        quantiles = ndtri(np.clip(np.cumsum(shares) - shares / 2, edge, 1 - edge))
+        spacings = (np.r_[shares[0], shares] + np.r_[shares, shares[-1]]) / 2
+        below = np.cumsum(spacings * random.exponential(size=len(spacings)))
+        quantiles = ndtri(np.clip(below[:-1] / below[-1], _LEAST_SHARE, 1 - _LEAST_SHARE))
         if points is sample.rows:
             scores[order, k] = quantiles
         else:

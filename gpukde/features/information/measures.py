@@ -9,23 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpukde.bandwidth.spread import has_spread
-from gpukde.bandwidth.subsample import fetched
 from gpukde.data.inputs import column_label
 from gpukde.data.paired import prepare_paired
-from gpukde.data.picking import drawn_rows
 from gpukde.data.preparing import prepare
 from gpukde.data.sample import Sample
+from gpukde.features.information.ladder import mean_and_error
 from gpukde.features.information.log_density import LogDensities
+from gpukde.features.information.observations import (
+    MixedDensities,
+    free_columns,
+    observations,
+    untied,
+)
 from gpukde.features.two_samples import TwoSamples
 from gpukde.runtime.settings import Settings, check_choice
-
-#: With fewer observations, no kernel holds enough of them for its bias to be known.
-LEAST_SIZE = 20
-#: Counts are expanded to at most so many rows. Any more are drawn from.
-_MOST_EXPANDED = 1 << 20
-#: Identical rows are repeats of one observation if this share of the others differ in each column.
-_MOSTLY = 0.9
 
 
 @dataclass(frozen=True)
@@ -69,19 +66,14 @@ def entropy(
         As for `KDE`.
     """
     settings = Settings(backend, n_jobs=n_jobs, nan_policy=nan_policy)
-    given = _observations(prepare(X, sample_weight, counts, settings), "X")
-    if constant := np.flatnonzero(np.ptp(given.limits, axis=0) == 0).tolist():
+    sample = observations(prepare(X, sample_weight, counts, settings), "X")
+    columns = range(sample.d)
+    if determined := sorted(set(columns) - set(free_columns(sample, columns))):
         raise ValueError(
-            f"X is constant in {column_label(constant, given.names)}, so its entropy is minus "
-            "infinity; drop such columns"
+            f"in {column_label(determined, sample.names)}, X is constant or a linear function of "
+            "other columns, so its entropy is minus infinity; drop such columns"
         )
-    (sample,) = _untied(given)
-    if not has_spread(sample, "full"):
-        raise ValueError(
-            "the rows of X lie in a plane, so its entropy is minus infinity; drop the columns "
-            "that others determine"
-        )
-    return _mean(-LogDensities(sample).of(list(range(sample.d))), sample)
+    return _mean(-MixedDensities(sample).of(columns), sample)
 
 
 def mutual_information(
@@ -105,15 +97,13 @@ def mutual_information(
     """
     settings = Settings(backend, n_jobs=n_jobs, nan_policy=nan_policy)
     joint, d = prepare_paired(X, Y, "Y", sample_weight, counts, settings)
-    given = _observations(replace(joint, names=None, units=None), "X")
-    varying = np.flatnonzero(np.ptp(given.limits, axis=0)).tolist()
-    first = [k for k in varying if k < d]
-    second = [k for k in varying if k >= d]
+    sample = observations(replace(joint, names=None, units=None), "X")
+    first = free_columns(sample, range(d))
+    second = free_columns(sample, range(d, sample.d))
     if not (first and second):
         return Information(0.0, 0.0)
-    (sample,) = _untied(given)
-    logs = LogDensities(sample)
-    found = _mean(logs.of(varying) - logs.of(first) - logs.of(second), sample)
+    logs = MixedDensities(sample)
+    found = _mean(logs.of(first + second) - logs.of(first) - logs.of(second), sample)
     return replace(found, value=max(found.value, 0.0))
 
 
@@ -143,69 +133,26 @@ def divergence(
     """
     check_choice("kind", kind, ("kl", "overlap"))
     settings = {"backend": backend, "n_jobs": n_jobs, "nan_policy": nan_policy}
-    given = TwoSamples(X1, X2, sample_weight, counts, settings).each
-    first, second = _untied(*map(_observations, given, ["X1", "X2"]))
-    columns = list(range(first.d))
-
-    def log_ratios(own: Sample, other: Sample) -> np.ndarray:
-        return LogDensities(own).of(columns) - LogDensities(other, own).of(columns)
-
-    at_first = log_ratios(first, second)
-    at_second = log_ratios(second, first)
+    given = TwoSamples(X1, X2, sample_weight, counts, settings)
+    first, second = untied(*map(observations, given.each, ["X1", "X2"]))
+    columns = free_columns(given.pooled, range(first.d))
+    if not columns:  # All the rows of both are one point.
+        return Information(float(kind == "overlap"), 0.0)
+    f1 = LogDensities(first)
+    f2 = LogDensities(second)
+    log_ratios = f1.of(columns) - f2.of(columns, first)
     if kind == "overlap":
-        # Each sample has its share of the overlap where its own density is the lower.
-        one = _mean(at_first < 0, first)
-        two = _mean(at_second <= 0, second)
+        # Each sample has its part of the overlap where its own density is the lower.
+        one = _mean(log_ratios < 0, first)
+        two = _mean(f2.of(columns) <= f1.of(columns, second), second)
         error = math.hypot(one.standard_error, two.standard_error)
         return Information(min(one.value + two.value, 1.0), error)
-    found = _mean(at_first, first)
-    # A row of X2 sways the estimate by f1 / f2 there, whose mean is 1 and so no more than n2.
-    of_second = _mean(np.exp(np.minimum(-at_second, math.log(second.size))), second)
-    error = math.hypot(found.standard_error, of_second.standard_error)
+    found = _mean(log_ratios, first)
+    # A row of X2 sways the estimate by f1 / f2 there, whose mean square is its mean over X1.
+    mean_square = first.shares @ np.exp(np.minimum(log_ratios, math.log(second.size)))
+    error = math.sqrt(found.standard_error**2 + max(mean_square - 1, 0) / second.size)
     return Information(max(found.value, 0.0), error)
 
 
 def _mean(values: np.ndarray, sample: Sample) -> Information:
-    shares = sample.shares
-    mean = float(shares @ values)
-    return Information(mean, math.sqrt(shares**2 @ (values - mean) ** 2))
-
-
-def _observations(sample: Sample, argument: str) -> Sample:
-    """In memory, with one row for each independent observation."""
-    sample = fetched(sample)
-    if sample.are_counts:
-        assert sample.weights is not None
-        if sample.size > _MOST_EXPANDED:
-            rows = drawn_rows(sample, _MOST_EXPANDED, np.random.default_rng(0))
-        else:
-            rows = np.repeat(sample.rows, sample.weights.astype(int), axis=0)
-        sample = sample.with_rows(rows, None, are_counts=False)
-    if sample.size < LEAST_SIZE:
-        raise ValueError(
-            f"{argument} is worth {sample.size:.3g} observation(s); give at least {LEAST_SIZE}"
-        )
-    merged = sample.merged()
-    if sample.d == 1 or merged.n == sample.n or merged.size < LEAST_SIZE:
-        return sample
-    are_repeats = all(len(np.unique(column)) > _MOSTLY * merged.n for column in merged.rows.T)
-    return merged if are_repeats else sample
-
-
-def _untied(*samples: Sample) -> list[Sample]:
-    """With each tied value spread evenly over its unit of rounding, alike in all the samples.
-
-    No two values' stretches meet, so no information is lost or made.
-    """
-    random = np.random.default_rng(0)
-    rows = np.concatenate([sample.rows for sample in samples])
-    for column in rows.T:
-        values, places, copies = np.unique(column, return_inverse=True, return_counts=True)
-        if len(values) == len(column):
-            continue
-        gaps = np.diff(values)
-        unit = float(np.median(gaps)) if len(gaps) else max(abs(values[0]), 1.0)
-        halves = np.minimum(np.r_[unit, gaps, unit], unit) / 2
-        column += random.uniform(-halves[places], halves[places + 1]) * (copies[places] > 1)
-    parts = np.split(rows, np.cumsum([sample.n for sample in samples])[:-1])
-    return [each.with_rows(part, each.weights) for each, part in zip(samples, parts, strict=True)]
+    return Information(*mean_and_error(values, sample.shares))

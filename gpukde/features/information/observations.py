@@ -1,0 +1,126 @@
+"""Rows as the measures need them: independent, and with their ties dealt with."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from gpukde.bandwidth.spread import rows_with_spread
+from gpukde.bandwidth.subsample import fetched
+from gpukde.data.picking import drawn_rows
+from gpukde.data.sample import Sample
+from gpukde.features.information.log_density import LogDensities
+
+#: With fewer observations, in all or for each column, the kernels' bias is not known.
+LEAST_SIZE = 20
+_LEAST_EACH = 10
+#: Nor is it with more columns.
+MAX_COLUMNS = 16
+#: Counts are expanded to at most so many rows. Any more are drawn from.
+_MOST_EXPANDED = 1 << 20
+#: Identical rows are repeats of one observation if this share of the others differ in each column.
+_MOSTLY = 0.9
+#: A column is discrete if it has two values, or at most so many with so many rows for each.
+_MOST_LEVELS = 32
+_ROWS_FOR_A_LEVEL = 50
+
+
+def observations(sample: Sample, argument: str) -> Sample:
+    """In memory, with one row for each independent observation."""
+    if sample.d > MAX_COLUMNS:
+        raise ValueError(
+            f"there are {sample.d} columns, and the measures take up to {MAX_COLUMNS}; use fewer"
+        )
+    if sample.size < (least := _least_size(sample.d)):
+        raise ValueError(
+            f"{argument} is worth {sample.size:.3g} observation(s); give at least {least}"
+        )
+    sample = fetched(sample)
+    if sample.are_counts:
+        assert sample.weights is not None
+        if sample.size > _MOST_EXPANDED:
+            rows = drawn_rows(sample, _MOST_EXPANDED, np.random.default_rng(0))
+        else:
+            rows = np.repeat(sample.rows, sample.weights.astype(int), axis=0)
+        sample = sample.with_rows(rows, None, are_counts=False)
+    merged = sample.merged()
+    if sample.d == 1 or merged.n == sample.n or merged.size < least:
+        return sample
+    are_repeats = all(len(np.unique(column)) > _MOSTLY * merged.n for column in merged.rows.T)
+    return merged if are_repeats else sample
+
+
+def free_columns(sample: Sample, columns: Iterable[int]) -> list[int]:
+    """These columns, less any that is constant or a linear function of those before it."""
+    free: list[int] = []
+    for k in columns:
+        if rows_with_spread(sample.projected([*free, k]), "full"):
+            free.append(k)
+    return free
+
+
+def untied(*samples: Sample) -> list[Sample]:
+    """With each tied value spread evenly over its unit of rounding, alike in all the samples.
+
+    No two values' stretches meet, so no information is lost or made.
+    """
+    random = np.random.default_rng(0)
+    rows = np.concatenate([sample.rows for sample in samples])
+    for column in rows.T:
+        values, places, copies = np.unique(column, return_inverse=True, return_counts=True)
+        if len(values) < len(column):
+            halves = _half_gaps(values)
+            column += random.uniform(-halves[places], halves[places + 1]) * (copies[places] > 1)
+    parts = np.split(rows, np.cumsum([sample.n for sample in samples])[:-1])
+    return [each.with_rows(part, each.weights) for each, part in zip(samples, parts, strict=True)]
+
+
+class MixedDensities:
+    """Leave-one-out log densities of the `untied` rows, where some columns may be discrete.
+
+    Spreading a few levels makes steps, which no kernel follows. So each combination of levels gets
+    its own share, and its own density of the other columns.
+    """
+
+    def __init__(self, sample: Sample) -> None:
+        (self.sample,) = untied(sample)
+        self.smooth = LogDensities(self.sample)
+        #: For each discrete column, the rows' levels and the logs of their stretches' lengths.
+        self.levels: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        most = np.clip(sample.size / _ROWS_FOR_A_LEVEL, 2, _MOST_LEVELS)
+        for k, column in enumerate(sample.rows.T):
+            values, places = np.unique(column, return_inverse=True)
+            if len(values) <= most:
+                halves = _half_gaps(values)
+                self.levels[k] = places, np.log(halves[:-1] + halves[1:])[places]
+
+    def of(self, columns: Sequence[int]) -> np.ndarray:
+        """The joint log density of these columns, (n,)."""
+        discrete = [self.levels[k] for k in columns if k in self.levels]
+        if not discrete:
+            return self.smooth.of(columns)
+        places, log_lengths = np.stack(discrete, axis=2)
+        groups = np.unique(places, axis=0, return_inverse=True)[1].ravel()
+        shares = np.bincount(groups, self.sample.shares)
+        sizes = shares**2 / np.bincount(groups, self.sample.shares**2)
+        # Miller and Madow's correction, for each row's own part in its group's share.
+        logs = (np.log(shares) - (1 - shares) / sizes / 2)[groups] - log_lengths.sum(axis=1)
+        rest = [k for k in columns if k not in self.levels]
+        if not rest:
+            return logs
+        is_large = sizes >= _least_size(len(rest))
+        # Small groups cannot show that they differ from the whole.
+        within = np.empty(len(logs)) if is_large.all() else self.smooth.of(rest).copy()
+        for group in np.flatnonzero(is_large):
+            within[groups == group] = LogDensities(self.sample.subset(groups == group)).of(rest)
+        return logs + within
+
+
+def _least_size(d: int) -> int:
+    return max(LEAST_SIZE, _LEAST_EACH * d)
+
+
+def _half_gaps(values: np.ndarray) -> np.ndarray:
+    """How far the stretches of sorted values reach into each gap, and beyond the ends: (k + 1,)."""
+    gaps = np.diff(values)
+    unit = float(np.median(gaps)) if len(gaps) else max(abs(values[0]), 1.0)
+    return np.minimum(np.r_[unit, gaps, unit], unit) / 2
