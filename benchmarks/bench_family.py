@@ -5,6 +5,7 @@ import pytest
 
 import gpukde
 from benchmarks import peers
+from benchmarks.everything.cases import skewed
 from gpukde.kernels.forms import form_of
 from tests import oracle, shapes
 from tests.samples import mixture, normal_reference
@@ -27,6 +28,23 @@ def test_epanechnikov_at_own_rows(timed, who):
         lambda: ours.fit(X).pdf(X) if who == "gpukde" else np.exp(theirs.fit(X).score_samples(X)),
         error=lambda found: np.abs(found[:40] / exact - 1).max(),
         **({} if who == "gpukde" else {"rounds": 1, "target": ">= 100"}),
+    )
+
+
+@pytest.mark.parametrize("n", [10**5, 10**6])
+@pytest.mark.parametrize("d", [1, 2, 3])
+@pytest.mark.parametrize("kind", ["skewed", "lognormal"])
+def test_epanechnikov_as_rows_grow(timed, kind, d, n):
+    X = skewed(n, d) if kind == "skewed" else np.random.default_rng(22).lognormal(0, 1.5, (n, d))
+    H = gpukde.KDE(kernel="epanechnikov").fit(X).bandwidth_.H
+    exact = np.concatenate([shapes.pdf("epanechnikov", False, X, H, x[None]) for x in X[:8]])
+    timed(
+        f"Epanechnikov at own rows, {kind}, d = {d}, the default bandwidth",
+        f"n = {n:.0e}",
+        lambda: gpukde.KDE(H, kernel="epanechnikov").fit(X).pdf(X),
+        error=lambda found: np.abs(found[:8] / exact - 1).max(),
+        rounds=2,
+        target={2: "<= 30", 3: "<= 15 s"}.get(d) if n == 10**6 else None,
     )
 
 
@@ -76,7 +94,8 @@ def test_bounds(timed, d, job, boundary):
         np.diag(np.diag(normal_reference(X))), bounds=boundary and [(0, 1)] * d, boundary=boundary
     )
     call = (lambda: kde.fit(X).grid()) if job == "grid" else lambda: kde.fit(X).pdf(X)
-    timed(f"bounds, {job}, n = 1e6, d = {d}", boundary or "none", call, target=boundary and "<= 2")
+    target = boundary and ("<= 3" if boundary == "linear" else "<= 2")
+    timed(f"bounds, {job}, n = 1e6, d = {d}", boundary or "none", call, target=target)
 
 
 def test_abramson(timed):

@@ -25,7 +25,7 @@ def fit(X, factor, form):
     return lambda: gpukde.KDE(H, backend="numba").fit(X)
 
 
-@pytest.mark.parametrize("who", ["gpukde", "KDEpy", "SciPy"])
+@pytest.mark.parametrize("who", ["gpukde", "gpukde, rtol=1e-2", "KDEpy", "SciPy"])
 @FACTORS
 def test_own_rows(timed, factor, who):
     X = mixture(10**6, 2, seed=12)
@@ -35,6 +35,8 @@ def test_own_rows(timed, factor, who):
     error = peers.relative_error(X, chosen.H, X)
     if who == "gpukde":
         timed(group, who, lambda: fitted().pdf(X), error=error)
+    elif who.startswith("gpukde"):
+        timed(group, who, lambda: gpukde.KDE(chosen.H, rtol=1e-2).fit(X).pdf(X), error=error)
     elif who == "KDEpy":
         target = ">= 2" if factor == 1 else None
         timed(

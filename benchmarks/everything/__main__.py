@@ -3,9 +3,12 @@
 Usage: python -m benchmarks.everything [--fcs FILE] [-k PATTERN] [-n ROWS ...] [-d COLUMNS ...]
 
 A peer is stopped once it has clearly lost, so its time may be a lower bound, marked ">".
+Beside a peer that bins the data with an error over 1e-4, we are timed again with a tenth of that
+error as `rtol`, up to 1e-2. Both times are shown, and the ratio is to the shorter.
 """
 
 import argparse
+import copy
 import math
 import re
 import sys
@@ -22,6 +25,11 @@ from benchmarks.everything.jobs import ALL
 
 #: Rows in which the peer takes less than this many seconds have no target.
 NOTICEABLE = 0.01
+#: The peers whose errors come from binning the data.
+BINNING = ("KDEpy", "statsmodels", "ks", "feature")
+#: Beside a larger error of theirs, `rtol` may be a tenth of it, up to the loosest.
+CLOSE_ENOUGH = 1e-4
+LOOSEST = 1e-2
 
 
 class Row(NamedTuple):
@@ -32,15 +40,14 @@ class Row(NamedTuple):
     ours: Timing
     peer: str = ""
     theirs: Timing | None = None
+    rtol: float = math.nan  # the looser one that the peer's error allows
+    looser: Timing | None = None
 
     @property
     def ratio(self):
         both_stopped = self.theirs and self.theirs.stopped and self.ours.stopped
-        return (
-            self.theirs.seconds / self.ours.seconds
-            if self.theirs and not both_stopped
-            else math.inf
-        )
+        seconds = min(timing.seconds for timing in (self.ours, self.looser) if timing)
+        return self.theirs.seconds / seconds if self.theirs and not both_stopped else math.inf
 
     @property
     def has_target(self):
@@ -53,7 +60,9 @@ class Row(NamedTuple):
 
         peer = [self.peer, *cells(self.theirs)] if self.theirs else [""] * 3
         ratio = f"{'>' * self.theirs.stopped}{self.ratio:.3g}" if self.ratio < math.inf else ""
-        return f"| {' | '.join(map(str, [*self[:4], *cells(self.ours), *peer, ratio]))} |"
+        looser = [f"{self.rtol:.0e}", *cells(self.looser)] if self.looser else [""] * 3
+        every = [*self[:4], *cells(self.ours), *peer, *looser, ratio]
+        return f"| {' | '.join(map(str, every))} |"
 
 
 def measure(job, case, r, limit):
@@ -75,14 +84,18 @@ def measure(job, case, r, limit):
                 row._replace(peer=name, theirs=theirs),
                 min(patience, theirs.seconds + 0.1),
             )
+    if row.peer in BINNING and row.theirs.error > CLOSE_ENOUGH:
+        looser = copy.copy(case)
+        looser.rtol = min(row.theirs.error / 10, LOOSEST)
+        timing = clocks.here(partial(job.ours, looser), error, limit)
+        row = row._replace(rtol=looser.rtol, looser=timing)
     return row
 
 
 def report(rows):
     head = (
-        "| job | sample | n | d | seconds | error | peer | seconds | error | ratio |\n"
-        + "|---" * 10
-        + "|"
+        "| job | sample | n | d | seconds | error | peer | seconds | error "
+        "| looser rtol | seconds | error | ratio |\n" + "|---" * 13 + "|"
     )
     aimed = sorted((row for row in rows if row.has_target), key=lambda row: row.ratio)
     rest = sorted((row for row in rows if not row.has_target), key=lambda row: -row.ours.seconds)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import gamma, ndtr
 
 from gpukde.cytometry import read_fcs
-from tests import oracle
+from tests import oracle, shapes
 from tests.fcs_files import fcs_bytes
 from tests.samples import normal_reference
 
@@ -20,12 +20,12 @@ SIZES = {1: 1024, 2: 256, 3: 64}
 def skewed(n, d):
     """Four unequal groups with skewed columns and heavy tails."""
     r = np.random.default_rng([2027, d])
-    centres, shapes = r.uniform(-4, 4, (4, d)), np.eye(d) + r.normal(0, 0.3, (4, d, d))
+    centres, tilts = r.uniform(-4, 4, (4, d)), np.eye(d) + r.normal(0, 0.3, (4, d, d))
     group = r.choice(4, n, p=[0.55, 0.25, 0.15, 0.05])
     noise = (r.gamma(4, 0.5, (n, d)) - 2) / np.sqrt(r.chisquare(7, (n, 1)) / 7)
     X = centres[group]
     for k, width in enumerate([1, 0.5, 0.8, 0.25]):
-        X[group == k] += width * noise[group == k] @ shapes[k]
+        X[group == k] += width * noise[group == k] @ tilts[k]
     return X
 
 
@@ -39,6 +39,7 @@ def channels(path, d):
 class Case:
     name: str
     X: np.ndarray
+    rtol: float = 1e-5
 
     def __post_init__(self):
         self.n, self.d = self.X.shape
@@ -73,19 +74,19 @@ class Case:
     def logpdf_error(self, logs):
         return self.pdf_error(np.exp(logs[:12]))
 
-    def grid_error(self, grid):
+    def grid_error(self, grid, kernel="gaussian"):
         """Relative to the peak, at the highest nodes."""
         axes, values = grid
         index = np.argsort(values, axis=None)[-48::4]
         nodes = np.column_stack(
             [x[i] for x, i in zip(axes, np.unravel_index(index, values.shape), strict=True)]
         )
-        exact = np.exp(oracle.logpdf(self.X, self.H, nodes))
+        exact = np.concatenate([shapes.pdf(kernel, False, self.X, self.H, x[None]) for x in nodes])
         return np.abs(values.ravel()[index] - exact).max() / exact.max()
 
-    def gradient_error(self, values):
-        """Of the first column, relative to the largest."""
-        exact = oracle.derivative(self.X, self.H, self.P[:6], (0,))
+    def derivative_error(self, values, order):
+        """Of the first column, which is along the first axis, relative to the largest."""
+        exact = oracle.derivative(self.X, self.H, self.P[:6], (0,) * order)
         return np.abs(np.reshape(values, (len(self.P), -1))[:6, 0] - exact).max() / abs(exact).max()
 
     def cdf_error(self, values):

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ class Job(NamedTuple):
 
 
 def fitted(c, **options):
-    return KDE(c.h, **options).fit(c.X)
+    return KDE(c.h, rtol=c.rtol, **options).fit(c.X)
 
 
 def bounded(c, boundary):
@@ -59,10 +60,9 @@ def densities():
     yield Job("grid", GRIDS, lambda c: fitted(c).grid(), grids, Case.grid_error)
     yield Job("grid, log", GRIDS, lambda c: fitted(c).grid(log=True))
     kdde = "t(kdde(x, {H}, deriv.order=%d, eval.points=p)$estimate)"
-    yield Job(
-        "gradient", ALL, lambda c: fitted(c).gradient(c.P), in_r(kdde % 1), Case.gradient_error
-    )
-    yield Job("hessian", ALL, lambda c: fitted(c).hessian(c.P), in_r(kdde % 2))
+    first, second = (partial(Case.derivative_error, order=order) for order in (1, 2))
+    yield Job("gradient", ALL, lambda c: fitted(c).gradient(c.P), in_r(kdde % 1), first)
+    yield Job("hessian", ALL, lambda c: fitted(c).hessian(c.P), in_r(kdde % 2), second)
     yield Job("derivative", ALL, lambda c: fitted(c).derivative(c.P, [2] + [0] * (c.d - 1)))
 
     compact = {
@@ -78,7 +78,8 @@ def densities():
     )
     for ours, theirs in ("epanechnikov", "epa"), ("triangle", "tri"):
         peer = {"KDEpy": (GRIDS, lambda c, k=theirs: others.kdepy_grid(c, k))}
-        yield Job(f"grid, {ours}", GRIDS, lambda c, k=ours: fitted(c, kernel=k).grid(), peer)
+        error = partial(Case.grid_error, kernel=ours)
+        yield Job(f"grid, {ours}", GRIDS, lambda c, k=ours: fitted(c, kernel=k).grid(), peer, error)
     yield Job("pdf, gaussian4", GRIDS, lambda c: fitted(c, kernel="gaussian4").pdf(c.P))
     reflected = {"KDEpy": ((1,), others.kdepy_reflected)}
     yield Job("grid, reflected", GRIDS, lambda c: bounded(c, "reflect"), reflected)

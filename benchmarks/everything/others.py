@@ -9,6 +9,7 @@ from statsmodels.nonparametric import bandwidths
 from statsmodels.nonparametric.api import KDEMultivariate, KDEUnivariate
 
 from benchmarks import peers
+from tests import shapes
 
 
 def load():
@@ -51,7 +52,10 @@ def kdepy_pdf(c, kernel="gaussian"):
 
 def _kdepy_h(c, kernel):
     """KDEpy scales a spherical kernel by the deviation that it has in one dimension."""
-    return c.h if kernel == "gaussian" else c.h * np.sqrt((c.d + 4) / 5)
+    if kernel == "gaussian":
+        return c.h
+    name = {"epa": "epanechnikov", "tri": "triangle"}[kernel]
+    return c.h * shapes.deviation(name) / shapes.spherical(name, c.d)[1]
 
 
 def kdepy_reflected(c):

@@ -24,11 +24,17 @@ _L4 = (
     * Polynomial([1, 0, -1])
     * Polynomial([189, 0, -7236, 0, 42814, 0, -80036, 0, 46189])
 )
+#: The chain of functionals starts from the roughness of the derivative after this one.
+_ISJ_STAGES = 6
+#: Its last kernel is seldom more than this many times narrower than its first.
+_ISJ_NARROWING = 4
 
 
 def _roughness(sums: PairSums, order: int, g: float) -> float:
     """|psi^_order(g^2)|, the roughness of a derivative."""
-    return abs(float(sums.tensors(np.array([[g * g]]), [order], own=True)[0].values[0]))
+    return (
+        abs(float(sums.derivatives(np.array([[g * g]]), ((0,) * order,), own=True)[0])) / g**order
+    )
 
 
 def sheather_jones(working: Working, direct: bool) -> Choice:
@@ -54,10 +60,13 @@ def improved_sheather_jones(working: Working) -> Choice:
     """Botev, Grotowski and Kroese's chain of functionals, which needs no normal reference."""
     n = working.sample.size
     sums = search_sums(working.sample)
+    # One pass over the rows then serves the whole chain, for all but very rough samples.
+    widest = 8 * rules.oversmoothed(working.sample, "scalar")  # the chain's first kernel
+    sums.expect(widest / _ISJ_NARROWING**2, widest, order=2 * _ISJ_STAGES + 2)
 
     def bandwidth(h: float) -> float:
         t = h * h
-        for j in range(6, 1, -1):
+        for j in range(_ISJ_STAGES, 1, -1):
             constant = (1 + 2 ** (-j - 0.5)) / 3 * math.prod(range(1, 2 * j, 2))
             higher = _roughness(sums, 2 * j + 2, math.sqrt(2 * t))
             t = (constant / (n * math.sqrt(math.pi / 2) * higher)) ** (2 / (3 + 2 * j))

@@ -309,7 +309,8 @@ class KernelSums:
         )
 
     def _factor_logs(self, sample: Sample, points: Array) -> Array:
-        return self._factor_sums(sample, points, log=True) + math.log(sample.heaviest)
+        logs = self._factor_sums(sample, points, log=True)
+        return logs if sample.heaviest == 1 else logs + math.log(sample.heaviest)
 
     def _signed(self, points: Array) -> Array:
         if found := self.together_at(points, [[]]):

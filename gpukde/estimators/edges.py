@@ -1,5 +1,6 @@
 """The kernel along an axis whose ends have boundary kernels, as a sum of simpler parts."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
@@ -15,6 +16,8 @@ from gpukde.kernels.profile import Profile, quadrature
 
 #: The linear boundary kernel is the plain one where that is below 2^-this at the bound.
 _LINE_BITS = 44
+#: At points, it is enough for the kernel at the bound to be 2^-this of the tolerance.
+_SPARE_BITS = 5
 #: For more rows than this, fitting a function of the row is quicker than an integral for each.
 _FEW_ROWS = 256
 #: The error of that fit.
@@ -65,13 +68,11 @@ class Edge(NamedTuple):
         """The parts that serve any of the points x."""
         return (part for part in self._parts(x) if len(part.points.which))
 
-    def line_coefficients(self, x: np.ndarray) -> np.ndarray:
-        """With only linear boundary kernels, a and b in (a + b t) kernel(t) at each x: (2, m)."""
-        result = np.repeat([[1.0], [0.0]], len(x), axis=1)
-        index, line = self._line(x, among=True)
-        for row, (coefficients, _) in zip(result, line, strict=True):
-            row[index] = coefficients
-        return result
+    def line_coefficients(self, x: np.ndarray, tolerance: float) -> tuple[np.ndarray, ...]:
+        """With only linear boundary kernels, which x have (a + b t) kernel(t), then a and b."""
+        bits = min(_SPARE_BITS - math.log2(tolerance), _LINE_BITS)
+        index, ((a, _), (b, _)) = self._line(x, among=True, bits=bits)
+        return index, a, b
 
     def values(self, x: float, rows: np.ndarray) -> np.ndarray:
         """Each row's kernel at x, in the standard form."""
@@ -165,12 +166,12 @@ class Edge(NamedTuple):
         return [end - inward * beyond.get(kind, np.inf) for end, inward, kind in self.axis.ends]
 
     def _line(
-        self, x: np.ndarray, among: np.ndarray | bool
+        self, x: np.ndarray, among: np.ndarray | bool, bits: float = _LINE_BITS
     ) -> tuple[np.ndarray, list[tuple[np.ndarray, Profile]]]:
         """Which points the linear boundary kernel changes, and its two terms there."""
         low, high = self._cuts
-        depths = np.minimum(x - low, high - x) * self.scale
-        index = np.flatnonzero(among & (depths < self.kernel.reach(_LINE_BITS)))
+        reach = self.kernel.reach(bits) / self.scale
+        index = np.flatnonzero(among & (np.minimum(x - low, high - x) < reach))
         near = x[index]
         ends = (near - high) * self.scale, (near - low) * self.scale
         return index, boundary.linear(self.kernel, *ends)

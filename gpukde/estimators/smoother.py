@@ -10,6 +10,7 @@ import numpy as np
 
 from gpukde import kernels
 from gpukde.backends.base import Array
+from gpukde.backends.threads import run_all, slices
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.data import bounds, foreign
 from gpukde.data.bounds import BY_POINT, BY_ROW, Box
@@ -35,6 +36,8 @@ _IMAGES_SHARE = 0.05
 _ROUNDING = 1 + 1e-9
 #: Above this many dimensions there is no lattice, on which many sums cost little more than one.
 _MOST_LATTICE_AXES = 3
+#: The arrays for this many points stay in the cache.
+_CACHED_POINTS = 1 << 16
 
 
 def suited(chosen: Bandwidth, kernel: Kernel, product: bool, box: Box, selected: bool) -> Bandwidth:
@@ -265,8 +268,9 @@ class Smoother:
         """The density or its log from these rows and images, to a relative tolerance."""
         if not self.is_gaussian:
             sums = KernelSums(images, FactorKernel(self.whiten, self.factors))
-            logs = sums.at(points, log=True) + self.log_unit
-            return logs if log else foreign.namespace(logs).exp(logs)
+            logs = sums.at(points, log=True)
+            logs += self.log_unit
+            return logs if log else foreign.namespace(logs).exp(logs, out=logs)
         values = KernelSums(images, self.H).at(points, log=log)
         gain = self.gain(images)
         if gain == 1:
@@ -313,9 +317,19 @@ class Smoother:
         found = sums.together_at(points, list(itertools.product(*terms)))
         if found is None:
             return None
-        for k in reversed(axes):
-            a, b = self.edges[k].line_coefficients(points[:, k])
-            found = [a * one + b * t for one, t in zip(found[::2], found[1::2], strict=True)]
+
+        settings = self.sample.settings
+
+        def combine(part: slice) -> None:
+            own = [each[part] for each in found]
+            for k in reversed(axes):
+                index, a, b = self.edges[k].line_coefficients(points[part, k], settings.tolerance)
+                for one, t in zip(own[::2], own[1::2], strict=True):
+                    one[index] = a * one[index] + b * t[index]
+                own = own[::2]
+
+        parts = slices(len(points), len(points) // _CACHED_POINTS)
+        run_all(combine, parts, settings.threads)
         return found[0]
 
     def _derivative(self, points: Array, order: Monomial) -> Array:

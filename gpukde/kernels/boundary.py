@@ -18,6 +18,8 @@ _EDGE = 1 + 1e-9
 _SHORT = 0.05
 #: Gauss-Legendre nodes that are exact to rounding on either side of 0 in a short stretch.
 _SHORT_NODES = 6
+#: Where a kernel is below 2^-this, what lies beyond adds nothing to its moments in float64.
+_LAST_BIT = 64
 #: Stands for an open end: beyond any kernel, yet with finite powers.
 _FAR = 1e9
 _BASES = {
@@ -44,7 +46,7 @@ def linear(kernel: Profile, low: np.ndarray, high: np.ndarray) -> list[tuple[np.
         unit = high - low
         m0, m1, m2 = _short_moments(kernel, low / unit, high / unit, unit)
     else:
-        m0, m1, m2 = _moments(kernel, high) - _moments(kernel, low)
+        m0, m1, m2 = _moments_between(kernel, low, high)
     determinant = m0 * m2 - m1 * m1
     return [(m2 / determinant / unit, kernel), (-m1 / determinant / unit**2, powers(kernel)[1])]
 
@@ -65,6 +67,18 @@ def _short_moments(
             s = end * (1 + node) / 2
             term = np.abs(end) * weight / 2 * kernel(unit * s)
             moments += [term, term * s, term * s * s]
+    return moments
+
+
+def _moments_between(kernel: Profile, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The integrals of a symmetric kernel's `powers` from low <= 0 to high >= 0, (3, ...)."""
+    # Mirrored, the nearer end is always the upper one. The other is seldom within reach.
+    nearer = np.minimum(-low, high)
+    farther = np.maximum(-low, high)
+    moments = _moments(kernel, nearer)
+    if np.any(farther < kernel.reach(_LAST_BIT)):
+        moments -= _moments(kernel, -farther)
+    moments[1] *= np.copysign(1.0, -low - high)
     return moments
 
 

@@ -76,6 +76,8 @@ def _leading_bits(matrix: np.ndarray) -> np.ndarray:
 
 def ratios(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     """The variances of A over those of B in their principal directions, ascending."""
+    if len(A) == 1:  # A search on a line asks hundreds of times.
+        return A[0] / B[0]
     return np.linalg.eigvalsh(in_coordinates(whitener(B), A))
 
 

@@ -305,9 +305,10 @@ class NumbaBackend(Backend):
                 y=_positions(out.ndim),
             )
 
-        self._accumulate(
-            add, rows, weights, lattice if out.ndim > 1 else None, order**out.ndim, out
-        )
+        if out.ndim == 1:
+            self._spread_on_line(rows, weights, lattice, order, out)
+        else:
+            self._accumulate(add, rows, weights, lattice, order**out.ndim, out)
 
     def gather(
         self,
@@ -319,6 +320,17 @@ class NumbaBackend(Backend):
         out: np.ndarray,
     ) -> None:
         def task(part: slice) -> None:
+            if values.ndim == 1:
+                lattices.gather_on_line(
+                    _frozen(rows[part]),
+                    values,
+                    guard,
+                    *(each.item() for each in lattice),
+                    table=splines.coefficients(order),
+                    out=out[part],
+                    lanes=fixed(order),
+                )
+                return
             lattices.gather(
                 _frozen(rows[part]),
                 values,
@@ -365,7 +377,9 @@ class NumbaBackend(Backend):
                 y=_positions(d),
             )
 
-        self._accumulate(add, rows, weights, lattice if d == 3 else None, 8**d, padded)
+        across = np.minimum(2 * math.sqrt(cut) / whiten.diagonal(), out.shape)
+        stencil = max(int(across.prod()), 8**d)
+        self._accumulate(add, rows, weights, lattice if d == 3 else None, stencil, padded)
         out += padded[..., :-8].reshape(out.shape)
 
     def moments(
@@ -381,6 +395,32 @@ class NumbaBackend(Backend):
             lattices.moments(rows, weights, origin, scale, tuple(splits), to, fixed(out.shape[2]))
 
         self._accumulate(add, rows, weights, None, out.shape[2], out)
+
+    def _spread_on_line(
+        self, rows: np.ndarray, weights: np.ndarray, lattice: Lattice, order: int, out: np.ndarray
+    ) -> None:
+        # Adding to a stencil that partly overlaps a recent one stalls the processor. So where
+        # rows are crowded, each cell has a stencil of its own, and those are added up afterwards.
+        cells = len(out) - order + 1
+        is_crowded = len(rows) > _ADDITIONS_PER_NODE * order * cells
+        stencils = np.zeros((cells, order)) if is_crowded else out
+
+        def add(rows: np.ndarray, weights: np.ndarray, low: int, high: int, to: np.ndarray) -> None:
+            lattices.spread_on_line(
+                rows,
+                weights,
+                *(each.item() for each in lattice),
+                table=splines.coefficients(order),
+                cells=float(cells),
+                stride=order if is_crowded else 1,
+                out=to,
+                lanes=fixed(order),
+            )
+
+        self._accumulate(add, rows, weights, None, order, stencils)
+        if is_crowded:
+            for j in range(order):
+                out[j : j + cells] += stencils[:, j]
 
     def _accumulate(
         self,

@@ -4,6 +4,7 @@
 compiling. The last axis of a stencil is one vector. Kernels that add to a lattice write
 only the slab low <= first index < high, so that threads can share one array. `y` is space
 for the positions of a block of rows. `base.Backend` says what each kernel computes.
+On a line, a row takes so few instructions that `spread` and `gather` have plainer forms.
 """
 
 import math
@@ -121,6 +122,52 @@ def _add(out: Floats, index: int, values: Floats, lanes: Fixed) -> None:
 
 
 @kernel
+def spread_on_line(
+    rows: Floats,
+    weights: Floats,
+    origin: float,
+    scale: float,
+    offset: float,
+    table: Floats,
+    cells: float,
+    stride: int,
+    out: Floats,
+    lanes: Fixed,
+) -> None:
+    """The stencil that begins at node i, for i below `cells`, is added from out[stride i] on."""
+    step = 1 if len(weights) > 1 else 0
+    for i in range(len(rows)):
+        y = (rows[np.uintp(i), 0] - origin) * scale + offset
+        if y >= 0 and y < cells:
+            _add(
+                out, int(y) * stride, _window(table, y, lanes) * weights[np.uintp(i * step)], lanes
+            )
+
+
+@kernel
+def gather_on_line(
+    rows: Floats,
+    values: Floats,
+    guard: Floats,
+    origin: float,
+    scale: float,
+    offset: float,
+    table: Floats,
+    out: Floats,
+    lanes: Fixed,
+) -> None:
+    cells = float(len(values) - len(lanes) + 1)
+    step = 1 if len(guard) > 1 else 0
+    for i in range(len(rows)):
+        y = (rows[np.uintp(i), 0] - origin) * scale + offset
+        value = np.nan
+        if y >= 0 and y < cells:
+            value = total(load(values, int(y), lanes) * _window(table, y, lanes))
+            value += guard[np.uintp(int(y) * step)]
+        out[np.uintp(i)] = value
+
+
+@kernel
 def spread(
     rows: Floats,
     weights: Floats,
@@ -149,9 +196,6 @@ def spread(
             if first >= high or first + order <= low:
                 continue
             last = _window(table, y[d - 1, j], lanes) * weights[np.uintp((start + j) * step)]
-            if d == 1:
-                _add(out, corner, last, lanes)
-                continue
             for k in range(d - 1):
                 store(y, (d + k) * BLOCK, _window(table, y[k, j], lanes))
             for a in range(order):
@@ -188,20 +232,17 @@ def gather(
             if corner < 0:
                 out[np.uintp(start + j)] = np.nan
                 continue
-            if d == 1:
-                folded = load(values, corner, lanes)
-            else:
-                for k in range(d - 1):
-                    store(y, (d + k) * BLOCK, _window(table, y[k, j], lanes))
-                folded = zeros(values, lanes)
-                for a in range(order):
-                    part = load(values, corner + a * plane, lanes)
-                    if d == 3:
-                        part *= y[d + 1, 0]
-                        for b in range(1, order):
-                            at = corner + a * plane + b * line
-                            part += load(values, at, lanes) * y[d + 1, b]
-                    folded += part * y[d, a]
+            for k in range(d - 1):
+                store(y, (d + k) * BLOCK, _window(table, y[k, j], lanes))
+            folded = zeros(values, lanes)
+            for a in range(order):
+                part = load(values, corner + a * plane, lanes)
+                if d == 3:
+                    part *= y[d + 1, 0]
+                    for b in range(1, order):
+                        at = corner + a * plane + b * line
+                        part += load(values, at, lanes) * y[d + 1, b]
+                folded += part * y[d, a]
             value = total(folded * _window(table, y[d - 1, j], lanes))
             out[np.uintp(start + j)] = value + guard[np.uintp(corner if len(guard) > 1 else 0)]
 

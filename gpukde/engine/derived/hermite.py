@@ -4,12 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 from numpy.polynomial.hermite_e import poly2herme
 
 from gpukde.backends.base import Array
-from gpukde.data import foreign
 from gpukde.data.sample import Sample
 from gpukde.engine.planning.points import gaussian_sums_to_own_peaks, sources_for
 from gpukde.engine.request import GaussianRequest
@@ -51,9 +52,8 @@ def as_gaussian_derivatives(
         request, sources_for(sample, points), points, settings.route
     )
     unit = sample.total * math.exp(-log_peak(whiten))
-    zeros = foreign.namespace(points).zeros(len(points))
     return [
-        sum((float(unit * c) * values[:, orders.index(axes)] for axes, c in each.items()), zeros)
+        reduce(iadd, (float(unit * c) * values[:, orders.index(axes)] for axes, c in each.items()))
         for each in combinations
     ]
 

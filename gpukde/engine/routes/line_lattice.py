@@ -93,7 +93,8 @@ class LineLattice(Route[FactorJob]):
         job = self.job
         backend = job.sources.backend
         xp = backend.xp
-        logs = xp.log(self._gathered(self._sums_at_nodes(), job.targets))
+        logs = self._gathered(self._sums_at_nodes(), job.targets)
+        xp.log(logs, out=logs)
         left = xp.flatnonzero(xp.isnan(logs))
         if not len(left):
             return logs
