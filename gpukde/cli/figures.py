@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,6 +23,11 @@ _PANEL_HEIGHT = 4
 _PAIRS_SIZE = (11.3, 10.4)
 #: With more columns than this, each pair's panel would be too small to read.
 _MOST_PAIRED_COLUMNS = 8
+#: Matplotlib has so many colours for groups. More groups get a ridge each, while their names fit.
+_MOST_COLOURS = 10
+_MOST_RIDGES = 30
+#: The shares of a group's mass outside its contours. More than two would tangle.
+_OUTSIDE_CONTOURS = [0.1, 0.5]
 #: So many tick labels fit across that picture, for its panels to share.
 _LABELS_ACROSS_PAIRS = 30
 _PDF_SIZE = re.compile(rb"/MediaBox \[ 0 0 (\d+\.?\d*) (\d+\.?\d*) \]")
@@ -47,7 +52,7 @@ def write_density(
     file: IO[bytes],
     path: Path,
     title: str,
-    fits: Mapping[str, gpukde.KDE],
+    fits: Mapping[str, Any],
     scales: Sequence[Scale],
     by: str | None = None,
 ) -> None:
@@ -55,26 +60,54 @@ def write_density(
 
     `fits` has an estimate for each group of the column `by`, or else only one.
     """
-    (kde, *_) = fits.values()
+    most_groups = _MOST_RIDGES if len(scales) == 1 else _MOST_COLOURS
+    if len(fits) > most_groups:
+        title += f"\nthe first {most_groups} of {len(fits)} groups"
+        fits = dict(islice(fits.items(), most_groups))
     if len(scales) <= 2:
-        draw = gpukde.plot.curve if len(scales) == 1 else gpukde.plot.contour
         with panels(file, path, title, 1) as (ax,):
-            draw(kde, ax=ax)
+            _draw_one_panel(ax, fits, len(scales), by)
             for axis, scale in zip((ax.xaxis, ax.yaxis), scales, strict=False):
                 set_ticks(axis, scale)
         return
     shown = min(len(scales), _MOST_PAIRED_COLUMNS)
     if shown < len(scales):
-        title += f": the first {shown} of {len(scales)} columns; choose others with -c"
-        kde = kde.marginal(list(range(shown)))
+        title += f"\nthe first {shown} of {len(scales)} columns; choose others with -c"
+        fits = {group: fit.marginal(list(range(shown))) for group, fit in fits.items()}
     with _figure(file, path, title, _PAIRS_SIZE) as figure:
         axes = figure.subplots(shown, shown)
-        gpukde.plot.pairs(kde, ax=axes)
+        gpukde.plot.pairs(fits if by else fits[""], ax=axes)
+        if by:
+            legend = axes[0, -1].get_legend()
+            legend.set_title(f"{by}\n{legend.get_title().get_text()}")
         room = _LABELS_ACROSS_PAIRS // shown
         for column, row in combinations_with_replacement(range(shown), 2):
             set_ticks(axes[row, column].xaxis, scales[column], room)
             if row != column:  # On the diagonal, the height is a density.
                 set_ticks(axes[row, column].yaxis, scales[row], room)
+
+
+def _draw_one_panel(ax: Any, fits: Mapping[str, Any], d: int, by: str | None) -> None:
+    if not by:
+        draw = gpukde.plot.curve if d == 1 else gpukde.plot.contour
+        draw(fits[""], ax=ax)
+        return
+    from gpukde.plot.density import NEARLY_ALL
+    from gpukde.plot.framing import frame, note_hidden
+
+    # These plots reach to the farthest row, as seaborn's do, and one stray would dwarf the rest.
+    frames = [frame(fit, NEARLY_ALL, None) for fit in fits.values()]
+    windows = np.array([each.window for each in frames])
+    window = np.column_stack([windows[..., 0].min(axis=0), windows[..., 1].max(axis=0)])
+    if len(fits) > _MOST_COLOURS:
+        gpukde.plot.ridgeline(fits, ax=ax)
+        ax.set_xlim(window[0])
+        ax.set_ylabel(by, parse_math=False)
+    else:
+        style: dict[str, Any] = {"fill": True} if d == 1 else {"levels": _OUTSIDE_CONTOURS}
+        gpukde.plot.kdeplot(fits, common_norm=False, clip=window.squeeze(), ax=ax, **style)
+        ax.get_legend().set_title(by if d == 1 else f"{by}\n(50% and 90% of the mass)")
+    note_hidden(ax, max(each.hidden for each in frames))
 
 
 def is_picture(path: Path) -> bool:

@@ -19,7 +19,7 @@ _OPTIONAL_COUNTS = re.compile("median |percent_of_parent$")
 _LABELS_HEADER = ["file", "event", "label", "population"]
 _MEMBER_PREFIX = "in "
 #: Rows are written so many at a time, as each part is first copied to Arrow's layout.
-_ROWS_AT_ONCE = 1 << 20
+_ROWS_AT_ONCE = 1 << 18
 _DENSITY_LABEL = re.compile("density_*")
 #: We write every digit of a float64. R and spreadsheets stop at 15, and measurements far sooner.
 _FULL_PRECISION = re.compile(r"[1-9](\.?\d){15}")
@@ -38,7 +38,7 @@ def write_densities(
     spare_label = _density_label([*data.labels, label, *table.names])
     other_names = [spare_label if name == label else name for name in table.names]
     others = [table.copy_of(k, file_formats.is_text(path)) for k in range(len(table.names))]
-    columns = [*data.rows.values.T, densities, *others]
+    columns = table.with_blank_rows([*data.rows.values.T, densities, *others])
     notes = _write(file, path, "densities", [*data.labels, label, *other_names], _in_parts(columns))
     if spare_label in other_names:
         notes.append(f"the input's own column {label} is written as {spare_label}")

@@ -1,5 +1,6 @@
 """Read a text file's cells as they are spelled, once `text_layout` has judged its first lines."""
 
+import codecs
 import csv
 import io
 from itertools import islice
@@ -59,9 +60,11 @@ def _as_utf8(source: str, content: bytes, encoding: str | None) -> tuple[bytes, 
     from bs4 import UnicodeDammit
 
     decoded = UnicodeDammit(content, user_encodings=_ENCODINGS)
-    text, found = decoded.unicode_markup or "", str(decoded.original_encoding)
+    found = str(decoded.original_encoding)
+    if found == "utf-8":  # This spares a copy of a large file.
+        return content.removeprefix(codecs.BOM_UTF8), ()
     note = f"the text is read as {found}; if it is in another encoding, add --encoding"
-    return text.encode(), () if found.startswith("utf") else (note,)
+    return (decoded.unicode_markup or "").encode(), () if found.startswith("utf") else (note,)
 
 
 def _lines(content: bytes, start: int = 0) -> io.TextIOWrapper:

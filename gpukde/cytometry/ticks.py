@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukde.cytometry.scales import Linear, Scale
+from gpukde.cytometry.scales import Linear, Log, Scale
 
 #: From below any useful value to beyond a 32-bit range.
 _POWERS_OF_TEN = 10.0 ** np.arange(-6, 10)
@@ -28,10 +28,20 @@ def set_ticks(axis: Any, scale: Scale, room: int = _ROOM_FOR_LABELS) -> None:
     # Minor ticks start a decade below the smallest labelled value. Any nearer 0 would merge.
     labelled = np.abs(scale.inverse(np.array(list(labels)))).round(_DECIMALS)
     smallest = labelled[labelled > 0].min(initial=np.inf)
-    powers = _POWERS_OF_TEN[smallest / 10 <= _POWERS_OF_TEN]
+    powers = _powers_of_ten(scale, low, high)
+    if not isinstance(scale, Log):
+        powers = powers[smallest / 10 <= powers]
     values = np.outer(powers, np.arange(2, 10)).ravel()
     _, positions = _placed(scale, np.concatenate([values, -values]))
     axis.set_ticks(positions[(positions > low) & (positions < high)], minor=True)
+
+
+def _powers_of_ten(scale: Scale, low: float, high: float) -> np.ndarray:
+    """Those that an axis may need. A table's logarithms can have any range."""
+    if not isinstance(scale, Log):
+        return _POWERS_OF_TEN
+    first, last = np.log10(scale.inverse(np.array([low, high])))
+    return 10.0 ** np.arange(np.floor(first), np.ceil(last) + 1)
 
 
 def _placed(scale: Scale, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -48,9 +58,11 @@ def major_labels(
     """Each label, by its position on the axis. `spell_power` takes a `sign` and an `exponent`."""
     least, most = scale.inverse(np.array([low, high]))
     is_short = 0 < most < _SHORT_AXIS * least
-    descending = _POWERS_OF_TEN[::-1]
+    descending = _powers_of_ten(scale, low, high)[::-1]
     # Near 0 the decades crowd together, so the values are tried in order of importance.
     between = [5 * descending, 2 * descending] if is_short else []
+    if 0 < most < 10 * least:
+        between += [digit * descending for digit in (3, 7, 4, 6, 8, 9, 1.5)]
     values = np.concatenate([[0], descending, *between, -descending])
     labels: dict[float, str] = {}
     for value, position in zip(*_placed(scale, values), strict=True):

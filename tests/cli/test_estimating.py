@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 import gpukde
 from gpukde.bandwidth.selector import METHODS
@@ -158,3 +160,34 @@ def test_each_group_has_its_own_estimate(run):
 def test_a_column_of_too_many_groups_is_refused(run):
     np.save("u.npy", np.random.default_rng(0).normal(size=(1001, 2)))
     assert "over 1,000 values" in run("density u.npy --by 2", 2)
+
+
+@pytest.fixture
+def figures_drawn(monkeypatch):
+    drawn = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
+    return drawn
+
+
+@pytest.mark.parametrize(("columns", "n_groups"), [("a", 3), ("a b", 3), ("a b c", 2), ("a", 12)])
+def test_a_plot_names_each_group_and_is_not_dwarfed_by_a_stray(
+    run, figures_drawn, columns, n_groups
+):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 3)), columns=list("abc"))
+    frame.loc[0, "a"] = 1e4
+    groups = [f"${k}" for k in np.arange(600) % n_groups]
+    frame.assign(site=groups).to_csv("u.csv", index=False)
+    run(f"density u.csv -c {columns} --by site --bandwidth 0.5 --plot")
+    (figure,) = figures_drawn
+    texts = {text.get_text().partition("\n")[0] for text in figure.findobj(Text)}
+    assert {"site", *groups} <= texts
+    assert 2 < figure.axes[0].get_xlim()[1] < 10
+
+
+@pytest.mark.parametrize(("exponent", "label"), [(13, "$10^{13}$"), (-20, "$10^{-20}$")])
+def test_a_log_axis_is_marked_in_the_files_units(run, figures_drawn, exponent, label):
+    np.save("u.npy", 10 ** (exponent + X[:, 0]))
+    run("density u.npy --log 1 --bandwidth 1 --plot")
+    ticks = figures_drawn[0].axes[0].get_xticklabels()
+    places = {tick.get_text(): tick.get_position()[0] for tick in ticks}
+    assert places[label] == pytest.approx(exponent)

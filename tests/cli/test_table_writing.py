@@ -117,3 +117,11 @@ def test_what_a_sheet_cannot_hold_is_refused_and_not_cut(run, monkeypatch):
     monkeypatch.setattr(gpukde, "KDE", None)
     assert "cannot hold so many rows" in run("density in.csv --out o.xlsx", 2)
     assert contents() == before
+
+
+def test_blank_rows_keep_their_place(run):
+    Path("u.csv").write_text("x,name\n1,a\n,\n2,b\n")
+    assert run("density u.csv --bandwidth 1 --out o.csv")["n"] == 2
+    pd.testing.assert_frame_equal(
+        pd.read_csv("o.csv").drop(columns="density"), pd.read_csv("u.csv")
+    )
