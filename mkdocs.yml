@@ -5,6 +5,7 @@ validation: {anchors: warn, omitted_files: warn}
 nav:
   - index.md
   - guide.md
+  - plots.md
   - command-line.md
   - bandwidth.md
   - estimators.md

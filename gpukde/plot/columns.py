@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 from numbers import Number
 from typing import Any
 
@@ -112,7 +112,8 @@ class Categories:
         code_of = dict.fromkeys(found, len(levels)) | {level: k for k, level in enumerate(levels)}
 
         def encode(block: Any) -> np.ndarray:
-            return np.array(list(map(code_of.get, _as_list(block))), np.float32)
+            codes = map(code_of.get, _as_list(block), repeat(np.nan))
+            return np.fromiter(codes, np.float32, len(block))
 
         is_yes_or_no = set(found) <= {0, 1}
         return cls(column.name, levels, blockwise(encode, values), is_numeric and not is_yes_or_no)

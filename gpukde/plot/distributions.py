@@ -148,10 +148,14 @@ def kdeplot(
     estimates = _estimates(table, groups, smoothing, warn_singular)
     shares_nodes = bool(estimates) and is_curve and (common_grid or is_stacked)
     common = smoothing.common_nodes([kde for _, kde in estimates], whole) if shares_nodes else None
+    across = axis_of(ax, "y" if along == "x" else "x")
+    # Shares of a sum and a log axis both show the tails, and seaborn's few nodes make them cheap.
+    shows_tails = multiple == "fill" or across.get_scale() != "linear"
+    with_tails = is_curve and (shows_tails or smoothing.is_seaborns)
     densities = {}
     for group, kde in estimates:
         if axes := common or smoothing.nodes(kde):
-            values = (mass_below if cumulative else density_at)(kde, axes).values
+            _, values = mass_below(kde, axes) if cumulative else density_at(kde, axes, with_tails)
             densities[group.key] = Grid(axes, values * (group.share if common_norm else 1))
 
     (grouping,) = table.groupings or (None,)
@@ -168,7 +172,7 @@ def kdeplot(
     if is_curve:
         painter: Any = _Curves(ax, along, fill, multiple, style)
         artists = painter.draw(layers)
-        label_axis(axis_of(ax, "y" if along == "x" else "x"), "Density")
+        label_axis(across, "Density")
     else:
         painter = _Contours(ax, along, fill, bool(grouping), style)
         heights = _heights(layers, outside, common_norm, by_area=not smoothing.is_seaborns)

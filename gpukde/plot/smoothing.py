@@ -16,6 +16,7 @@ from gpukde.bandwidth.subsample import representative
 from gpukde.data.inputs import as_numbers
 from gpukde.data.nodes import grid_nodes
 from gpukde.data.sample import Sample
+from gpukde.engine import OF_PEAK, KernelSums
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.grid import MARGIN, Grid
 from gpukde.estimators.kde import KDE
@@ -134,12 +135,18 @@ class Smoothing:
         return tuple(_resolving_nodes(estimates, k, *pair) for k, pair in enumerate(ends.T))
 
 
-def density_at(kde: Estimator, axes: tuple[np.ndarray, ...]) -> Grid:
-    """The estimate at the nodes, which need not be evenly spaced."""
+def density_at(kde: Estimator, axes: tuple[np.ndarray, ...], with_tails: bool = False) -> Grid:
+    """The estimate at the nodes, which need not be evenly spaced.
+
+    The error is a share of the peak. `with_tails` makes it a share of each value, which is slower.
+    """
+    estimate = kde.estimate_
     shape = [len(axis) for axis in axes]
+    if estimate.is_one_sum and not with_tails:
+        sums = KernelSums(estimate.sample, estimate.H, OF_PEAK).at(grid_nodes(axes))
+        return Grid(axes, np.maximum(as_numbers(sums, "values"), 0).reshape(shape))
     are_even = all(np.array_equal(axis, np.linspace(axis[0], axis[-1], len(axis))) for axis in axes)
-    # A curve may be divided by others, or drawn on a log scale, so its tails must be right too.
-    if len(axes) > 1 and are_even:
+    if are_even and not with_tails:
         return on_host(kde, shape, [axis[[0, -1]] for axis in axes])
     return Grid(axes, as_numbers(kde.pdf(grid_nodes(axes)), "values").reshape(shape))
 

@@ -165,7 +165,14 @@ def test_nothing_to_draw_leaves_empty_axes(x):
 
 def test_the_default_is_our_own_bandwidth():
     x, y = kdeplot(TABLE, x="a", bw_adjust=0.8, ax=axes()).lines[0].get_data()
-    assert_allclose(y, KDE(adjust=0.8).fit(TABLE.a).pdf(x), rtol=1e-4)
+    assert_allclose(y, KDE(adjust=0.8).fit(TABLE.a).pdf(x), atol=2e-5 * y.max())
+
+
+def test_shares_of_the_sum_are_right_far_from_all_rows():
+    rows = [TABLE.a.to_numpy(), TABLE.a.to_numpy() + 25]
+    x, share = kdeplot(rows, multiple="fill", fill=False, ax=axes()).lines[0].get_data()
+    first, second = (KDE().fit(each).pdf(x) for each in rows)
+    assert_allclose(share, second / (first + second), atol=1e-4)
 
 
 def test_the_default_nodes_miss_no_bump_in_a_long_column():
