@@ -4,7 +4,6 @@ The targets are lonely rows. In few dimensions they are few, and most sources ar
 them. One quick pass then picks out the rest, as ordering every source would take far longer.
 """
 
-import itertools
 import math
 from dataclasses import replace
 
@@ -24,16 +23,18 @@ from gpukde.runtime.progress import Progress
 _FEW_TARGETS = 16
 #: Picking out the near sources pays if there are this many sources for each target.
 _SOURCES_EACH = 100
-#: They serve sums down to this share of an average weight: one neighbour at 7 bandwidths.
-_LEAST_SHARE = math.exp(-25)
-#: The reach spans this many cells, with a little to spare for rounding.
-_CELLS = 3
+#: The first pick serves sums down to this share of an average weight: a neighbour at 4 bandwidths.
+_LEAST_SHARE = math.exp(-8)
+#: The side of a cell, in bandwidths. Reaches are this much longer, to allow for rounding.
+_CELL = 2.0
 _SPARE = 1.01
 #: Cells beyond this many from the centre count as one, so that their numbers are exact.
 _LAST_CELL = 2.0**30
 #: Cells share the entries of a table that stays in the cache. A clash only keeps more sources.
 _TABLE = 1 << 20
-_STRIDES = (1, 1021, 10211)
+_STRIDES = np.array([1, 1021, 10211])
+#: A target that reaches more cells than this is left for a visit to all the sources.
+_MOST_CELLS = 1 << 16
 
 
 class OneByOne(Route[OthersJob]):
@@ -61,55 +62,96 @@ class OneByOne(Route[OthersJob]):
         job = self.job
         request = job.request
         sources = job.sources
-        xp = sources.backend.xp
+        backend = sources.backend
+        xp = backend.xp
         is_sparse = has_lattices(sources.d) and sources.n > _SOURCES_EACH * job.m
         if job.is_leftover or job.algorithm == "direct" or not is_sparse:
-            return self._sums(sources, job.skips)
+            return self._sums(sources, job.targets, job.skips)
+        cells = _Cells(sources, request.whiten)
+        values = xp.full((job.m, len(request.orders)), np.nan)
+        pending = np.arange(job.m)
         least = _LEAST_SHARE * request.total / request.count
-        near = self._near_sources(replace(request, least=least).reach)
-        values = self._sums(sources.take(near), xp.searchsorted(near, job.skips))
-        # The sources beyond the reach may be much of a smaller sum.
-        values[xp.flatnonzero(~(values[:, 0] >= math.log(least) + request.log_scale))] = np.nan
+        log_least = np.full(job.m, math.log(least))
+        first_reach = replace(request, least=least).reach
+        # A smaller sum needs a longer reach. A derivative's polynomial at most doubles the growth.
+        growth = 4 if request.order else 2
+        # What the first pick adds up to is a least sum, and so sets the reach of the second.
+        for _ in range(2):
+            reaches = np.sqrt(first_reach**2 + growth * (math.log(least) - log_least))
+            fits = cells.can_reach(reaches)
+            if not fits.any():
+                break
+            index = backend.to_device(pending[fits])
+            targets = job.targets.take(index, axis=0)
+            near = cells.near(targets, reaches[fits], job.skips[index])
+            found = self._sums(sources.take(near), targets, xp.searchsorted(near, job.skips[index]))
+            log_sums = backend.to_host(found[:, 0]) - request.log_scale
+            is_short = ~(log_sums >= log_least[fits])
+            found[backend.to_device(np.flatnonzero(is_short))] = np.nan
+            values[index] = found
+            pending = pending[fits][is_short]
+            log_least = log_sums[is_short] - 1
         return values
 
-    def _sums(self, sources: Sources, skips: Array) -> Array:
-        job = self.job
-        if self.prunes:
-            frame = Frame(sources.centre, job.request.whiten * BASE2)
+    def _sums(self, sources: Sources, targets: Array, skips: Array) -> Array:
+        request = self.job.request
+        m = len(targets)
+        prunes = self.prunes and m > _FEW_TARGETS
+        if prunes:
+            frame = Frame(sources.centre, request.whiten * BASE2)
             sources, skips = tiles.ordered_with_skips(sources, frame, skips)
-        result = sources.backend.xp.empty((job.m, len(job.request.orders)))
-        with Progress("kernel sums", job.m) as progress:
-            ladder = Ladder(job.request, sources, progress, self.prunes)
-            found = ladder.factored(job.targets, skips)
+        result = sources.backend.xp.empty((m, len(request.orders)))
+        with Progress("kernel sums", m) as progress:
+            ladder = Ladder(request, sources, progress, prunes)
+            found = ladder.factored(targets, skips)
         ladder.columns.write(sources.backend, *found, result, None)
         return result
 
-    def _near_sources(self, reach: float) -> Array:
-        """Ascending indices that include the skipped sources, and all within reach of a target."""
-        job = self.job
-        sources = job.sources
+
+class _Cells:
+    """The sources' cells in a lattice along the data's axes, for d <= 3."""
+
+    def __init__(self, sources: Sources, whiten: np.ndarray) -> None:
+        self.sources = sources
         backend = sources.backend
+        root = np.linalg.inv(whiten)
+        bandwidths = np.linalg.norm(root, axis=1)
+        self.scales = 1 / (_CELL * bandwidths)
+        #: The most cells that one bandwidth spans, in any direction.
+        self.stretch = _SPARE * np.linalg.norm(root * self.scales[:, None], 2)
+        self.entries = backend.xp.zeros(sources.n, np.int64)
+
+        def locate(part: slice) -> None:
+            self.entries[part] = self._entries_of(sources.rows[part])
+
+        backend.by_chunk(locate, sources.n)
+
+    def can_reach(self, reaches: np.ndarray) -> np.ndarray:
+        return 2 * reaches * self.stretch + 3 < _MOST_CELLS ** (1 / self.sources.d)
+
+    def near(self, targets: Array, reaches: np.ndarray, also: Array) -> Array:
+        """Ascending indices that include `also`, and every source within a target's reach."""
+        backend = self.sources.backend
         xp = backend.xp
-        bandwidths = np.linalg.norm(np.linalg.inv(job.request.whiten), axis=1)
-        scales = _CELLS / (_SPARE * reach * bandwidths)
-        strides = _STRIDES[: sources.d]
-
-        def entries(rows: Array) -> Array:
-            keys: Array = 0.0
-            for k, stride in enumerate(strides):
-                cells = (rows[:, k] - float(sources.centre[k])) * float(scales[k])
-                keys += xp.floor(xp.clip(cells, -_LAST_CELL, _LAST_CELL)) * stride
-            return keys.astype(np.int64) & (_TABLE - 1)
-
-        steps = list(itertools.product(range(-_CELLS, _CELLS + 1), repeat=sources.d))
-        around = entries(job.targets)[:, None] + backend.to_device(np.array(steps) @ strides)
+        d = self.sources.d
+        entries = self._entries_of(targets)
+        radii = np.ceil(reaches * self.stretch).astype(int)
         is_marked = xp.zeros(_TABLE, bool)
-        is_marked[around.ravel() & (_TABLE - 1)] = True
-        is_near = xp.zeros(sources.n, bool)
-
-        def look_up(part: slice) -> None:
-            is_near[part] = is_marked.take(entries(sources.rows[part]))
-
-        backend.by_chunk(look_up, sources.n)
-        is_near[job.skips] = True
+        for radius in np.unique(radii).tolist():
+            steps = np.indices((2 * radius + 1,) * d).reshape(d, -1).T - radius
+            is_within = (np.maximum(np.abs(steps) - 1, 0) ** 2).sum(axis=1) < radius**2
+            offsets = backend.to_device(steps[is_within] @ _STRIDES[:d])
+            centres = entries[backend.to_device(np.flatnonzero(radii == radius))]
+            for first in range(0, len(centres), step := max(_TABLE // len(offsets), 1)):
+                is_marked[(centres[first : first + step, None] + offsets) & (_TABLE - 1)] = True
+        is_near = is_marked.take(self.entries)
+        is_near[also] = True
         return xp.flatnonzero(is_near)
+
+    def _entries_of(self, rows: Array) -> Array:
+        xp = self.sources.backend.xp
+        keys: Array = 0.0
+        for k, centre in enumerate(self.sources.centre.tolist()):
+            cells = (rows[:, k] - centre) * float(self.scales[k])
+            keys += xp.floor(xp.clip(cells, -_LAST_CELL, _LAST_CELL)) * float(_STRIDES[k])
+        return keys.astype(np.int64) & (_TABLE - 1)
