@@ -37,6 +37,28 @@ def keops_pdf(X, H, P, dtype=np.float64, backend="CPU"):
     return (-((x - s) ** 2).sum(-1)).exp().sum(1, backend=backend).ravel() * constant
 
 
+def numpy_logpdf(X, H, P, leave_out=False, tile=(512, 1024)):
+    """The usual way in many dimensions: tiles of a float32 matrix product, and `exp`.
+
+    With `leave_out`, P must be the first rows of X.
+    """
+    W = np.linalg.inv(np.linalg.cholesky(H)).T
+    s, x = ((each - X.mean(axis=0)) @ W for each in (X, P))
+    # Two more columns make the product the whole exponent.
+    s = np.c_[s, -(s * s).sum(axis=1) / 2, np.ones(len(s))].astype(np.float32)
+    x = np.c_[x, np.ones(len(x)), -(x * x).sum(axis=1) / 2].astype(np.float32)
+    sums = np.zeros(len(x))
+    for i in range(0, len(x), tile[0]):
+        for j in range(0, len(s), tile[1]):
+            terms = x[i : i + tile[0]] @ s[j : j + tile[1]].T
+            np.exp(terms, out=terms)
+            if leave_out and j <= i < j + tile[1]:
+                np.fill_diagonal(terms[:, i - j :], 0)
+            sums[i : i + tile[0]] += terms.sum(axis=1)
+    with np.errstate(divide="ignore"):
+        return np.log(sums / (len(X) - leave_out)) - np.linalg.slogdet(2 * np.pi * H)[1] / 2
+
+
 def torch_pdf(X, H, P):
     """Tiles of float32 distances on the GPU."""
     import torch

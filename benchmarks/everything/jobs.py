@@ -43,6 +43,7 @@ def in_r(call, dimensions=ALL):
 def densities():
     peers = {
         "KDEpy": (GRIDS, others.kdepy_pdf),
+        "NumPy": (ALL, lambda c: np.exp(others.numpy_logpdf(c))),
         "KeOps": (ALL, others.keops_pdf),
         "SciPy": (ALL, lambda c: others.scipy_kde(c)(c.P.T)),
         **in_r("kde(x, {H}, eval.points=p)$estimate"),
@@ -51,10 +52,13 @@ def densities():
     }
     yield Job("pdf", ALL, lambda c: fitted(c).pdf(c.P), peers, Case.pdf_error)
     logs = {
+        "NumPy": (ALL, others.numpy_logpdf),
         "SciPy": (ALL, lambda c: others.scipy_kde(c).logpdf(c.P.T)),
         "scikit-learn": (ALL, lambda c: np.log(others.sklearn_pdf(c))),
     }
     yield Job("logpdf", ALL, lambda c: fitted(c).logpdf(c.P), logs, Case.logpdf_error)
+    left_out = {"NumPy": (ALL, lambda c: others.numpy_logpdf(c, leave_out=True))}
+    yield Job("leave_one_out", ALL, lambda c: fitted(c).leave_one_out(), left_out)
     grids = {"KDEpy": (GRIDS, others.kdepy_grid), "statsmodels": ((1,), others.statsmodels_grid)}
     grids |= in_r("kde(x, {H}, gridsize=size)")
     yield Job("grid", GRIDS, lambda c: fitted(c).grid(), grids, Case.grid_error)

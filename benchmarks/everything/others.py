@@ -68,6 +68,10 @@ def keops_pdf(c):
     return peers.keops_pdf(c.X, c.H, c.P, np.float32)
 
 
+def numpy_logpdf(c, leave_out=False):
+    return peers.numpy_logpdf(c.X, c.H, c.X if leave_out else c.P, leave_out)
+
+
 def kdepy_rule(name):
     return lambda c: getattr(import_module("KDEpy.bw_selection"), name)(c.X)
 
