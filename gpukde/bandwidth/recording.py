@@ -15,7 +15,7 @@ from gpukde.bandwidth.combs import without_comb
 from gpukde.bandwidth.repeats import near_twins
 from gpukde.bandwidth.spread import at_least, has_spread, in_form, rows_with_spread
 from gpukde.bandwidth.subsample import fetched, representative
-from gpukde.bandwidth.ties import Ties, columns_of, may_have_ties
+from gpukde.bandwidth.ties import Piled, Ties, columns_of, may_have_ties
 from gpukde.data.sample import Sample
 from gpukde.kernels.gaussian import whitener
 
@@ -63,6 +63,16 @@ class Recording:
         rows = fetched(self._untied)
         weights = rows.shares * self._untied.size / (1 + self.near_twins)
         return rows.with_weights(weights, are_counts=True)
+
+    @property
+    def piled(self) -> Piled | None:
+        """The rows that `restored` leaves out."""
+        return self._ties.untied.piles if self._ties else None
+
+    @property
+    def keeps_piles(self) -> bool:
+        """Whether nearly all the rows are on piles, so that `restored` spreads those instead."""
+        return self._ties is not None and self._ties.untied.keeps_piles
 
     @property
     def size(self) -> float:

@@ -51,10 +51,28 @@ def columns_of(sample: Sample) -> list[Column]:
     return [Column.of(values, counts) for values in sample.rows.T]
 
 
+class Piled(NamedTuple):
+    """The rows on the piles that are left out, as they were recorded."""
+
+    sample: Sample
+    share: float  # of the whole weight
+
+    def joined(self, other: "Piled | None") -> "Piled":
+        """With the piles that were then found among the rest of the rows."""
+        if other is None:
+            return self
+        share = (1 - self.share) * other.share
+        rows = np.concatenate([self.sample.rows, other.sample.rows])
+        weights = np.append(self.share * self.sample.shares, share * other.sample.shares)
+        return Piled(self.sample.with_rows(rows, weights, are_counts=False), self.share + share)
+
+
 class Untied(NamedTuple):
     sample: Sample  # without piles, and with each tied row somewhere in its stretch
     share: float  # of the observations, if they were too many and these were drawn at random
     piled: int  # how many of all the rows were on the piles that are left out
+    piles: Piled | None
+    keeps_piles: bool = False  # Too little would be left without them, so they are spread too.
 
 
 @dataclass(frozen=True)
@@ -66,6 +84,7 @@ class Ties:
     spreads_all: bool  # Otherwise it spreads only as much as a selector needs.
     repeats: float = 0.0  # how many other rows were merged with a row, on average
     dropped: int = 0  # rows on piles that were left out before the merging
+    dropped_piles: Piled | None = None
 
     @classmethod
     def of(cls, sample: Sample, least_sites: int, spreads_all: bool) -> "Ties":
@@ -91,7 +110,8 @@ class Ties:
         if not has_spread(merged, "diagonal"):
             return as_recorded
         dropped = sample.observations - rest.observations
-        return cls(merged, columns_of(merged), spreads_all, repeats, dropped)
+        piles = _piled(sample, on_pile) if dropped else None
+        return cls(merged, columns_of(merged), spreads_all, repeats, dropped, piles)
 
     @cached_property
     def untied(self) -> Untied:
@@ -103,15 +123,22 @@ class Ties:
             if len(column.piles) or _twins_at(column, fine * column.scale) > FEW_TWINS
         }
         if not tied:
-            return Untied(sample, share=1.0, piled=self.dropped)
+            return Untied(sample, share=1.0, piled=self.dropped, piles=self.dropped_piles)
         most = _MOST_COPIES if sample.d <= 2 else _MOST_EXPANDED
         if sample.d > 2 or self.spreads_all:
             most = max(most, sample.n)
-        spread, on_pile = _spread(*_in_pieces(sample, most), tied)
+        recorded, spread, on_pile = _spread(*_in_pieces(sample, most), tied)
         rest = _without(spread, on_pile)
         share = spread.size / sample.size
         piled = round((spread.observations - rest.observations) / share)
-        return Untied(rest, share, self.dropped + piled)
+        piles = None if rest is spread else _piled(recorded, on_pile)
+        piles = self.dropped_piles.joined(piles) if self.dropped_piles else piles
+        keeps_piles = rest is spread and bool(on_pile.any())
+        return Untied(rest, share, self.dropped + piled, piles, keeps_piles)
+
+
+def _piled(sample: Sample, on_pile: np.ndarray) -> Piled:
+    return Piled(sample.subset(on_pile), float(sample.shares[on_pile].sum()))
 
 
 def _twins_at(column: Column, h: float) -> float:
@@ -137,8 +164,8 @@ def _in_pieces(sample: Sample, most: int) -> tuple[Sample, np.ndarray]:
 
 def _spread(
     sample: Sample, pieces: np.ndarray, columns: dict[int, Column]
-) -> tuple[Sample, np.ndarray]:
-    """The pieces of the rows, spread out in these columns, and which of them were on a pile."""
+) -> tuple[Sample, Sample, np.ndarray]:
+    """The rows' pieces as recorded and spread out in these columns, and which were on a pile."""
     assert sample.weights is not None
     source = np.repeat(np.arange(sample.n), pieces)
     rank = np.arange(len(source)) - (np.cumsum(pieces) - pieces)[source]
@@ -155,7 +182,8 @@ def _spread(
         # In case the piles must be kept, each is made as wide as its column's other values.
         rows[:, k] = np.where(np.isnan(moved), rows[:, k] + column.scale * (draws - 0.5), moved)
     weights = (sample.weights / pieces)[source]
-    return sample.with_rows(rows, None if (weights == 1).all() else weights), on_pile
+    spread = sample.with_rows(rows, None if (weights == 1).all() else weights)
+    return sample.with_rows(sample.rows[source], spread.weights), spread, on_pile
 
 
 def _without(sample: Sample, on_pile: np.ndarray) -> Sample:

@@ -6,10 +6,13 @@ This chooses among four ways to a mass. `product_masses` and `row_masses` add up
 
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gpukde.data import bounds
+from gpukde.data import bounds, inputs
+from gpukde.data.points import Evaluate
 from gpukde.estimators import draws
 from gpukde.estimators.cells import Table
 from gpukde.estimators.gaps import ClosedGaps
@@ -70,18 +73,10 @@ class Distribution:
         return unclipped + float(self._from(self._negative_part, *everything)[0])
 
     def quantiles(self, shares: np.ndarray) -> np.ndarray:
-        """For one column. An interval around each is cut into equal parts again and again."""
+        """For one column."""
         section = self.section
-        error = _QUANTILE_ERROR * np.sqrt(section.H[0, 0])
-        parts = 8 if len(shares) <= _FEW_QUANTILES else 2
-        each = np.arange(len(shares))
-        low, high = np.full((2, len(shares)), section.whole_support)
-        while (high - low > np.maximum(error, 4 * np.abs(np.spacing(high)))).any():
-            cuts = np.linspace(low, high, parts + 1)
-            below = self.cdf(cuts[1:-1].reshape(-1, 1)).reshape(parts - 1, -1) < shares
-            place = np.cumprod(below, axis=0).sum(axis=0)
-            low, high = cuts[place, each], cuts[place + 1, each]
-        return np.select([shares == 0, shares == 1], list(section.ends), (low + high) / 2)
+        h = np.sqrt(section.H[0, 0])
+        return inverse_cdf(self.cdf, shares, section.whole_support, section.ends, h)
 
     def draw(self, n: int, random: np.random.Generator) -> np.ndarray:
         alone = self.section.alone
@@ -162,3 +157,35 @@ class Distribution:
             return table
         cloud = draws.Cloud(section, tolerance, negative=True)
         return table if table and table.error <= cloud.error else cloud
+
+
+def inverse_cdf(
+    cdf: Evaluate, shares: np.ndarray, support: np.ndarray, ends: np.ndarray, h: float
+) -> np.ndarray:
+    """Where a cdf on a line reaches the shares, within its `support`. 0 and 1 give the `ends`.
+
+    An interval around each quantile is cut into equal parts again and again.
+    """
+    error = _QUANTILE_ERROR * h
+    parts = 8 if len(shares) <= _FEW_QUANTILES else 2
+    each = np.arange(len(shares))
+    low, high = np.full((2, len(shares)), support)
+    while (high - low > np.maximum(error, 4 * np.abs(np.spacing(high)))).any():
+        cuts = np.linspace(low, high, parts + 1)
+        below = cdf(cuts[1:-1].reshape(-1, 1)).reshape(parts - 1, -1) < shares
+        place = np.cumprod(below, axis=0).sum(axis=0)
+        low, high = cuts[place, each], cuts[place + 1, each]
+    return np.select([shares == 0, shares == 1], list(ends), (low + high) / 2)
+
+
+def quantiles_at(q: ArrayLike, quantiles: Evaluate) -> float | np.ndarray:
+    """The quantiles at the shares that a user gave, in their shape."""
+    shares = inputs.as_numbers(q, "q").astype(np.float64)
+    if not ((shares >= 0) & (shares <= 1)).all():
+        raise ValueError(f"q is {shares.tolist()}; give shares from 0 to 1")
+    return quantiles(shares.ravel()).reshape(shares.shape)[()]
+
+
+def check_draws(n: int) -> None:
+    if not (isinstance(n, Integral) and n >= 0):
+        raise ValueError(f"n is {n!r}; give the number of draws")
