@@ -29,7 +29,7 @@ from gpukde.kernels.gaussian import log_peak, whitener
 LEAST_ROWS = 50
 #: By dimension and in fixed bandwidths: the narrowest local fit, and the finest spacing of nodes.
 _NARROWEST = {1: 2**-0.5, 2: 2**0.5, 3: 2**0.5}
-_FINEST = {1: 0.4, 2: 1.0, 3: 1.3}
+_FINEST = {1: 0.4, 2: 1.2, 3: 1.3}
 #: Rows that are so many bandwidths from the median keep the fixed bandwidth. Each doubling of the
 #: distance would take another lattice.
 _FAR = 2.0**20

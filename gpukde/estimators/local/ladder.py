@@ -13,6 +13,7 @@ import numpy as np
 
 from gpukde.data import cells
 from gpukde.engine import Accuracy, KernelSums
+from gpukde.estimators.local.merging import PHASE
 from gpukde.estimators.local.mesh import Lattice
 from gpukde.estimators.local.quadratic import Fit, fit_at
 from gpukde.estimators.local.rows import Rows
@@ -28,10 +29,10 @@ PENALTY = 1.7
 _ENOUGH = (6.0, 16.0)
 #: Once a kernel covers this much of the sample, wider ones fade out, as they would add nothing.
 _NEARLY_ALL = (0.7, 0.85)
+#: A kernel spans at most so many of a node's cells, by dimension. Wider ones gain next to nothing.
+_MOST_CELLS = {1: 500, 2: 40, 3: 20}
 #: Before they are summed over a window, nodes are merged in cells of this share of its width.
 _MERGED = 1 / 3
-#: Those cells are shifted by this share of a side, so that no node of a lattice lies on a face.
-_PHASE = 1 / math.pi
 #: Window sums are right to the first share of themselves, or of the second of their total.
 _WINDOW_ACCURACY = Accuracy(rtol=1e-4, least=1e-9)
 #: A rise this small is shared out alike on either scale.
@@ -88,12 +89,13 @@ class Ladder:
         # A lattice holds no fit that is much narrower than its cells.
         spacings = np.concatenate([np.full(len(each.nodes), each.spacing) for each in mesh])
         starts = np.maximum(spacings / _STEP, narrowest)
+        ends = _MOST_CELLS[self.rows.sample.d] * spacings
         widest = max(np.ptp(self._whitened, axis=0).max() / 4, _STEP * starts.max())
         counts = np.zeros(len(self.nodes))
         openness = np.ones(len(self.nodes))
         for step in range(int(math.log(widest / narrowest, _STEP)) + 2):
             width = narrowest * _STEP**step
-            nodes = np.flatnonzero((starts <= width * _ROUNDING) & (openness > 0))
+            nodes = np.flatnonzero((starts <= width * _ROUNDING) & (width < ends) & (openness > 0))
             if not len(nodes):
                 continue
             fit = fit_at(self.rows, width, self.nodes[nodes])
@@ -125,7 +127,7 @@ class Ladder:
         """The sums of each over a window around each of the rung's nodes."""
         window = _WINDOW * rung.width
         points = self._whitened[rung.nodes] / window
-        place = cells.distinct(np.floor(points / _MERGED + _PHASE))[1]
+        place = cells.distinct(np.floor(points / _MERGED + PHASE))[1]
         volumes = self.volumes[rung.nodes]
         centres = np.column_stack([np.bincount(place, volumes * x) for x in points.T])
         centres /= np.bincount(place, volumes)[:, None]

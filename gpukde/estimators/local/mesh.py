@@ -23,7 +23,7 @@ _MARGIN = 3
 _NEARBY = 1.2
 #: With the first count of rows near it a node starts to hand down its volume, and with the second
 #: it keeps none.
-_SPLITTING = (3.0, 6.0)
+_SPLITTING = (5.0, 10.0)
 #: The rows themselves are seen through a kernel that is this many cells wide.
 _SHARP = 0.5
 #: A node that stands for less than this share of its cell is left out.
@@ -84,8 +84,7 @@ class _Layout:
         self.finest_sides = np.full(len(low), finest)
         for k in np.flatnonzero(np.isfinite(rows.lengths)):
             self.finest_sides[k] = rows.lengths[k] / 2 ** self.most_doublings[k]
-        shift = rows.whiten @ (rows.sample.centre - self.origin)
-        self.extent = rows.sample.transformed(rows.whiten).limits + shift
+        self.extent = rows.extent - rows.whiten @ self.origin
         longest = np.ptp(self.extent, axis=0).max()
         self.top = max(math.ceil(math.log2(longest / _CELLS_ACROSS / finest)), 0)
 

@@ -11,16 +11,19 @@ from gpukde import kernels
 from gpukde.backends.base import Array
 from gpukde.data import bounds
 from gpukde.data.bounds import Box
+from gpukde.data.extremes import extremes, joined_extremes
 from gpukde.data.foreign import namespace
 from gpukde.data.sample import FAINT, Sample
 from gpukde.engine import Accuracy, KernelSums
 from gpukde.estimators.distribution import Distribution
-from gpukde.estimators.estimate import evaluated_where
 from gpukde.estimators.local.coordinates import Coordinates
 from gpukde.estimators.local.rows import Rows
 from gpukde.estimators.sections import ALL_BITS, Section
 from gpukde.estimators.smoother import Smoother
 from gpukde.kernels.gaussian import log_peak, reach, whitener
+
+#: A term whose log is this far under a sum's is lost in its rounding.
+_UNSEEN = 36
 
 
 @dataclass(eq=False)
@@ -55,7 +58,7 @@ class Layer:
         """The density if all its mass were on one point."""
         return self.mass * math.exp(log_peak(whitener(self.H)))
 
-    def add_density(self, total: Array, points: Array, floor: float) -> None:
+    def add_density(self, total: Array, points: Array, radii: Array, floor: float) -> None:
         """Add it at points within the bounds, with an error of rtol times itself or the floor."""
         images = self.smoother.with_near_images
         gain = self.smoother.gain(images)
@@ -63,18 +66,34 @@ class Layer:
         negligible = least * images.settings.tolerance
         if negligible >= 1:
             return
-        margin = reach(negligible) * np.sqrt(self.H.diagonal())
-        reached = tuple(
-            bounds.Axis(low, high, ("reflect", "reflect"))
-            for low, high in (self.points.limits + np.outer([-1, 1], margin)).T.tolist()
-        )
+        # A coarse layer is a ring around the finer ones, and most points lie in its hole.
+        margin = reach(negligible) * math.sqrt(self.H.diagonal().max())
+        inner, outer = self._ring
+        is_reached = (radii >= inner - margin) & (radii <= outer + margin)
         sums = KernelSums(images, self.H, Accuracy(least=min(least, 1)))
-        total += evaluated_where(sums.at, points, bounds.inside(reached, points), 0.0) * (
-            self.mass * gain
-        )
+        if bool(is_reached.all()):
+            total += self.mass * gain * sums.at(points)
+        elif len(reached := namespace(points).flatnonzero(is_reached)):
+            total[reached] += self.mass * gain * sums.at(points.take(reached, axis=0))
 
-    def log_density(self, points: Array) -> Array:
-        return self.smoother.density(points, log=True) + math.log(self.mass)
+    @cached_property
+    def _ring(self) -> tuple[float, float]:
+        """The least and the greatest radius of a point."""
+        ends = self.points.each(lambda rows, _: extremes(_radii(rows)[:, None]))
+        inner, outer = joined_extremes(ends)[:, 0].tolist()
+        return inner, outer
+
+    def add_log_density(self, logs: Array, points: Array, radii: Array) -> None:
+        """Add it to the densities that have these logs, wherever it could change them."""
+        xp = namespace(points)
+        inner, outer = self._ring
+        gaps = xp.maximum(xp.maximum(inner - radii, radii - outer), 0)
+        with np.errstate(over="ignore"):
+            most = math.log(self.peak) - gaps**2 / (2 * float(self.H.diagonal().max()))
+        wanted = xp.flatnonzero(most > logs - _UNSEEN)
+        if len(wanted):
+            own = self.smoother.density(points.take(wanted, axis=0), log=True)
+            logs[wanted] = xp.logaddexp(logs[wanted], own + math.log(self.mass))
 
     def times_sharpness(self) -> "Layer":
         """With each point's weight divided by its width."""
@@ -161,15 +180,26 @@ class Mixture:
 def log_sum(layers: list[Layer], points: Array, low_density: float) -> Array:
     """The log of the layers' density at points within their bounds, (m,), to rtol.
 
-    A layer's far tails are slow to sum, and matter only where all the layers are low.
+    The widest layer should come first. A layer's far tails are slow to sum, and matter only
+    where all the layers are low.
     """
     xp = namespace(points)
     total = xp.zeros(len(points))
+    radii = _radii(points)
     for layer in layers:
-        layer.add_density(total, points, low_density / len(layers))
+        layer.add_density(total, points, radii, low_density / len(layers))
     low = xp.flatnonzero(total < low_density)
     logs = xp.log(xp.maximum(total, low_density))
     if len(low):
         far = points.take(low, axis=0)
-        logs[low] = reduce(xp.logaddexp, (layer.log_density(far) for layer in layers))
+        far_logs = xp.full(len(low), -np.inf)
+        for layer in layers:
+            layer.add_log_density(far_logs, far, radii[low])
+        logs[low] = far_logs
     return logs
+
+
+def _radii(points: Array) -> Array:
+    """Each point's greatest distance from 0 along an axis, (m,)."""
+    xp = namespace(points)
+    return reduce(xp.maximum, (xp.abs(points[:, k]) for k in range(points.shape[1])))

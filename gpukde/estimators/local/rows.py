@@ -7,10 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukde.backends.base import Array
 from gpukde.data import bounds
 from gpukde.data.bounds import Box
+from gpukde.data.extremes import extremes, joined_extremes
+from gpukde.data.foreign import beside, namespace
 from gpukde.data.sample import FAINT, Sample
 from gpukde.engine import Accuracy, Expansion, KernelSums
+from gpukde.estimators.local.merging import Merged
 from gpukde.kernels.gaussian import log_peak, whitener
 
 #: Sums are right to this share of themselves, or of one row's kernel if they are less than that.
@@ -35,7 +39,7 @@ class Sums(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
-    """Independent rows, mirrored at the bounds. Widths are multiples of the fixed bandwidth."""
+    """Independent rows around 0, mirrored at the bounds. Widths are in fixed bandwidths."""
 
     sample: Sample
     H: np.ndarray  # the fixed bandwidth, which correlates no bounded axis with another
@@ -67,10 +71,10 @@ class Rows:
         """With derivatives up to this order."""
         H = self.kernel(width)
         typical = math.exp(log_peak(whitener(H))) / self.sample.size
-        expansion = self._expansion(self.sample, H, points, order)
+        expansion = self._expansion(self._merged.under(width), H, points, order)
         one_row = np.full(len(points), typical)
         if self._squared is not None:
-            squares = np.exp(self._expansion(self._squared, H, points, 0).log)
+            squares = np.exp(self._expansion(self._squared.under(width), H, points, 0).log)
             prior = _TYPICAL_ROWS * typical
             one_row *= (squares + prior) / (np.exp(expansion.log) + prior)
         return Sums(expansion, one_row)
@@ -84,8 +88,23 @@ class Rows:
         return expansion._replace(log=expansion.log + math.log(gain))
 
     @cached_property
-    def _squared(self) -> Sample | None:
+    def extent(self) -> np.ndarray:
+        """The box, (2, d), around the whitened rows."""
+        whiten = self.whiten
+
+        def in_block(rows: Array, _: Array) -> np.ndarray:
+            return extremes(namespace(rows).einsum("nk,jk->nj", rows, beside(rows, whiten)))
+
+        return joined_extremes(self._merged.under(1).each(in_block))
+
+    @cached_property
+    def _merged(self) -> Merged:
+        return Merged(self.sample, self.whiten, self.sample.size)
+
+    @cached_property
+    def _squared(self) -> Merged | None:
         """With sampling weights, the rows with those squared."""
         if self.sample.are_counts or not self.sample.is_weighted:
             return None
-        return self.sample.with_weights(lambda _, weights: weights**2 + FAINT)
+        squared = self.sample.with_weights(lambda _, weights: weights**2 + FAINT)
+        return Merged(squared, self.whiten, self.sample.size)
