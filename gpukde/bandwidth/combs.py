@@ -15,12 +15,12 @@ from gpukde.data.sample import Sample
 from gpukde.kernels.gaussian import whitener
 
 #: So many peaks are believed without a check. The roughest of Marron and Wand's densities has 8.
-_MOST_PEAKS = 8
+MOST_PEAKS = 8
 #: A peak counts if it rises by this share of its height, and has this share of the typical density.
 _PROMINENCE = 0.25
 _LEAST_HEIGHT = 0.1
 #: Peaks are real if this share of them is still there under a kernel twice as wide.
-_LASTING = 0.9
+LASTING = 0.9
 #: So many quantiles stand for a column's rows. A peak that counts holds dozens of them.
 _QUANTILES = 1 << 14
 #: A kernel reaches this many bandwidths, and has so many nodes in each.
@@ -37,12 +37,12 @@ def without_comb(column: Column, h: float, widest: float) -> float:
     """h; or, if it draws a comb, the least that draws only a few peaks, up to `widest`."""
     points = _points(column)
     peaks = _peaks(points, h)
-    if peaks <= _MOST_PEAKS or _peaks(points, 2 * h) >= _LASTING * peaks:
+    if peaks <= MOST_PEAKS or _peaks(points, 2 * h) >= LASTING * peaks:
         return h
     # Steps are counted down from the widest, so that a small change in h changes nothing.
     steps = math.floor(math.log(widest / h, _STEP))
     widths = (widest / _STEP**k for k in range(steps, 0, -1))
-    return next((each for each in widths if _peaks(points, each) < _MOST_PEAKS), max(h, widest))
+    return next((each for each in widths if _peaks(points, each) < MOST_PEAKS), max(h, widest))
 
 
 def without_needle(sample: Sample, H: np.ndarray, start: np.ndarray) -> np.ndarray:
@@ -97,10 +97,15 @@ def _mean_density(column: Column, h: float) -> float:
 def _peaks(points: np.ndarray, h: float) -> int:
     """How many prominent peaks the estimate from these ascending points has."""
     density, at_points = _estimate(points, h)
+    return prominent_peaks(density, float(np.median(at_points)))
+
+
+def prominent_peaks(density: np.ndarray, typical: float) -> int:
+    """How many there are along a line, on which the median row has the density `typical`."""
     turns = 1 + np.flatnonzero(np.diff(np.sign(np.diff(density))))
     heights = density[np.r_[0, turns, -1]]
     bases = np.maximum(_bases_before(heights), _bases_before(heights[::-1])[::-1])
-    is_high = heights > _LEAST_HEIGHT * np.median(at_points)
+    is_high = heights > _LEAST_HEIGHT * typical
     return int((is_high & (heights - bases > _PROMINENCE * heights)).sum())
 
 

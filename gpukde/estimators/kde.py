@@ -20,6 +20,7 @@ from gpukde.data import foreign, inputs
 from gpukde.data.sample import Sample
 from gpukde.estimators import sections
 from gpukde.estimators.base import Estimator
+from gpukde.estimators.distribution import check_draws, quantiles_at
 from gpukde.estimators.fixed import FixedEstimate
 from gpukde.estimators.grid import Grid
 from gpukde.estimators.leave_out import leave_one_out
@@ -203,15 +204,11 @@ class KDE(Estimator):
         """The points at which a 1-D estimate's `cdf` equals q, in the shape of q."""
         if self._d != 1:
             raise ValueError(f"quantile needs one column, not {self._d}; take a marginal")
-        shares = inputs.as_numbers(q, "q").astype(np.float64)
-        if not ((shares >= 0) & (shares <= 1)).all():
-            raise ValueError(f"q is {shares.tolist()}; give shares from 0 to 1")
-        return self.estimate_.distribution.quantiles(shares.ravel()).reshape(shares.shape)[()]
+        return quantiles_at(q, self.estimate_.distribution.quantiles)
 
     def sample(self, n: int, seed: int | np.random.Generator | None = None) -> np.ndarray:
         """Independent draws from the estimate, shape (n, d)."""
-        if not (isinstance(n, Integral) and n >= 0):
-            raise ValueError(f"n is {n!r}; give the number of draws")
+        check_draws(n)
         estimate = self.estimate_
         if not (estimate.section.smoother.is_positive or estimate.clips):
             raise ValueError(

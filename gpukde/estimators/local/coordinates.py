@@ -33,6 +33,10 @@ class Coordinates:
         edges = np.outer([-1, 1], np.full(len(origin), np.inf))
         return cls(origin, scales, edges, np.zeros_like(edges))
 
+    @classmethod
+    def unchanged(cls, d: int) -> "Coordinates":
+        return cls.without_edges(np.zeros(d), np.ones(d))
+
     @property
     def ends(self) -> np.ndarray:
         """The box, (2, d), that u stays in."""

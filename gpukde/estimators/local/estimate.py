@@ -1,7 +1,7 @@
 """What a fitted `LocalDensity` holds: mixtures of Gaussians and, on a line, point masses."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from gpukde.data.foreign import namespace
 from gpukde.data.sample import Sample
 from gpukde.estimators.distribution import inverse_cdf
 from gpukde.estimators.estimate import Estimate, evaluated_where
-from gpukde.estimators.local.mixture import Mixture
+from gpukde.estimators.local.mixture import Mixture, log_density_of
 
 
 class Piles(NamedTuple):
@@ -53,7 +53,8 @@ class LocalEstimate(Estimate):
         sharpened = [mixture.times_sharpness() for mixture in self.mixtures]
         with np.errstate(invalid="ignore"):
             logs = self._log_density(self.mixtures, points) - self._log_density(sharpened, points)
-        return xp.exp(logs)[:, None] * xp.asarray(self.fixed.h)
+        proportions = self.fixed.h / np.exp(np.log(self.fixed.h).mean())
+        return xp.exp(logs)[:, None] * xp.asarray(proportions)
 
     def cdf(self, points: np.ndarray) -> np.ndarray:
         piled = np.append(0, np.cumsum(self.piles.shares))
@@ -103,8 +104,5 @@ class LocalEstimate(Estimate):
         return cls(sample, saved["fixed"], box, mixtures, Piles(*saved["piles"]))
 
     def _log_density(self, mixtures: list[Mixture], points: Array) -> Array:
-        def inside(points: Array) -> Array:
-            each = (mixture.log_density(points) for mixture in mixtures)
-            return reduce(namespace(points).logaddexp, each)
-
+        inside = partial(log_density_of, mixtures)
         return evaluated_where(inside, points, bounds.inside(self.box, points), -np.inf)

@@ -23,8 +23,6 @@ from gpukde.kernels.gaussian import log_peak, whitener
 _STEP = math.sqrt(2)
 #: The integrals are over a Gaussian window of so many bandwidths.
 _WINDOW = 1.5
-#: A row's own part counts this many times, as so small a window would often chase noise.
-PENALTY = 1.7
 #: A fit to the first count of observations is not used, and one to the second is used in full.
 _ENOUGH = (6.0, 16.0)
 #: Once a kernel covers this much of the sample, wider ones fade out, as they would add nothing.
@@ -70,6 +68,7 @@ class Ladder:
         self._rungs = list(self._fitted(mesh, narrowest))
 
     def blend(self, penalty: float) -> Blend:
+        """What a row adds at its own place is counted `penalty` times."""
         # The blend's density, its own part and its log width all mix in the same shares.
         blend = np.zeros((3, len(self.nodes)))
         for rung in self._rungs:

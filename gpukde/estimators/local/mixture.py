@@ -24,6 +24,8 @@ from gpukde.kernels.gaussian import log_peak, reach, whitener
 
 #: A term whose log is this far under a sum's is lost in its rounding.
 _UNSEEN = 36
+#: Few points have a density under this share of one observation's peak at the fixed bandwidth.
+_LOW = 1e-3
 
 
 @dataclass(eq=False)
@@ -34,7 +36,8 @@ class Layer:
     H: np.ndarray
     box: Box
     mass: float
-    #: For each point, the bandwidth that its weight came from, over the fixed one.
+    #: For each point, the bandwidth that its weight came from, as a geometric mean of the axes'.
+    #: If there are none, it is H itself.
     widths: np.ndarray | None = None
 
     @classmethod
@@ -98,7 +101,7 @@ class Layer:
     def times_sharpness(self) -> "Layer":
         """With each point's weight divided by its width."""
         if self.widths is None:
-            return self
+            return replace(self, mass=self.mass / np.exp(np.log(self.H.diagonal()).mean() / 2))
         shares = self.points.shares / self.widths
         points = self.points.with_weights(shares / shares.max())
         return replace(self, points=points, mass=self.mass * float(shares.sum()))
@@ -106,12 +109,18 @@ class Layer:
 
 @dataclass(eq=False)
 class Mixture:
-    """Layers with the same bounds, in these coordinates. Methods take points in the data's units."""
+    """Layers with the same bounds. Points are in the data's units, and u in the `coordinates`."""
 
-    layers: list[Layer]
+    layers: list[Layer]  # the widest first
     coordinates: Coordinates
     #: A density, in the coordinates, that few points are under. Those take longer to sum.
     low_density: float
+
+    @classmethod
+    def plain(cls, sample: Sample, H: np.ndarray, box: Box, mass: float) -> "Mixture":
+        """The kernel estimate of these rows."""
+        layer = Layer(sample, H, box, mass)
+        return cls([layer], Coordinates.unchanged(sample.d), mass * low_density_of(sample, H))
 
     @property
     def mass(self) -> float:
@@ -126,10 +135,23 @@ class Mixture:
         ends = np.array([ends.min(axis=0), ends.max(axis=0)])
         return self.coordinates.outward(np.clip(ends, *bounds.limits(self.layers[0].box)))
 
-    def log_density(self, points: Array) -> Array:
-        """At points within the bounds, (m,)."""
-        u, log_slopes = self.coordinates.with_log_slopes(points)
-        return log_sum(self.layers, u, self.low_density) + log_slopes
+    def rough_logs(self, u: Array) -> Array:
+        """The log density in the coordinates. Under `low_density`, it is only rough."""
+        xp = namespace(u)
+        total = xp.zeros(len(u))
+        radii = _radii(u)
+        for layer in self.layers:
+            layer.add_density(total, u, radii, self.low_density / len(self.layers))
+        with np.errstate(divide="ignore"):
+            return xp.log(total)
+
+    def exact_logs(self, u: Array) -> Array:
+        """The same to rtol, however low it is."""
+        logs = namespace(u).full(len(u), -np.inf)
+        radii = _radii(u)
+        for layer in self.layers:
+            layer.add_log_density(logs, u, radii)
+        return logs
 
     def cdf(self, points: np.ndarray) -> np.ndarray:
         u = self.coordinates.inward(points)
@@ -145,7 +167,10 @@ class Mixture:
         return self.coordinates.outward(np.concatenate(draws))
 
     def times_sharpness(self) -> "Mixture":
-        return replace(self, layers=[layer.times_sharpness() for layer in self.layers])
+        """With each point's weight divided by its width."""
+        layers = [layer.times_sharpness() for layer in self.layers]
+        gain = min(new.mass / old.mass for new, old in zip(layers, self.layers, strict=True))
+        return Mixture(layers, self.coordinates, gain * self.low_density)
 
     def to_state(self) -> dict[str, Any]:
         layers = [
@@ -177,26 +202,28 @@ class Mixture:
         return cls(layers, Coordinates(**state["coordinates"]), state["low_density"])
 
 
-def log_sum(layers: list[Layer], points: Array, low_density: float) -> Array:
-    """The log of the layers' density at points within their bounds, (m,), to rtol.
+def log_density_of(mixtures: list[Mixture], points: Array) -> Array:
+    """The log of their summed density at points within the bounds, (m,), to rtol.
 
-    The widest layer should come first. A layer's far tails are slow to sum, and matter only
-    where all the layers are low.
+    A layer's far tails are slow to sum, and matter only where all else is low too.
     """
     xp = namespace(points)
-    total = xp.zeros(len(points))
-    radii = _radii(points)
-    for layer in layers:
-        layer.add_density(total, points, radii, low_density / len(layers))
-    low = xp.flatnonzero(total < low_density)
-    logs = xp.log(xp.maximum(total, low_density))
-    if len(low):
-        far = points.take(low, axis=0)
-        far_logs = xp.full(len(low), -np.inf)
-        for layer in layers:
-            layer.add_log_density(far_logs, far, radii[low])
-        logs[low] = far_logs
-    return logs
+    placed = [mixture.coordinates.with_log_slopes(points) for mixture in mixtures]
+    logs = [
+        mixture.rough_logs(u) + log_slopes
+        for mixture, (u, log_slopes) in zip(mixtures, placed, strict=True)
+    ]
+    rough = reduce(xp.logaddexp, logs)
+    for mixture, (u, log_slopes), own in zip(mixtures, placed, logs, strict=True):
+        low = xp.flatnonzero(rough < log_slopes + math.log(mixture.low_density))
+        if len(low):
+            own[low] = mixture.exact_logs(u.take(low, axis=0)) + log_slopes[low]
+    return reduce(xp.logaddexp, logs)
+
+
+def low_density_of(sample: Sample, H: np.ndarray) -> float:
+    """A density that few points near these rows are under, for a mass of 1."""
+    return _LOW * math.exp(log_peak(whitener(H))) / sample.size
 
 
 def _radii(points: Array) -> Array:
