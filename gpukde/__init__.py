@@ -10,6 +10,7 @@ from gpukde.estimators.classifier import KernelClassifier
 from gpukde.estimators.grid import Grid
 from gpukde.estimators.kde import KDE
 from gpukde.estimators.regression import KernelRegression
+from gpukde.estimators.local.estimator import LocalDensity
 from gpukde.estimators.series import SeriesDensity
 from gpukde.features.bands import Band, confidence_band
 from gpukde.features.compare import Comparison, compare
@@ -40,6 +41,7 @@ __all__ = [
     "KernelClassifier",
     "KernelRegression",
     "LocalComparison",
+    "LocalDensity",
     "Modes",
     "Populations",
     "Region",

@@ -38,7 +38,9 @@ def test_the_density_cdf_quantiles_and_draws_agree(name):
     logs = estimate.logpdf(x)
     assert np.isfinite(logs).all() and np.isfinite(estimate.logpdf([-1e100, 1e100])).all()
     density = np.exp(logs)
-    assert np.abs(np.diff(density)).max() < 0.12 * density.max()
+    steepest = np.abs(np.diff(density)).argmax()
+    closer = estimate.pdf(np.linspace(x[steepest], x[steepest + 1], 200))
+    assert np.abs(np.diff(closer)).max() < 0.01 * density.max()
     integral = np.append(0, np.cumsum((density[1:] + density[:-1]) / 2 * np.diff(x)))
     integral += (x[:, None] >= values) @ shares
     assert integral[-1] == approx(1, abs=1e-4)

@@ -84,7 +84,9 @@ def test_a_random_walk_is_no_comb_and_a_real_comb_stays():
     walk = random.normal(size=3000).cumsum() + 0.1 * np.arange(3000)
     assert peaks(LocalDensity().fit(walk), np.linspace(walk.min(), walk.max(), 2000), 0.3) <= 8
     comb = random.integers(12, size=3000) + random.normal(0, 0.12, 3000)
-    assert peaks(LocalDensity().fit(comb), np.linspace(-1, 12, 2000), 0.3) == 12
+    teeth = LocalDensity().fit(comb).pdf(np.arange(0, 11.1, 0.5))
+    assert teeth[::2] == approx(stats.norm(0, 0.12).pdf(0) / 12, rel=0.25)
+    assert teeth[1::2].max() < 0.01
 
 
 def test_merging_rows_changes_far_less_than_noise_does(monkeypatch):
