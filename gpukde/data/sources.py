@@ -17,6 +17,8 @@ from gpukde.data.thinning import spread_indices
 CENTRAL_ROWS = 63
 #: Among this many times the root of n rows, tens of twins show if each row has one.
 _PROBED_PER_ROOT = 8
+#: This many times the root of n rows are enough for a planner's probes of sources and targets.
+_GLANCED_PER_ROOT = 3
 #: Fewer probed rows than this come from a sample too small to be worth merging.
 _LEAST_PROBED = 256
 #: Rows on the host are compared so many at a time, which needs little memory.
@@ -81,14 +83,20 @@ class Sources:
 
     def probe(self, count: int, start: float = 0.0) -> np.ndarray:
         """Up to `count` of the rows, on the host, from which to judge the rest."""
-        rows = self._glanced if self.on_host is None else self.on_host
+        rows = self.on_host
+        if rows is None and count > self._glance_size:
+            return probe(self.backend, self.rows, count, start)
+        rows = self._glanced if rows is None else rows
         return rows[spread_indices(len(rows), count, start)]
+
+    @property
+    def _glance_size(self) -> int:
+        return max(_GLANCED_PER_ROOT * math.isqrt(self.n), _LEAST_PROBED)
 
     @cached_property
     def _glanced(self) -> np.ndarray:
-        """One copy from the device, which is enough for every probe."""
-        count = max(_PROBED_PER_ROOT * math.isqrt(self.n), _LEAST_PROBED)
-        return probe(self.backend, self.rows, count)
+        """One copy from the device, which serves all the small probes."""
+        return probe(self.backend, self.rows, self._glance_size)
 
     def has_rows(self, others: Array) -> bool:
         """Whether these points, on the host or the device, are its own rows in the same order."""
