@@ -1,5 +1,6 @@
 """Numba's cache of compiled kernels, made so that a fault on the disk only costs a compilation."""
 
+import gc
 from contextlib import suppress
 from typing import Any
 
@@ -35,6 +36,16 @@ class _ForgivingCache(FunctionCache):
 
 class CachedDispatcher(CPUDispatcher):
     """A function that Numba compiles, and keeps on disk if there is a folder to write to."""
+
+    def compile(self, sig: Any) -> Any:
+        # Compiling makes so many small objects that collecting them would take a tenth of its time.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile(sig)
+        finally:
+            if was_collecting:
+                gc.enable()
 
     def enable_caching(self) -> None:
         with suppress(RuntimeError):  # Neither the package's folder nor the user's is writable.
