@@ -1,5 +1,7 @@
 """How high a path from one mode to another can stay."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpukde.backends import threads
@@ -24,19 +26,26 @@ _TIE_BREAK = 1e-6
 _OFF_SADDLE = 0.1
 
 
-def passes(basins: Basins, labels: np.ndarray, matters: np.ndarray) -> np.ndarray:
-    """Pairs of modes and a log density that some path between them stays above: (k, 3).
+class Passes(NamedTuple):
+    """Paths between modes."""
 
-    Highest first. They connect all the modes. Between two that `matters` marks, the best
-    straight path is improved to the saddle beside it.
+    pairs: np.ndarray  # (k, 2): the modes that each one joins
+    heights: np.ndarray  # (k,): a log density that it stays above
+    places: np.ndarray  # (k, d): its lowest point
+
+
+def straight_passes(basins: Basins, labels: np.ndarray, matters: np.ndarray) -> Passes:
+    """The best straight path between each two basins that touch. They connect all the modes.
+
+    Several paths are tried between two modes that `matters` marks.
     """
     landscape = basins.landscape
-    k = len(basins.modes)
     some = cells.one_in_each(landscape.rows, _CELL)
     some = some[spread_indices(len(some), _MOST_ROWS)]
     points = np.concatenate([basins.modes, landscape.rows[some]])
-    labels = np.concatenate([np.arange(k), labels[some]])
-    ends = np.concatenate([_across_borders(basins, points, labels), _between_modes(basins)])
+    labels = np.concatenate([np.arange(len(basins.modes)), labels[some]])
+    across = _across_borders(basins, points, labels, matters)
+    ends = np.concatenate([across, _between_modes(basins)])
 
     # Climbing from either end only rises, so the straight part holds the path's lowest point.
     starts = points[ends[:, 0]]
@@ -46,22 +55,26 @@ def passes(basins: Basins, labels: np.ndarray, matters: np.ndarray) -> np.ndarra
     heights = logs.min(axis=1) - _TIE_BREAK * np.log1p(np.linalg.norm(gaps, axis=1))
     pairs = np.sort(labels[ends], axis=1)
     best = _highest(pairs, heights, 1)
-    found = np.column_stack([pairs[best], heights[best]])
+    return Passes(pairs[best], heights[best], path[best, logs[best].argmin(axis=1)])
 
-    best = best[matters[pairs[best]].all(axis=1)]
-    saddles, converged = landscape.settle(
-        path[best, logs[best].argmin(axis=1)], upward_curvatures=1
-    )
+
+def with_saddles(basins: Basins, passes: Passes, is_wanted: np.ndarray) -> Passes:
+    """The passes, and also the saddle beside each wanted one, which is higher."""
+    landscape = basins.landscape
+    known = len(basins.modes)
+    saddles, converged = landscape.settle(passes.places[is_wanted], upward_curvatures=1)
     saddles = saddles[converged]
-    saddle_logs, _, bends = landscape.fine(saddles)
+    heights, _, bends = landscape.fine(saddles)
     uphill = _OFF_SADDLE * np.linalg.eigh(bends)[1][:, :, -1]
     sides = basins.label(np.concatenate([saddles + uphill, saddles - uphill])).reshape(2, -1).T
-    joins_known_modes = (sides < k).all(axis=1)
-    found = np.concatenate([found, np.column_stack([sides, saddle_logs])[joins_known_modes]])
-    return found[np.argsort(-found[:, 2], kind="stable")]
+    joins_known_modes = (sides < known).all(axis=1)
+    both = zip(passes, (sides, heights, saddles), strict=True)
+    return Passes(*(np.concatenate([old, new[joins_known_modes]]) for old, new in both))
 
 
-def _across_borders(basins: Basins, points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _across_borders(
+    basins: Basins, points: np.ndarray, labels: np.ndarray, matters: np.ndarray
+) -> np.ndarray:
     """For each two basins that touch, their highest few pairs of neighbouring points."""
     from scipy.spatial import KDTree
 
@@ -72,7 +85,9 @@ def _across_borders(basins: Basins, points: np.ndarray, labels: np.ndarray) -> n
     ends = np.column_stack([first, near[first, column]])
     used, place = np.unique(ends, return_inverse=True)
     logs = basins.landscape.rough(points[used]).log[place.reshape(ends.shape)]
-    return ends[_highest(np.sort(labels[ends], axis=1), logs.min(axis=1), _TRIES)]
+    pairs = np.sort(labels[ends], axis=1)
+    best, few = (_highest(pairs, logs.min(axis=1), count) for count in (1, _TRIES))
+    return ends[np.union1d(best, few[matters[pairs[few]].all(axis=1)])]
 
 
 def _between_modes(basins: Basins) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +19,7 @@ from gpukde.features.cover import Cover, RowLabels
 from gpukde.features.gaps import Gaps
 from gpukde.features.landscape import NEAR_ROWS, Landscape
 from gpukde.features.modes import Basins, ranks
-from gpukde.features.passes import passes
+from gpukde.features.passes import Passes, straight_passes, with_saddles
 from gpukde.features.testing import check_alpha, rows_and_bandwidth
 from gpukde.runtime.settings import Settings
 
@@ -170,9 +171,8 @@ def _significant_owners(basins: Basins, labels: np.ndarray, alpha: float) -> np.
 
     landscape = basins.landscape
     heights = basins.heights
-    owners = np.arange(len(heights))
-    if len(owners) == 1:
-        return owners
+    if len(heights) == 1:
+        return np.zeros(1, int)
     # A peak is as precise as a Poisson count of this many rows, whose root has the variance 1/4.
     counts = np.exp(2 * heights - landscape.log_variance(basins.modes))
     # Noise gets a try at every peak, and on a line at every dip that could part it from another.
@@ -181,17 +181,34 @@ def _significant_owners(basins: Basins, labels: np.ndarray, alpha: float) -> np.
     # Even above an empty pass, a mode needs twice this count. The margin keeps borderline ones.
     could_count = 2 * counts > threshold**2 / 2
 
+    passes = straight_passes(basins, labels, could_count)
+    owners = _merged(passes, heights, counts, threshold)
+    # A saddle is higher than the straight path, so it matters only where that parts populations.
+    first, second = owners[passes.pairs].T
+    is_in_doubt = (first != second) & could_count[passes.pairs].all(axis=1)
+    return _merged(with_saddles(basins, passes, is_in_doubt), heights, counts, threshold)
+
+
+def _merged(
+    passes: Passes, heights: np.ndarray, counts: np.ndarray, threshold: float
+) -> np.ndarray:
+    """Each mode's owner, from the modes' log densities and the counts that they are worth."""
+    owners = list(range(len(heights)))
+    ranked = [(height, mode) for mode, height in enumerate(heights.tolist())]
+
     def owner(mode: int) -> int:
         while owners[mode] != mode:
             owners[mode] = owners[owners[mode]]
             mode = owners[mode]
         return mode
 
-    for a, b, pass_height in passes(basins, labels, could_count):
-        peaks = owner(int(a)), owner(int(b))
-        lower, higher = sorted(peaks, key=lambda mode: (heights[mode], mode))
+    order = np.argsort(-passes.heights, kind="stable")
+    for (a, b), pass_height in zip(
+        passes.pairs[order].tolist(), passes.heights[order].tolist(), strict=True
+    ):
+        (height, lower), (_, higher) = sorted([ranked[owner(a)], ranked[owner(b)]])
         # The root of the peak's count less that of the pass's, in standard errors.
-        drop = -np.expm1(min(pass_height - heights[lower], 0) / 2)
-        if np.sqrt(2 * counts[lower]) * drop < threshold:
+        drop = -math.expm1(min(pass_height - height, 0) / 2)
+        if math.sqrt(2 * counts[lower]) * drop < threshold:
             owners[lower] = higher
     return np.array([owner(mode) for mode in range(len(owners))])
