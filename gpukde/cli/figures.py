@@ -76,7 +76,8 @@ def write_density(
         fits = {group: fit.marginal(list(range(shown))) for group, fit in fits.items()}
     with _figure(file, path, title, _PAIRS_SIZE) as figure:
         axes = figure.subplots(shown, shown)
-        gpukde.plot.pairs(fits if by else fits[""], ax=axes)
+        drawn: Any = fits if by else fits[""]
+        gpukde.plot.pairs(drawn, ax=axes)
         if by:
             legend = axes[0, -1].get_legend()
             legend.set_title(f"{by}\n{legend.get_title().get_text()}")

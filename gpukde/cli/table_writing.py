@@ -25,7 +25,7 @@ from gpukde.cli.table import as_arrow, as_text, is_number_type
 from gpukde.cytometry.channels import numbered_repeats
 
 #: Rows are spelled so many at a time, so that the text of the whole table is never in memory.
-_ROWS_AT_ONCE = 1 << 16
+_ROWS_AT_ONCE = 1 << 14
 #: Enough of a file to hold any header of ours, and some rows under it.
 _BYTES_TO_RECOGNISE = 1 << 20
 #: What a spreadsheet would run, unless it is `_HARMLESS`: a lone sign or a signed number.
