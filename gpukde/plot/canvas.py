@@ -26,6 +26,8 @@ DASHES = ["-", "--", "-.", ":"]
 AS_A_MAP: dict[str, Any] = {"origin": "lower", "aspect": "auto"}
 #: Keywords that put a legend beside the axes.
 BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+#: On a log axis, a window that reaches 0 starts at this share of its upper end.
+_LOG_FLOOR = 1e-3
 #: The least and the most dates along an axis, and along that of a small panel.
 _DATE_TICKS = (3, 8)
 _FEW_DATE_TICKS = (2, 5)
@@ -124,6 +126,10 @@ def showing(ax: Axes, window: Any) -> Iterator[None]:
 
     Within the block their limits are the window. Limits that the user fixed then come back.
     """
+    window = np.array(window, np.float64)
+    for ends, scale in zip(window, (ax.get_xscale(), ax.get_yscale()), strict=True):
+        if scale == "log" and ends[0] <= 0:
+            ends[0] = _LOG_FLOOR * ends[1]
     earlier_data = ax.dataLim.frozen()
     earlier_artists = set(ax.get_children())
     earlier_limits = ax.get_xlim(), ax.get_ylim()

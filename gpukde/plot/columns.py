@@ -19,7 +19,7 @@ NUMBER = "number"
 DATE = "date"
 CATEGORY = "category"
 #: How the types for text and categories begin, in NumPy, pandas and Polars.
-_CATEGORY_TYPES = ("<u", "|s", "str", "large_str", "categor", "enum", "dictionary")
+_CATEGORY_TYPES = ("<u", "|s", "str", "large_str", "categor", "enum", "dictionary", "interval")
 #: With more distinct values than this, a column is a measurement or an identifier.
 _MOST_LEVELS = 1000
 
@@ -102,19 +102,20 @@ class Categories:
                 f"{column.name or 'the column of groups'} has {len(found):,} different values, and "
                 f"a plot takes up to {_MOST_LEVELS:,} groups; put them in bins first"
             )
-        is_numeric = column.kind == NUMBER
+        is_ordered = column.kind == NUMBER
         if order is not None:
             levels = _distinct(Column.of(list(order)).values)
         elif hasattr(column.values.dtype, "categories") and not foreign.is_dask(values):
             levels = _declared_levels(column.values.dtype) or found
         else:
-            levels = sorted(found) if is_numeric else found
+            levels = sorted(found) if is_ordered else found
         code_of = dict.fromkeys(found, len(levels)) | {level: k for k, level in enumerate(levels)}
 
         def encode(block: Any) -> np.ndarray:
             codes = map(code_of.get, _as_list(block), repeat(np.nan))
             return np.fromiter(codes, np.float32, len(block))
 
+        is_numeric = is_ordered and all(isinstance(each, Number) for each in found)
         is_yes_or_no = set(found) <= {0, 1}
         return cls(column.name, levels, blockwise(encode, values), is_numeric and not is_yes_or_no)
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpukde.data.sample import Sample
 from gpukde.data.window import rows_within
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.grid import Grid
@@ -66,7 +67,7 @@ def pairs(
     """Draw the density of each column, and the contours of each two.
 
     Each panel has its own bandwidth, since that of all the columns would blur it. Rows with no
-    spread in a panel are drawn as dots, and rows with a missing value are left out.
+    spread in a panel are drawn as dots. A missing value affects only its column's panels.
 
     Parameters
     ----------
@@ -100,33 +101,24 @@ def pairs(
         probabilities = _GROUP_SHARES if grouping else SHARES
     shares = widest_first(probabilities)
     scales = _scales(table, log_scale)
-    groups, _ = table.split(scales)
-    if not groups:
-        raise ValueError("no row has a value in every column; drop the columns that are empty")
-
     panels = panels_for(ax, d * d, across=d, inches=_PANEL_INCHES).reshape(d, d)
     _prepare(panels, table, scales)
     if grouping:
         colours = group_colours(grouping, palette)
     else:
         colours = [next_colour(panels[0, 0]) if color is None else color]
-    layers = [_Layer(group, colours[sum(group.key)], smoothing, scales) for group in groups]
-    margins = [[layer.panel([k]) for layer in layers] for k in range(d)]
-    surfaces = {
-        (j, k): [layer.panel([j, k], shares) for layer in layers]
-        for j, k in combinations(range(d), 2)
-    }
-    windows = _windows(margins, surfaces)
 
+    picture = _Picture(table, scales, smoothing, shares, colours)
+    margins = [picture.parts([k]) for k in range(d)]
+    if empty := [table.measured[k].name for k, parts in enumerate(margins) if not parts]:
+        raise ValueError(f"there is nothing to draw in {empty}; drop such columns")
+    surfaces = {(j, k): picture.parts([j, k]) for j, k in combinations(range(d), 2)}
+    windows = _windows(margins, surfaces)
     for k, parts in enumerate(margins):
-        _draw_curves(panels[k, k], layers, parts, k, windows[k])
+        picture.draw_curves(panels[k, k], parts, k, windows[k])
     legend: dict[str, Any] = {}
     for (j, k), parts in surfaces.items():
-        filled = not (grouping or panels[k, j].has_data())
-        own = [{"colors": [layer.colour]} if grouping else {} for layer in layers]
-        with showing(panels[k, j], layers[0].unscaled([j, k], windows[[j, k]])):
-            for layer, part, plain in zip(layers, parts, own, strict=True):
-                legend |= layer.draw(panels[k, j], part, [j, k], shares, filled, plain | style)
+        legend |= picture.draw_contours(panels[k, j], parts, [j, k], windows[[j, k]], style)
 
     corner = panels[0, -1]
     if grouping:
@@ -144,69 +136,109 @@ def pairs(
 class _Part(NamedTuple):
     """A group's part of one panel, in the coordinates of the estimate."""
 
-    sample: Sample
+    group: Group  # with only the panel's columns
     kde: Estimator | None  # None if the rows have no spread
     window: np.ndarray  # (1, 2) or (2, 2)
     is_cut: bool = False  # whether the window leaves out far tails
     contours: tuple[Grid, np.ndarray] | None = None  # a grid and its levels
 
 
-class _Layer(NamedTuple):
-    """A group, and how it is drawn in every panel."""
+class _Picture(NamedTuple):
+    """What all the panels share."""
 
-    group: Group
-    colour: Any
+    table: Table
+    scales: list[Any]  # a Matplotlib transform for each column
     smoothing: Smoothing
-    scales: list[Any]
+    shares: np.ndarray
+    colours: list[Any]  # one for each group
 
-    def panel(self, columns: list[int], shares: np.ndarray | None = None) -> _Part:
-        sample = self.group.sample.projected(columns)
-        kde = self._fitted(sample, columns)
-        if kde is None:
-            low, high = sample.limits
-            margin = _MARGIN * np.where(high > low, high - low, np.maximum(abs(low), 1))
-            return _Part(sample, None, np.column_stack([low - margin, high + margin]))
-        if shares is None:
-            window, _, hidden = frame(kde, _MARGINAL_SHARE, None)
-            return _Part(sample, kde, window, hidden > 0)
-        grid, levels = view(kde, shares, None)
-        window = ends_of(grid.axes)
-        return _Part(sample, kde, window, contours=(grid, levels))
+    def parts(self, columns: list[int]) -> list[_Part]:
+        """One for each group that has rows with a value in these columns."""
+        table = replace(self.table, measured=[self.table.measured[k] for k in columns])
+        parts = []
+        for group in table.split([self.scales[k] for k in columns])[0]:
+            if group.estimate:
+                group = group._replace(sample=group.sample.projected(columns))
+            parts.append(self._part(group, self._fitted(group, columns)))
+        return parts
 
-    def unscaled(self, columns: list[int], axes: Any) -> tuple[np.ndarray, ...]:
-        """Values for each of these columns, in the data's units."""
-        pairs = zip(columns, axes, strict=True)
-        return tuple(self.scales[k].inverted().transform(axis) for k, axis in pairs)
+    def draw_curves(self, ax: Axes, parts: list[_Part], column: int, window: np.ndarray) -> None:
+        """Each group's density in one column, scaled by its share of the rows."""
+        curves = []
+        hidden = 0.0
+        for part in parts:
+            _, sample, share, _ = part.group
+            if part.kde is None:
+                (value,) = self._unscaled([column], sample.limits[:1])
+                ax.axvline(value[0], color=self._colour(part))
+                continue
+            axes, values = grid_over(part.kde, window[None])
+            curves.append((*self._unscaled([column], axes), values * share, self._colour(part)))
+            if part.is_cut:
+                seen = rows_within(sample, window[:, None])
+                hidden += share * (1 - (seen.total if seen else 0) / sample.total)
+        top = max((heights.max() for _, heights, _ in curves), default=1)
+        with showing(ax, [*self._unscaled([column], [window]), (0, _HEADROOM * top)]):
+            for nodes, heights, colour in curves:
+                ax.plot(nodes, heights, color=colour)
+                ax.fill_between(nodes, heights, color=colour, alpha=_SHADE_ALPHA, linewidth=0)
+        note_hidden(ax, hidden)
 
-    def draw(
+    def draw_contours(
         self,
         ax: Axes,
-        part: _Part,
+        parts: list[_Part],
         columns: list[int],
-        shares: np.ndarray,
-        filled: bool,
+        window: np.ndarray,
         style: dict[str, Any],
     ) -> dict[str, Any]:
-        """Draw two columns. Returns the label and the colour of each region."""
-        if part.contours is None:
-            draw_rows(ax, part.sample, self.colour, lambda rows: self.unscaled(columns, rows))
-            return {}
-        grid, levels = part.contours
-        grid = Grid(self.unscaled(columns, grid.axes), grid.values)
-        return draw_levels(ax, grid, shares, levels, filled, self.colour, style)
+        """Each group's density in two columns. Returns the label and the colour of each region."""
+        has_groups = bool(self.table.groupings)
+        filled = not (has_groups or ax.has_data())
+        unscaled = partial(self._unscaled, columns)
+        legend = {}
+        with showing(ax, unscaled(window)):
+            for part in parts:
+                colour = self._colour(part)
+                if part.contours is None:
+                    draw_rows(ax, part.group.sample, colour, unscaled)
+                    continue
+                (axes, values), levels = part.contours
+                grid = Grid(unscaled(axes), values)
+                own = {"colors": [colour]} | style if has_groups else style
+                legend = draw_levels(ax, grid, self.shares, levels, filled, colour, own)
+        return legend
 
-    def _fitted(self, sample: Sample, columns: list[int]) -> Estimator | None:
-        whole = self.smoothing.fit(self.group) if self.group.estimate else None
+    def _fitted(self, group: Group, columns: list[int]) -> Estimator | None:
+        whole = self.smoothing.fit(group) if group.estimate else None
         if not isinstance(whole, KDE):
-            return self.smoothing.fit(Group((), sample, 1.0))
+            return self.smoothing.fit(group._replace(estimate=None))
         marginal = whole.marginal(columns)
         method = whole.bandwidth_.method
         # A conditional's rows are weighted by its own kernel, so another would change its meaning.
-        if method == "given" or whole.estimate_.section.fixed:
+        keeps_bandwidth = method == "given" or whole.estimate_.section.fixed
+        if keeps_bandwidth or not Smoothing(method).can_choose_for(group.sample):
             return marginal
-        if not Smoothing(method).can_choose_for(sample):
-            return marginal
-        return marginal.set_params(bandwidth=method, form=whole.form).fit(sample)
+        return marginal.set_params(bandwidth=method, form=whole.form).fit(group.sample)
+
+    def _part(self, group: Group, kde: Estimator | None) -> _Part:
+        if kde is None:
+            low, high = group.sample.limits
+            margin = _MARGIN * np.where(high > low, high - low, np.maximum(abs(low), 1))
+            return _Part(group, None, np.column_stack([low - margin, high + margin]))
+        if group.sample.d == 1:
+            window, _, hidden = frame(kde, _MARGINAL_SHARE, None)
+            return _Part(group, kde, window, is_cut=hidden > 0)
+        grid, levels = view(kde, self.shares, None)
+        return _Part(group, kde, ends_of(grid.axes), contours=(grid, levels))
+
+    def _colour(self, part: _Part) -> Any:
+        return self.colours[part.group.key[0] if part.group.key else 0]
+
+    def _unscaled(self, columns: list[int], axes: Any) -> tuple[np.ndarray, ...]:
+        """Values for each of these columns, in the data's units."""
+        given = zip(columns, axes, strict=True)
+        return tuple(self.scales[k].inverted().transform(axis) for k, axis in given)
 
 
 def _read(data: Any, hue: Any, weights: Any, order: Any) -> Table:
@@ -272,29 +304,3 @@ def _windows(
         for place, k in enumerate(columns):
             ends[k] += [part.window[place] for part in parts if part.kde]
     return np.array([(np.min(each), np.max(each)) for each in ends])
-
-
-def _draw_curves(
-    ax: Axes, layers: list[_Layer], parts: list[_Part], column: int, window: np.ndarray
-) -> None:
-    """Each group's density in one column, scaled by its share of the rows."""
-    (limits,) = layers[0].unscaled([column], [window])
-    curves = []
-    hidden = 0.0
-    for layer, part in zip(layers, parts, strict=True):
-        share = layer.group.share
-        if part.kde is None:
-            (value,) = layer.unscaled([column], part.sample.limits[:1])
-            ax.axvline(value[0], color=layer.colour)
-            continue
-        axes, values = grid_over(part.kde, window[None])
-        curves.append((*layer.unscaled([column], axes), values * share, layer.colour))
-        if part.is_cut:
-            seen = rows_within(part.sample, window[:, None])
-            hidden += share * (1 - (seen.total if seen else 0) / part.sample.total)
-    top = max((heights.max() for _, heights, _ in curves), default=1)
-    with showing(ax, [limits, (0, _HEADROOM * top)]):
-        for nodes, heights, colour in curves:
-            ax.plot(nodes, heights, color=colour)
-            ax.fill_between(nodes, heights, color=colour, alpha=_SHADE_ALPHA, linewidth=0)
-    note_hidden(ax, hidden)

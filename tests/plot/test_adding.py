@@ -75,6 +75,13 @@ def test_a_window_may_be_dates(make):
     assert list(ax.lines[0].get_xdata()[[0, -1]]) == list(date2num(window))
 
 
+def test_contours_are_in_view_on_a_log_axis():
+    ax = axes()
+    ax.set_xscale("log")
+    low, high = plot.contour(TABLE[["positive", "b"]], ax=ax).get_xlim()
+    assert 0 < low < TABLE.positive.min() and TABLE.positive.quantile(0.98) < high < 50
+
+
 def test_pictures_of_rows_take_a_fitted_estimator():
     kde = KDE().fit(TABLE.a, sample_weight=TABLE.w)
     left, _ = plot.criteria(kde, "plugin", lw=4, ax=[axes(), axes()])

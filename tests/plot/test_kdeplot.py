@@ -246,6 +246,13 @@ def test_fitted_estimators_are_drawn_as_they_are():
         assert_allclose(y, share * fits[line.get_label()].pdf(x), rtol=1e-4)
 
 
+def test_periods_are_groups_in_order():
+    ax = kdeplot(
+        TABLE, x="a", hue=pd.PeriodIndex(["2021", "2020"] * 120, freq="Y"), bw_method=1, ax=axes()
+    )
+    assert legend_of(ax) == ("", ["2020", "2021"]) and len(ax.lines) == 2
+
+
 def test_names_stay_text():
     name = r"$\nosuch$"
     table = {name: [1, 2, 4, 5], f"{name}!": [name, name, "_hidden", "_hidden"]}

@@ -51,6 +51,12 @@ def test_groups_on_log_and_date_axes():
     assert_allclose(grid[1, 0].get_ylim(), grid[1, 1].get_xlim())
 
 
+def test_a_missing_value_leaves_the_row_in_the_other_panels():
+    table = {"a": TABLE.a, "some": TABLE.b.where(TABLE.a > 3)}
+    x, y = pairs(table, bw_method="scott", ax=panels(2))[0, 0].lines[0].get_data()
+    assert_allclose(y, KDE("scott").fit(TABLE.a).pdf(x), atol=1e-4)
+
+
 def test_columns_with_no_spread_are_drawn_as_their_rows():
     grid = pairs({"a": TABLE.a, "twice": 2 * TABLE.a, "one": np.ones(len(TABLE))}, ax=panels(3))
     assert_allclose(grid[1, 0].lines[0].get_xydata(), np.c_[TABLE.a, 2 * TABLE.a])
