@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.stats
+import seaborn
 from matplotlib import pyplot
 
 import gpukde
@@ -219,6 +220,17 @@ def plots():
     of_estimates |= dict.fromkeys(["contour", "image", "scatter", "wireframe", "ridges"], (2,))
     for name, dimensions in of_estimates.items():
         yield Job(f"plot.{name}", dimensions, saved(lambda c, f=name: getattr(plot, f)(fitted(c))))
+
+    def kdeplot(draw, c, **options):
+        return draw(**dict(zip("xy", c.X.T, strict=False)), **options)
+
+    peers = {"seaborn": ((1, 2), saved(partial(kdeplot, seaborn.kdeplot)))}
+    for method in "auto", "scott":
+        ours = saved(partial(kdeplot, plot.kdeplot, bw_method=method))
+        yield Job(f"plot.kdeplot, {method}", (1, 2), ours, peers)
+    peers = {"seaborn": ((3,), saved(lambda c: seaborn.violinplot(c.X)))}
+    yield Job("plot.violin", (3,), saved(lambda c: plot.violin(c.X)), peers)
+    yield Job("plot.ridgeline", (3,), saved(lambda c: plot.ridgeline(c.X)))
     of_results = {
         "modes": (2, lambda c: plot.modes(kde := fitted(c), gpukde.find_modes(kde))),
         "modal_regions": (2, lambda c: plot.modal_regions(gpukde.significance(c.X))),
