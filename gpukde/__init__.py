@@ -9,8 +9,8 @@ from gpukde.estimators.ash import ASH
 from gpukde.estimators.classifier import KernelClassifier
 from gpukde.estimators.grid import Grid
 from gpukde.estimators.kde import KDE
-from gpukde.estimators.regression import KernelRegression
 from gpukde.estimators.local.estimator import LocalDensity
+from gpukde.estimators.regression import KernelRegression
 from gpukde.estimators.series import SeriesDensity
 from gpukde.features.bands import Band, confidence_band
 from gpukde.features.compare import Comparison, compare

@@ -52,7 +52,9 @@ class Coordinates:
         u = xp.empty(points.shape)
         with np.errstate(over="ignore"):
             for k, (origin, scale) in enumerate(zip(self.origin, self.scales, strict=True)):
-                u[:, k] = xp.clip((points[:, k] - float(origin)) / float(scale), -_LARGEST, _LARGEST)
+                u[:, k] = xp.clip(
+                    (points[:, k] - float(origin)) / float(scale), -_LARGEST, _LARGEST
+                )
         log_slopes = xp.full(len(points), -float(np.log(self.scales).sum()))
         for k, edge, strip in self._strips():
             beyond = xp.flatnonzero(u[:, k] > edge if strip > 0 else u[:, k] < edge)

@@ -77,7 +77,9 @@ class LocalEstimate(Estimate):
     def draw(self, n: int, random: np.random.Generator) -> np.ndarray:
         masses = np.r_[[mixture.mass for mixture in self.mixtures], self.piles.shares]
         counts, piled = np.split(random.multinomial(n, masses / masses.sum()), [len(self.mixtures)])
-        draws = [each.draw(count, random) for each, count in zip(self.mixtures, counts, strict=True)]
+        draws = [
+            each.draw(count, random) for each, count in zip(self.mixtures, counts, strict=True)
+        ]
         draws.append(np.repeat(self.piles.values, piled).reshape(-1, self.sample.d))
         return np.clip(random.permutation(np.concatenate(draws)), *bounds.limits(self.box))
 

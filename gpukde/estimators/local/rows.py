@@ -79,7 +79,9 @@ class Rows:
             one_row *= (squares + prior) / (np.exp(expansion.log) + prior)
         return Sums(expansion, one_row)
 
-    def _expansion(self, sample: Sample, H: np.ndarray, points: np.ndarray, order: int) -> Expansion:
+    def _expansion(
+        self, sample: Sample, H: np.ndarray, points: np.ndarray, order: int
+    ) -> Expansion:
         scales = whitener(H).diagonal()
         mirrored = bounds.with_images(sample, self.box, scales, _IMAGE_REACH, every=False)
         gain = mirrored.total / sample.total
