@@ -90,7 +90,7 @@ class Ladder:
         starts = np.maximum(spacings / _STEP, narrowest)
         ends = _MOST_CELLS[self.rows.sample.d] * spacings
         widest = max(np.ptp(self._whitened, axis=0).max() / 4, _STEP * starts.max())
-        counts = np.zeros(len(self.nodes))
+        is_new = np.ones(len(self.nodes), bool)
         openness = np.ones(len(self.nodes))
         for step in range(int(math.log(widest / narrowest, _STEP)) + 2):
             width = narrowest * _STEP**step
@@ -98,9 +98,12 @@ class Ladder:
             if not len(nodes):
                 continue
             fit = fit_at(self.rows, width, self.nodes[nodes])
-            forced = np.interp(counts[nodes], _ENOUGH, (1, 0))
+            # Counted from this fit, a narrower one has enough rows wherever many lie close by.
+            # So an empty gap between two peaks is not filled in.
+            narrower = fit.counts / _STEP**self.rows.sample.d
+            forced = np.maximum(np.interp(narrower, _ENOUGH, (1, 0)), is_new[nodes])
             yield _Rung(width, nodes, fit, forced, openness[nodes])
-            counts[nodes] = fit.counts
+            is_new[nodes] = False
             covered = fit.counts / self.rows.sample.size
             openness[nodes] = np.interp(covered, _NEARLY_ALL, (1, 0))
 
@@ -129,7 +132,7 @@ class Ladder:
         place = cells.distinct(np.floor(points / _MERGED + PHASE))[1]
         volumes = self.volumes[rung.nodes]
         centres = np.column_stack([np.bincount(place, volumes * x) for x in points.T])
-        centres /= np.bincount(place, volumes)[:, None]
+        centres = centres / np.bincount(place, volumes)[:, None]
         gains = np.bincount(place, gains)
         costs = np.bincount(place, costs)
         H = np.eye(points.shape[1])
