@@ -123,8 +123,7 @@ class Basins:
         labels = np.zeros(m, int)
         with expecting("the climbs to the modes", _PASSES * max(m / _BATCH, 1), of="kernel sums"):
             if m > _WORTH_SCOUTING and not len(self.modes):
-                with expecting("the climbs to the modes", _PASSES * m / _SCOUTS, of="kernel sums"):
-                    self._climb_batch(points[spread_indices(m, _SCOUTS)])
+                self._climb_batch(points[spread_indices(m, _SCOUTS)])
             for start in range(0, m, _BATCH):
                 part = slice(start, start + _BATCH)
                 labels[part] = self._climb_batch(np.ascontiguousarray(points[part]))

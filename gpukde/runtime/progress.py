@@ -17,9 +17,11 @@ _MOST_GROWTH = 16
 #: The last batch may be this many times too long, as a few items would leave most threads idle.
 _LONGEST_LAST = 1.5
 #: Work that is expected to take more seconds than this says so, on a terminal or not.
-LONG = 40.0
-#: A forecast rests on a rate that was measured for at least this many seconds.
-LEAST_MEASURED = 0.15
+_LONG = 40.0
+#: A forecast rests on two stretches of work, each of at least this many seconds.
+_LEAST_MEASURED = 0.15
+#: Only work with these labels goes at a steady pace, and always on to its total.
+_STEADY = ("kernel sums", "pair sums", "resampling")
 
 
 @dataclass
@@ -58,8 +60,8 @@ class Progress:
         self._bar: Any = None
         task = _task.get() or _Task(label, of=label)
         self._task = task if task.of == label else _Task(label, label, told=task.told)
-        #: The time and the work done at the first advance, before which code may have compiled.
-        self._first: tuple[float, float] | None = None
+        self._mark: tuple[float, float] | None = None  # the time and the work as a stretch began
+        self._last_pace = 0.0  # the last stretch's seconds for each unit of work
 
     def __enter__(self) -> "Progress":
         return self
@@ -70,7 +72,7 @@ class Progress:
 
     def advance(self, work: float = 1) -> None:
         self.done += work
-        if self.total and not self._task.told:
+        if self.total and self.label in _STEADY and not self._task.told:
             self._forecast(self.total)
         shown = min(self.done, self.total or self.done)
         if self._bar is not None:
@@ -90,19 +92,20 @@ class Progress:
 
     def _forecast(self, total: float) -> None:
         now = perf_counter()
-        self._first = self._first or (now, self.done)
-        elapsed = now - self._first[0]
-        work = self.done - self._first[1]
-        if elapsed < LEAST_MEASURED or not work:
+        self._mark = self._mark or (now, self.done)
+        elapsed = now - self._mark[0]
+        work = self.done - self._mark[1]
+        if elapsed < _LEAST_MEASURED or not work:
             return
-        seconds = elapsed / work * (total * self._task.passes - self.done)
-        if seconds > LONG:
+        # Compiling, or another program, may have slowed one stretch, so the quicker of two counts.
+        pace = min(self._last_pace, elapsed / work)
+        self._last_pace = elapsed / work
+        self._mark = now, self.done
+        seconds = pace * (total * self._task.passes - self.done)
+        if seconds > _LONG:
             self._task.told.append(seconds)
-            logging.getLogger("gpukde").warning(
-                "gpukde: expect about %s for %s",
-                _in_words(seconds),
-                self._task.label,
-            )
+            logger = logging.getLogger("gpukde")
+            logger.warning("gpukde: expect about %s for %s", _in_words(seconds), self._task.label)
 
 
 def _in_words(seconds: float) -> str:

@@ -22,25 +22,26 @@ def clock(monkeypatch):
     return now
 
 
-def work(clock, label, steps, seconds_each, first=None):
-    with progress.Progress(label, steps) as bar:
-        for step in range(steps):
-            clock[0] += first if first and not step else seconds_each
+def work(clock, label, seconds):
+    with progress.Progress(label, len(seconds)) as bar:
+        for each in seconds:
+            clock[0] += each
             bar.advance()
 
 
 def test_long_work_says_once_how_long_it_will_take(clock, caplog):
-    work(clock, "sums", 100, 0.1, first=60)  # Compiling is no guide.
+    work(clock, "pair sums", [9, 0.2, 9, *[0.2] * 100])  # Compiling is no guide.
+    work(clock, "climbing", [5, 5, 5, *[0.01] * 100])  # Nor are the first climbs to end.
     assert not caplog.messages
-    work(clock, "sums", 602, 1.0)
-    assert caplog.messages == ["gpukde: expect about 10 minutes for sums"]
+    work(clock, "pair sums", [1] * 603)
+    assert caplog.messages == ["gpukde: expect about 10 minutes for pair sums"]
 
 
 def test_a_forecast_counts_the_passes_to_come(clock, caplog):
-    with progress.expecting("a search", 3600, of="sums"):
-        work(clock, "sorting", 3, 1.0)
+    with progress.expecting("a search", 3600, of="pair sums"):
+        work(clock, "kernel sums", [2] * 3)
         for _ in range(2):
-            work(clock, "sums", 3, 1.0)
+            work(clock, "pair sums", [1] * 3)
     assert caplog.messages == ["gpukde: expect about 3 hours for a search"]
 
 
