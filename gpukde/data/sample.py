@@ -14,6 +14,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from gpukde import backends
 from gpukde.backends import Backend, NumpyBackend
 from gpukde.backends.base import Array, Frame, coordinates
 from gpukde.data import foreign, inputs, quantiles
@@ -41,6 +42,9 @@ _FAR = 2.5
 #: So many rows give that distance well enough to tell that a row at this share of it is not far.
 _GLANCE = 1 << 14
 _CLEARLY_NEAR = 0.95
+#: With more columns, and more products of two, a covariance repays compiled code.
+_MANY_COLUMNS = 64
+_MANY_PRODUCTS = 1 << 30
 #: What a pickle holds of a sample, besides its rows, weights and limits.
 _SAVED = ("are_counts", "names", "precision", "kept", "weight_unit", "faint", "units")
 
@@ -218,16 +222,22 @@ class Sample:
     def covariance(self) -> np.ndarray:
         """The unbiased covariance, (d, d)."""
         origin = np.clip(0, *self.limits)  # Far from 0, a limit is near enough to the rows.
+        is_wide = self.d > _MANY_COLUMNS and self.n * self.d**2 > _MANY_PRODUCTS
+        is_compiled = is_wide and self.settings.backend != "numpy"
 
         def moments(rows: Array, weights: Array) -> tuple[float, np.ndarray, np.ndarray]:
             """A block's weight, its mean less the origin, and its scatter about that mean."""
-            # einsum, as the bits of a BLAS product depend on its number of threads.
             xp = namespace(rows)
             x = xp.subtract(rows.T, rows[0, :, None], out=xp.empty(rows.shape[::-1]))
             total = len(rows) if weights is None else float(weights.sum())
             mean = xp.einsum("in->i", x if weights is None else x * weights) / total
             x -= mean[:, None]
-            within = xp.einsum("in,jn->ij", x, x if weights is None else x * weights)
+            weighted = x if weights is None else x * weights
+            # Not BLAS, whose bits depend on its number of threads.
+            if is_compiled and xp is np:
+                within = backends.choose("numba", 0, n_jobs=1).product(x, weighted)
+            else:
+                within = xp.einsum("in,jn->ij", x, weighted)
             return total, to_host(rows[0]) - origin + to_host(mean), to_host(within)
 
         with np.errstate(all="ignore"):

@@ -29,6 +29,8 @@ Task = Callable[[Array, Array], Any]
 
 #: A pass on the host takes this many numbers at a time, which fit the cache.
 _CACHED_NUMBERS = 1 << 18
+#: But it has this many rows for each column, so that a (d, d) result is small beside it.
+_ROWS_PER_COLUMN = 4
 #: A pass over a cluster is costly, so it brings back this many rows for all later glances.
 _GLANCED_ROWS = 1 << 16
 #: Workers that are given every block at once may load them faster than they use them, and run out
@@ -203,7 +205,8 @@ class InMemory(InOnePlace):
         return self.holding(result, self.weights, joined_extremes(self._by_slice(fill)))
 
     def _by_slice(self, task: Callable[[slice], Any]) -> list[Any]:
-        return run_all(task, slices(self.n, self.rows.size // _CACHED_NUMBERS), self.threads)
+        parts = min(self.rows.size // _CACHED_NUMBERS, self.n // (_ROWS_PER_COLUMN * self.d))
+        return run_all(task, slices(self.n, parts), self.threads)
 
 
 class OnDevice(InOnePlace):

@@ -116,3 +116,14 @@ def test_what_it_cannot_serve_is_refused(rtol, ask, message):
     X = clusters(3000, 5)
     with pytest.raises(ValueError, match=message):
         getattr(gpukde.KDE(1.0, algorithm="matmul", rtol=rtol).fit(X), ask)(X)
+
+
+def test_a_default_fit_scores_its_own_rows_in_1000_columns():
+    X = clusters(1200, 1000)
+    weights = np.linspace(1, 2, len(X))
+    kde = gpukde.KDE().fit(X, sample_weight=weights)
+    covariance = np.cov(X.T, aweights=weights)
+    np.testing.assert_allclose(kde.estimate_.sample.covariance, covariance, rtol=0, atol=1e-11)
+    found = kde.logpdf(X)[:3], kde.leave_one_out()[:3]
+    exact = [exact_logs(X, kde.bandwidth_.H, X[:3], weights, skips) for skips in (None, range(3))]
+    np.testing.assert_allclose(found, exact, rtol=0, atol=1e-5)
