@@ -1,6 +1,6 @@
 """Score the information measures against known values, beside the nearest-neighbour estimators.
 
-Usage: python -m benchmarks.study_information [--rows 10000] [--repeats 40] [CASE ...]
+Usage: python -m benchmarks.study_information [--rows 10000] [--repeats 12] [CASE ...]
 
 The peers are Kozachenko and Leonenko's for the entropy, Kraskov's first for the mutual information,
 and the same distances' for the divergence, each with 3 neighbours.
@@ -17,7 +17,7 @@ import gpukde
 
 NEIGHBOURS = 3
 #: A true value is the mean of the true log densities over so many rows.
-TRUTH_ROWS = 1_000_000
+TRUTH_ROWS = 500_000
 
 
 def distances(X, P=None):
@@ -139,7 +139,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--rows", type=int, default=10_000)
-    parser.add_argument("--repeats", type=int, default=40)
+    parser.add_argument("--repeats", type=int, default=12)
     options = parser.parse_args()
     print("case, measure, truth, our bias, our RMSE, the peer's RMSE, share within 2 errors")
     for name in options.cases:

@@ -74,8 +74,9 @@ def gpu(request, monkeypatch):
 
     library = types.SimpleNamespace(from_dlpack=lambda array: Tensor(array.__dlpack__()))
     monkeypatch.setitem(sys.modules, "gpu_library", library)
+    on_gpu = Tensor | arrays.DeviceArray  # CuPy's own arrays are a library's too.
     monkeypatch.setattr(
-        foreign, "_library", lambda values: "gpu_library" if isinstance(values, Tensor) else None
+        foreign, "_library", lambda values: "gpu_library" if isinstance(values, on_gpu) else None
     )
     return Tensor, lambda tensor: tensor.__dlpack_device__() and tensor.data
 

@@ -17,6 +17,7 @@ from gpukde.data import foreign
 N = 40_009
 #: Subsamples of a fixed size may be fetched. These limits keep all of them under N numbers.
 LIMITS = {
+    "gpukde.bandwidth.prediction._MOST_IN_CELLS": 1 << 12,
     "gpukde.bandwidth.recording._MOST_ROWS": {1: 1 << 14, 2: 1 << 14},
     "gpukde.bandwidth.repeats._MOST_PROBES": 1 << 12,
     "gpukde.bandwidth.spread._ROWS_FOR_GAPS": 1 << 12,
@@ -131,6 +132,22 @@ def ash_in_pieces(c):
     return [ash.shifts_, ash.grid().values, ash.slice({1: 0.3}).values]
 
 
+def classified(c):
+    model = gpukde.KernelClassifier(0.05).fit(c.x, c.make(1 + (ROWS[:, 1] > 0.4)), c.weights)
+    return [model.predict_proba(c.points(1)), model.predict(c.points(1))]
+
+
+def regressed(c, bandwidth, weights):
+    model = gpukde.KernelRegression(bandwidth).fit(c.x, c.make(ROWS[:, 1]), weights)
+    return [model.predict(c.make(POINTS[:6, :1]))]
+
+
+def information(c):
+    x, y = map(c.make, ROWS[:30].T)
+    found = gpukde.entropy(x), gpukde.mutual_information(x, y), gpukde.divergence(x, y, "overlap")
+    return [each.value for each in found]
+
+
 def plotted(ax):
     return [ax.get_xlim(), ax.get_ylim()]
 
@@ -141,6 +158,9 @@ EXACT = {
     for name, (estimator, d, asks) in ESTIMATORS.items()
     for ask in asks
 } | {
+    "classifier": classified,
+    "regression": lambda c: regressed(c, 0.05, c.weights),
+    "information": information,
     "zero-bias": lambda c: [AdaptiveKDE(0.05, kind="zero-bias").fit(c.x).pdf([0.2, 0.5])],
     "leave_one_out": lambda c: [c.fit(KDE(0.05, **ON_A_LATTICE), 1).leave_one_out()],
     "quantiles": lambda c: [KDE(0.05).fit(c.x).quantile([0.1, 0.5])],
@@ -165,6 +185,10 @@ EXACT = {
 }
 #: These choose or draw from a subsample, which is smaller than the host's.
 SUBSAMPLED = {
+    "default regression": lambda c: regressed(c, "cv", None),
+    "default classifier": lambda c: [
+        gpukde.KernelClassifier().fit(c.x, c.make(ROWS[:, 1] > 0.4)).predict_proba(POINTS[:6, 0])
+    ],
     "default bandwidth": lambda c: [KDE(**ON_A_LATTICE).fit(c.x).bandwidth_.h],
     "bounded bandwidth": lambda c: [
         KDE(kernel="biweight", bounds=(0, 1), **ON_A_LATTICE).fit(c.x).bandwidth_.h

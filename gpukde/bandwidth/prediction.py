@@ -43,6 +43,8 @@ _MOST_TRIES_ON_A_LINE = 5
 _FIRST_MOVE = 0.4
 #: A spread is the standard deviation once this share of the rows at each end is drawn in.
 _TAIL = 0.01
+#: A gap is no part of the spread if it is so many times all the smaller gaps together.
+_CHASM = 10
 #: Rows are held within so many spreads, which keeps the digits of their squares.
 _FARTHEST = 1e3
 #: Errors under this share of y's variance are all as good as none.
@@ -53,7 +55,7 @@ _MOSTLY = 0.9
 _PLACES_EACH = 10
 _MANY_SITES = 100
 _FEW_COPIES = 4
-#: Columns that differ by less than this, in deviations within a class, are constant.
+#: Differences under this share of a spread are only rounding.
 _ROUNDING = 1e-8
 #: The least that is added to the variance within classes, as a share of the whole variance.
 _LEAST_RIDGE = 1e-3
@@ -236,11 +238,21 @@ def _standardised(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     n = len(x)
     tail = int(_TAIL * n)
     middle = columns[:, n // 2]
-    columns -= middle[:, None]
+    columns = np.array(list(map(_without_chasms, columns)))
     drawn_in = np.clip(columns, columns[:, tail, None], columns[:, n - 1 - tail, None]).std(axis=1)
     spreads = np.where(drawn_in > 0, drawn_in, columns.std(axis=1))
     scaled = (x - middle) / np.where(spreads > 0, spreads, 1)
     return np.clip(scaled, -_FARTHEST, _FARTHEST), spreads
+
+
+def _without_chasms(values: np.ndarray) -> np.ndarray:
+    """Sorted values, from 0, with any vast gaps closed, such as that to a code for "missing"."""
+    gaps = np.diff(values, prepend=values[0])
+    ordered = np.sort(gaps[gaps > 0])
+    smaller = (np.cumsum(ordered) - ordered)[max(2, len(ordered) // 2) :]
+    is_chasm = ordered[len(ordered) - len(smaller) :] > _CHASM * smaller
+    is_chasm &= smaller > _ROUNDING * ordered.sum()
+    return np.cumsum(np.minimum(gaps, smaller[is_chasm].min(initial=np.inf)))
 
 
 def _discriminants(rows: Observations) -> np.ndarray:

@@ -214,5 +214,5 @@ def at_points(
     found = []
     for block in DaskPoints(P, sample, takes_infinite).delayed(lambda points, kept: (points, kept)):
         points, kept = block.compute()
-        found.append(dask.array.from_array(put_back(evaluate(points), kept, missing)))
+        found.append(dask.array.from_array(put_back(evaluate(points), kept, missing), -1))
     return dask.array.concatenate(found)

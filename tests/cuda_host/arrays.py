@@ -113,6 +113,9 @@ class DeviceArray:
     def __dlpack__(self):
         return self.data
 
+    def __dlpack_device__(self):
+        return 2, 0
+
     def __len__(self):
         return len(self.data)
 

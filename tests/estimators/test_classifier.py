@@ -101,6 +101,13 @@ def test_labels_priors_and_bandwidths_go_by_name():
     )
 
 
+def test_text_labels_may_be_in_dask():
+    y = np.array(["a", "b", "c"], object)[LABELS]
+    X = da.from_array(ROWS, 30)
+    found = KernelClassifier(0.5).fit(X, da.from_array(y, 20)).predict(X).compute()
+    assert found.tolist() == KernelClassifier(0.5).fit(ROWS, y).predict(ROWS).tolist()
+
+
 def test_a_named_method_chooses_for_each_class():
     found = KernelClassifier("normal").fit(ROWS, LABELS).bandwidths_[2]
     np.testing.assert_allclose(found.H, KDE("normal").fit(ROWS[LABELS == 2]).bandwidth_.H)

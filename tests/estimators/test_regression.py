@@ -118,6 +118,14 @@ def test_cv_smooths_away_idle_columns_and_finds_fine_structure():
     assert model.score(X[700:], y[700:]) > 0.88
 
 
+def test_cv_sees_past_codes_for_missing_values_and_large_offsets():
+    X, y = wave(400, 2)
+    coded = X.copy()
+    coded[:60, 0] = 99999
+    assert KernelRegression().fit(coded, y).score(X, y) > 0.8
+    assert KernelRegression().fit(X + 1.7e12, y).score(X + 1.7e12, y) > 0.8
+
+
 def test_repeats_do_not_narrow_the_kernel_and_ties_do_not_widen_it():
     X, y = wave(300, 1)
     once = KernelRegression().fit(X, y).bandwidth_.h
