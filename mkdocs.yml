@@ -10,6 +10,7 @@ nav:
   - bandwidth.md
   - estimators.md
   - features.md
+  - prediction.md
   - cytometry.md
   - moving.md
   - containers.md
