@@ -24,9 +24,9 @@ __global__ void bounds(const double* rows, Index n, Index d, const double* origi
   }
 }
 
-// A thread for each node of a spectrum, which is `lines` by `length` complex numbers. Each line
-// keeps its first few nodes, and those go to the rows from starts[line] on.
-__global__ void powers(const double* spectrum, Index lines, Index length, Index d,
+// A thread for each node of a spectrum, which is `lines` by `length` complex amplitudes or real
+// powers. Each line keeps its first few nodes, and those go to the rows from starts[line] on.
+__global__ void powers(const double* spectrum, Index is_complex, Index lines, Index length, Index d,
                        const Index* starts, const double* line_frequencies,
                        const double* line_factors, const double* frequencies,
                        const double* factors, double* rows, double* out) {
@@ -35,8 +35,9 @@ __global__ void powers(const double* spectrum, Index lines, Index length, Index 
   const Index row = starts[line] + place;
   for (Index k = 0; k < d - 1; ++k) rows[row * d + k] = line_frequencies[line * d + k];
   rows[row * d + d - 1] = frequencies[place];
-  const double real = spectrum[2 * node], imaginary = spectrum[2 * node + 1];
-  out[row] = (real * real + imaginary * imaginary) * line_factors[line] * factors[place];
+  const double* entry = spectrum + (is_complex ? 2 * node : node);
+  const double power = is_complex ? entry[0] * entry[0] + entry[1] * entry[1] : entry[0];
+  out[row] = power * line_factors[line] * factors[place];
 }
 
 // In a real array's spectrum, the first and last planes along the last axis are their own conjugate

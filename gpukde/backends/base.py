@@ -225,19 +225,20 @@ class Backend(ABC):
     ) -> tuple[Array, Array]:
         """The frequencies of an `rfftn` up to the length `highest`, (k, d), and their powers, (k,).
 
-        Each axis has its `frequencies`, and `factors` that multiply the powers at those.
+        Each axis has its `frequencies`, and `factors` that multiply the powers at those. A real
+        `spectrum` holds the powers themselves.
         """
         d = spectrum.ndim
         *leading, last = np.ix_(*(w * w for w in frequencies))
         kept = np.flatnonzero(last <= highest**2 - sum(leading))
-        amplitudes = spectrum.ravel()
+        entries = spectrum.ravel()
         rows = np.empty((len(kept), d))
         power = np.empty(len(kept))
 
         def task(part: slice) -> None:
             index = kept[part]
-            amplitude = amplitudes.take(index)
-            power[part] = amplitude.real**2 + amplitude.imag**2
+            entry = entries.take(index)
+            power[part] = entry.real**2 + entry.imag**2 if np.iscomplexobj(entry) else entry
             for k in reversed(range(d)):
                 rest = index // len(frequencies[k])
                 place = index - rest * len(frequencies[k])

@@ -179,7 +179,8 @@ class CudaBackend(Backend):
         line_factors = np.prod(np.meshgrid(*factors[:-1], [1.0], indexing="ij"), axis=0)
         rows = self.xp.empty((int(starts[-1]), d))
         power = self.xp.empty(len(rows))
-        given = self.xp.ascontiguousarray(spectrum).view(np.float64), len(firsts), len(last), d
+        numbers = self.xp.ascontiguousarray(spectrum).view(np.float64)
+        given = numbers, int(spectrum.dtype.kind == "c"), len(firsts), len(last), d
         arguments = *given, starts, firsts, line_factors, last, factors[-1], rows, power
         self._queue("arrays.cu", "powers", _blocks(spectrum.size), arguments)
         return rows, power

@@ -1,4 +1,4 @@
-"""Selectors that are defined for one column only. They work where its robust scale is 1."""
+"""Selectors that are defined for one column only. Most work where its robust scale is 1."""
 
 import math
 from collections.abc import Callable
@@ -32,9 +32,12 @@ _ISJ_NARROWING = 4
 
 def _roughness(sums: PairSums, order: int, g: float) -> float:
     """|psi^_order(g^2)|, the roughness of a derivative."""
-    return (
-        abs(float(sums.derivatives(np.array([[g * g]]), ((0,) * order,), own=True)[0])) / g**order
-    )
+    return _unitless_roughness(sums, order, g) * (1 / g) ** (order + 1)
+
+
+def _unitless_roughness(sums: PairSums, order: int, g: float) -> float:
+    """The same, with g as the unit of length."""
+    return g * abs(float(sums.derivatives(np.array([[g * g]]), ((0,) * order,), own=True)[0]))
 
 
 def sheather_jones(working: Working, direct: bool) -> Choice:
@@ -53,45 +56,59 @@ def sheather_jones(working: Working, direct: bool) -> Choice:
     if direct:
         return working.back(np.array([[bandwidth((2.394 / (n * sixth)) ** (1 / 7)) ** 2]])), ()
     factor = 1.357 * (fourth(1.24 * n ** (-1 / 7)) * n / (n - 1) / sixth) ** (1 / 7)
-    return _fixed_point(working, lambda h: bandwidth(factor * h ** (5 / 7)), "sj", capped=False)
+    if h := _fixed_point(sample, lambda h: bandwidth(factor * h ** (5 / 7)), capped=False):
+        return working.back(np.array([[h * h]])), ()
+    return _without_root(working, "sj")
 
 
-def improved_sheather_jones(working: Working) -> Choice:
-    """Botev, Grotowski and Kroese's chain of functionals, which needs no normal reference."""
-    n = working.sample.size
-    sums = search_sums(working.sample)
+def improved_sheather_jones(sample: Sample) -> Choice:
+    """Botev, Grotowski and Kroese's chain of functionals, which needs no normal reference.
+
+    Each link is a ratio of widths, so it works in the data's own units.
+    """
+    n = sample.size
+    sums = search_sums(sample)
     # One pass over the rows then serves the whole chain, for all but very rough samples.
-    widest = 8 * rules.oversmoothed(working.sample, "scalar")  # the chain's first kernel
+    widest = 2 * _first_guess(sample) ** 2 * np.eye(1)
     sums.expect(widest / _ISJ_NARROWING**2, widest, order=2 * _ISJ_STAGES + 2)
 
+    def next_width(h: float, order: int, constant: float) -> float:
+        """(constant / (n roughness))^(1 / (order + 1)), with the roughness at root 2 times h."""
+        g = math.sqrt(2) * h
+        return g * (constant / (n * _unitless_roughness(sums, order, g))) ** (1 / (order + 1))
+
     def bandwidth(h: float) -> float:
-        t = h * h
         for j in range(_ISJ_STAGES, 1, -1):
             constant = (1 + 2 ** (-j - 0.5)) / 3 * math.prod(range(1, 2 * j, 2))
-            higher = _roughness(sums, 2 * j + 2, math.sqrt(2 * t))
-            t = (constant / (n * math.sqrt(math.pi / 2) * higher)) ** (2 / (3 + 2 * j))
-        return (_ROUGHNESS / (n * _roughness(sums, 4, math.sqrt(2 * t)))) ** 0.2
+            h = next_width(h, 2 * j + 2, constant / math.sqrt(math.pi / 2))
+        return next_width(h, 4, _ROUGHNESS)
 
-    return _fixed_point(working, bandwidth, "isj", capped=True)
+    if h := _fixed_point(sample, bandwidth, capped=True):
+        return np.array([[h * h]]), ()
+    return _without_root(plugin.plugin_working(sample, "scalar"), "isj")
 
 
-def _fixed_point(
-    working: Working, bandwidth: Callable[[float], float], method: str, capped: bool
-) -> Choice:
+def _first_guess(sample: Sample) -> float:
+    """An h above any that suits the sample."""
+    return 2 * math.sqrt(rules.oversmoothed(sample, "scalar")[0, 0])
+
+
+def _fixed_point(sample: Sample, bandwidth: Callable[[float], float], capped: bool) -> float | None:
     """The largest h with bandwidth(h) = h. As that grows with h, none lies between the two."""
-    start = 2 * math.sqrt(rules.oversmoothed(working.sample, "scalar")[0, 0])
-    finest = float(finest_gaps(working.sample)[0])
+    finest = float(finest_gaps(sample)[0])
     log_h = search.largest_root(
         lambda log_h: log_h - math.log(bandwidth(math.exp(log_h))),
-        math.log(start),
+        math.log(_first_guess(sample)),
         lambda log_h: math.exp(log_h) < finest,
         capped,
         safe_step=lambda gap: gap,
     )
-    if log_h is None:
-        note = f"The {method} equation has no root, so the two-stage plug-in is used."
-        return plugin.plugin(working)[0], (note,)
-    return working.back(np.array([[math.exp(2 * log_h)]])), ()
+    return None if log_h is None else math.exp(log_h)
+
+
+def _without_root(working: Working, method: str) -> Choice:
+    note = f"The {method} equation has no root, so the two-stage plug-in is used."
+    return plugin.plugin(working)[0], (note,)
 
 
 class SecondOrderAmise(NamedTuple):

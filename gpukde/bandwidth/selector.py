@@ -136,13 +136,13 @@ class Selector:
             return capped(sample, self.form, self.method)
         if self.method == "scv":
             return plugin.smoothed(Working.of(sample, self.form), self.r, self.pilot)
+        if self.method == "isj":
+            return one_dimension.improved_sheather_jones(sample)
         working = plugin.plugin_working(sample, self.form)
         if self.method == "plugin":
             return plugin.plugin(working, self.r, self.stages, self.pilot)
         if self.method == "sj":
             return one_dimension.sheather_jones(working, self.direct)
-        if self.method == "isj":
-            return one_dimension.improved_sheather_jones(working)
         return one_dimension.hall_sheather_jones_marron(working)
 
 

@@ -24,6 +24,8 @@ _LOOSEST = 0.1
 
 def whitener(covariance: np.ndarray) -> np.ndarray:
     """The lower-triangular W, shape (d, d), with W' W = covariance^-1."""
+    if len(covariance) == 1 and covariance[0, 0] > 0:  # A search on a line asks hundreds of times.
+        return 1 / np.sqrt(covariance, dtype=float)
     return _whitener(np.asarray(covariance, float).tobytes(), len(covariance)).copy()
 
 
@@ -76,7 +78,7 @@ def _leading_bits(matrix: np.ndarray) -> np.ndarray:
 
 def ratios(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     """The variances of A over those of B in their principal directions, ascending."""
-    if len(A) == 1:  # A search on a line asks hundreds of times.
+    if len(A) == 1:
         return A[0] / B[0]
     return np.linalg.eigvalsh(in_coordinates(whitener(B), A))
 

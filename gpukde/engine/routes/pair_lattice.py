@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from gpukde.backends.base import Summand
+from gpukde.backends.base import Array, Backend, Summand
 from gpukde.data.sources import Sources
 from gpukde.engine import tiles
 from gpukde.engine.driver import TileDriver
-from gpukde.engine.patch import FINEST_LATTICE, Patch, Placement, has_lattices
+from gpukde.engine.patch import FINEST_LATTICE, Patch, Placement, along, has_lattices
 from gpukde.engine.pricing.jobs import PairJob
 from gpukde.engine.pricing.prices import Prices
 from gpukde.engine.routes.pair_parts import PLAIN, Part, values_and_moments
@@ -22,6 +23,14 @@ from gpukde.runtime.progress import Progress
 
 #: The share of the tolerance for the frequencies that are left out.
 _HIGH_FREQUENCY_SHARE = 0.1
+#: Lags are tapered by a normal cdf, a bandwidth wide, so that no low frequency leaks into the high
+#: ones. Its middle and its end are so many bandwidths beyond the reach.
+_TAPER_MIDDLE = 1.0
+_TAPER_LENGTH = 6.0
+#: Tapering takes another FFT, which is repaid if it leaves less than this share of the nodes.
+_TAPERED_SHARE = 0.3
+#: On a line, NumPy sums up to so many frequencies in less time than a backend takes to start.
+_FEW_FREQUENCIES = 1 << 15
 
 
 class PairLattice(PatchRoute[PairJob]):
@@ -64,10 +73,47 @@ class PairLattice(PatchRoute[PairJob]):
         sources = self.job.sources
         prices = self.job.prices
         in_float64 = Prices(sources, np.float64, request.columns)
-        frequencies = nodes / 2**sources.d  # about so many are low enough to be kept
+        tapered = (2 * (request.reach + _TAPER_LENGTH) / (self.spacing(order) or 1)) ** sources.d
+        # About so many are low enough to be kept.
+        frequencies = np.minimum(nodes, tapered / _TAPERED_SHARE) / 2**sources.d
         summing = request.uses * (prices.call + frequencies * (in_float64.pair + in_float64.load))
         spreading = sources.n * prices.spline(order, nodes)
         return 4 * prices.call + spreading + 2.5 * prices.fft(nodes) + summing
+
+
+def _tapered(backend: Backend, patch: Patch, spectrum: Array) -> tuple[Patch, Array]:
+    """A shorter patch and a real power spectrum on it, or else the arguments as they are.
+
+    The power spectrum is the transform of the rows' autocorrelation, in which only the lags
+    within reach matter. Keeping those alone leaves far fewer frequencies to hold and to sum.
+    """
+    reach = 2 * patch.margin
+    low, high = patch.box
+    width = reach + 2 * _TAPER_LENGTH - patch.order * patch.spacing  # The margins add a reach.
+    short = replace(patch, box=np.stack([low, np.minimum(high, low + width)]))
+    if math.prod(short.shape) > _TAPERED_SHARE * math.prod(patch.shape):
+        return patch, spectrum
+    flat = spectrum.ravel()
+
+    def square(part: slice) -> None:
+        flat[part] = flat[part].real ** 2 + flat[part].imag ** 2
+
+    def multiply(values: Array, k: int, factors: np.ndarray) -> None:
+        values *= backend.to_device(along(k, values.ndim, factors))
+
+    backend.by_chunk(square, len(flat))
+    power = flat.reshape(spectrum.shape)
+    for k, size in enumerate(short.shape):  # This moves lag 0 to the middle of the part kept.
+        multiply(power, k, np.exp(-1j * patch.frequencies[k] * patch.spacing * (size // 2)))
+    lags = backend.part_of_irfftn(power, patch.shape, tuple(map(slice, short.shape)))
+    for k, size in enumerate(short.shape):
+        if size < patch.shape[k]:
+            beyond = np.abs(np.arange(size) - size // 2) * patch.spacing - reach - _TAPER_MIDDLE
+            multiply(lags, k, np.array([math.erfc(each / math.sqrt(2)) / 2 for each in beyond]))
+    power = backend.rfftn(lags).real
+    for k, size in enumerate(power.shape):  # And this moves it back.
+        multiply(power, k, (-1.0) ** np.arange(size))
+    return short, power
 
 
 class Spectrum:
@@ -80,8 +126,9 @@ class Spectrum:
     def __init__(self, sources: Sources, patch: Patch, highest: float) -> None:
         backend = sources.backend
         self.highest = highest
+        patch, spectrum = _tapered(backend, patch, patch.transform(sources))
         rows, power = backend.power_spectrum(
-            patch.transform(sources), patch.frequencies, patch.power_factors, highest
+            spectrum, patch.frequencies, patch.power_factors, highest
         )
         self.frequencies = Sources(backend, rows, power)
         self.frequencies.centre = np.zeros(sources.d)
@@ -102,6 +149,8 @@ class Spectrum:
 
     def derivatives(self, A: np.ndarray, wanted: tuple[Monomial, ...]) -> np.ndarray:
         d = len(A)
+        if d == 1 and self.frequencies.n <= _FEW_FREQUENCIES:
+            return self._derivatives_on_line(math.sqrt(A[0, 0]), wanted)
         root = self._root(A)
         whiten = gaussian.whitener(A)
         orders = sorted({len(axes) for axes in wanted})
@@ -117,6 +166,21 @@ class Spectrum:
             values = tensor.transformed(turn / BASE2).values * (-1) ** (order // 2)
             result.update(zip(entries(d, order), values, strict=True))
         return np.array([result[axes] for axes in wanted])
+
+    def _derivatives_on_line(self, deviation: float, wanted: tuple[Monomial, ...]) -> np.ndarray:
+        width = deviation * abs(self.matrix[0, 0])
+        frequencies, power = self._on_host
+        low = slice(frequencies.searchsorted(self.highest / width, "right"))
+        squares = (width * frequencies[low]) ** 2
+        terms = math.sqrt(2 * math.pi) * width * power[low] * np.exp(squares / -2)
+        halves = [len(axes) // 2 for axes in wanted]
+        return np.array([(-1) ** half * (terms * squares**half).sum() for half in halves])
+
+    @cached_property
+    def _on_host(self) -> tuple[np.ndarray, np.ndarray]:
+        """On a line, the frequencies in rising order, and their power."""
+        to_host = self.frequencies.backend.to_host
+        return to_host(self.frequencies.rows)[:, 0], to_host(self.frequencies.weights)
 
     def _root(self, A: np.ndarray) -> np.ndarray:
         """Lower-triangular, with root' root = A in the patch's coordinates."""

@@ -1,0 +1,71 @@
+"""What keeps lattices small: tapered lags, a budget of memory, and a looser tolerance."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+from scipy.special import ndtr
+
+import gpukde
+from gpukde.backends.base import Backend
+from gpukde.data.preparing import prepare
+from gpukde.engine import PairSums
+from gpukde.engine.routes import pair_lattice
+from gpukde.runtime.settings import Settings
+from tests import oracle
+from tests.samples import case
+
+
+def first_lattice(steps):
+    """Its number of nodes."""
+    return math.prod(map(int, re.search(r"with ([\d x]+) nodes", steps[0].reason)[1].split(" x ")))
+
+
+@pytest.mark.parametrize("sides", [(600,), (200, 1)])
+def test_a_long_lattice_keeps_only_the_pairs_within_reach(backend, sides, monkeypatch):
+    shortened = []
+
+    def watched(backend, patch, spectrum, taper=pair_lattice._tapered):
+        short, power = taper(backend, patch, spectrum)
+        shortened.append(short.shape != patch.shape)
+        return short, power
+
+    monkeypatch.setattr(pair_lattice, "_tapered", watched)
+    X = np.random.default_rng(0).random((1500, len(sides))) * sides
+    sums = PairSums(
+        prepare(X, None, None, Settings(algorithm="grid", backend=backend)), 1e-7, False
+    )
+    (found,) = sums.derivatives(np.eye(len(sides)), ((0, 0),), own=True)
+    exact = oracle.derivative(X, np.eye(len(sides)), X, (0, 0)).mean()
+    assert any(shortened) and found == pytest.approx(exact, rel=1e-6)
+
+
+def test_lattices_keep_to_the_workspace(monkeypatch):
+    X, H, _ = case("cauchy", 1000, 2)
+    monkeypatch.setattr(Backend, "workspace", 40_000)
+    kde = gpukde.KDE(H, algorithm="grid").fit(X)
+    with gpukde.explain() as steps:
+        logs = kde.logpdf(X)
+    assert 3 * first_lattice(steps) < 1.2 * (40_000 + 3 * X.size)  # FFT lengths are rounded up.
+    assert np.abs(logs - oracle.logpdf(X, H, X)).max() < 1e-5
+
+
+def test_the_cdf_is_right_among_the_rows_that_its_lattice_has_moved(backend):
+    X, H, _ = case("cauchy", 1500, 2)
+    with gpukde.explain() as steps:
+        found = gpukde.KDE(H, algorithm="grid", backend=backend).fit(X).cdf(X)
+    exact = ndtr((X[:, None] - X) / np.sqrt(H.diagonal())).prod(axis=2).mean(axis=1)
+    assert steps[0].route == "grid" and 0 < steps[1].targets < len(X)
+    assert np.abs(found - exact).max() < 1e-5
+
+
+def test_a_looser_tolerance_takes_a_coarser_lattice():
+    X, H, _ = case("uniform", 2000, 2)
+    nodes = []
+    for rtol in 1e-5, 1e-2:
+        with gpukde.explain() as steps:
+            logs = gpukde.KDE(H / 100, rtol=rtol, algorithm="grid").fit(X).logpdf(X)
+        assert np.abs(logs - oracle.logpdf(X, H / 100, X)).max() < rtol
+        nodes.append(first_lattice(steps))
+    assert nodes[1] < 0.8 * nodes[0]
