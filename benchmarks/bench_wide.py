@@ -17,7 +17,8 @@ from tests.samples import mixture, normal_reference
 
 N = 50_000
 #: The baseline's time is in proportion to its points, so it does these and its time is scaled.
-SOME = 5120
+#: Whitening counts in our time and not in its.
+SOME = 4096
 CHECKED = 12
 KINDS = {"clusters": 10, "one cloud": 1}
 
@@ -59,15 +60,14 @@ def test_densities(timed, kind, d, job, who):
         kde = gpukde.KDE(bandwidth).fit(X)
         return kde.leave_one_out() if leave_out else kde.logpdf(P)
 
-    def theirs():
-        return peers.numpy_logpdf(X, bandwidth.H, P[:SOME], leave_out)
-
     if who == "gpukde":
         ours(X[:2000], P[:2000])
         timed(group, who, lambda: ours(X, P), error=error, rounds=1)
     else:
         ratio = 1 if job == "held out" else 2 if d <= 64 else 1.3
         target = f">= {ratio}" if kind == "clusters" else None
+        factors = peers.numpy_factors(X, bandwidth.H, P[:SOME])
+        theirs = partial(peers.numpy_logpdf, *factors, bandwidth.H, leave_out)
         timed(group, who, theirs, error=error, target=target, rounds=1, scale=N / SOME)
 
 
@@ -80,7 +80,7 @@ def test_the_replacement(timed, d, who):
     if who == "NumPy":
         H = h * h * np.eye(d)
         target = ">= 2" if d <= 64 else ">= 1.3"
-        call = partial(peers.numpy_logpdf, X, H, X[:SOME])
+        call = partial(peers.numpy_logpdf, *peers.numpy_factors(X, H, X[:SOME]), H)
         timed(group, who, call, target=target, rounds=1, scale=N / SOME)
     else:
         timed(group, who, lambda: KernelDensity(bandwidth=h).fit(X).score_samples(X), rounds=1)

@@ -37,16 +37,20 @@ def keops_pdf(X, H, P, dtype=np.float64, backend="CPU"):
     return (-((x - s) ** 2).sum(-1)).exp().sum(1, backend=backend).ravel() * constant
 
 
-def numpy_logpdf(X, H, P, leave_out=False, tile=(512, 1024)):
-    """The usual way in many dimensions: tiles of a float32 matrix product, and `exp`.
-
-    With `leave_out`, P must be the first rows of X.
-    """
+def numpy_factors(X, H, P):
+    """Whitened rows and points, with two more columns that make their product the exponent."""
     W = np.linalg.inv(np.linalg.cholesky(H)).T
     s, x = ((each - X.mean(axis=0)) @ W for each in (X, P))
-    # Two more columns make the product the whole exponent.
-    s = np.c_[s, -(s * s).sum(axis=1) / 2, np.ones(len(s))].astype(np.float32)
-    x = np.c_[x, np.ones(len(x)), -(x * x).sum(axis=1) / 2].astype(np.float32)
+    s = np.c_[s, -(s * s).sum(axis=1) / 2, np.ones(len(s))]
+    x = np.c_[x, np.ones(len(x)), -(x * x).sum(axis=1) / 2]
+    return s.astype(np.float32), x.astype(np.float32)
+
+
+def numpy_logpdf(s, x, H, leave_out=False, tile=(2048, 2048)):
+    """The usual way in many dimensions: tiles of a float32 matrix product, and `exp`.
+
+    s and x are `numpy_factors`. With `leave_out`, the points must be the first of the rows.
+    """
     sums = np.zeros(len(x))
     for i in range(0, len(x), tile[0]):
         for j in range(0, len(s), tile[1]):
@@ -56,7 +60,7 @@ def numpy_logpdf(X, H, P, leave_out=False, tile=(512, 1024)):
                 np.fill_diagonal(terms[:, i - j :], 0)
             sums[i : i + tile[0]] += terms.sum(axis=1)
     with np.errstate(divide="ignore"):
-        return np.log(sums / (len(X) - leave_out)) - np.linalg.slogdet(2 * np.pi * H)[1] / 2
+        return np.log(sums / (len(s) - leave_out)) - np.linalg.slogdet(2 * np.pi * H)[1] / 2
 
 
 def torch_pdf(X, H, P):

@@ -69,7 +69,8 @@ def keops_pdf(c):
 
 
 def numpy_logpdf(c, leave_out=False):
-    return peers.numpy_logpdf(c.X, c.H, c.X if leave_out else c.P, leave_out)
+    factors = peers.numpy_factors(c.X, c.H, c.X if leave_out else c.P)
+    return peers.numpy_logpdf(*factors, c.H, leave_out)
 
 
 def kdepy_rule(name):
