@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gpukde.backends import cuda_backend
+from gpukde.backends import automatic, cards, cuda_backend, rates
 from gpukde.data import foreign
 from tests.cuda_host import arrays, kernels
 
@@ -38,8 +38,20 @@ def harness(monkeypatch):
     if not shutil.which("g++"):
         pytest.fail("running the CUDA source without a GPU needs g++")
     monkeypatch.setattr(cuda_backend, "load_cupy", lambda: STAND_IN)
+    # The harness is as a card that has been tried, and is as fast as the planner's estimates.
+    monkeypatch.setattr(cards, "started", {0: cards.Card("Host harness", [], rates.ESTIMATED)})
+    monkeypatch.setattr(automatic, "history", type(automatic.history)())
     yield
     arrays.check_calls()
+
+
+@pytest.fixture
+def untried_card(harness, monkeypatch, tmp_path):
+    """The harness as a new card, in a new process. It gives the folder for the card's record."""
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "kernels"))
+    monkeypatch.setattr(cards, "started", {})
+    monkeypatch.setattr(rates, "LONG_ENOUGH", 0.0)
+    return tmp_path / "kernels" / "gpukde"
 
 
 @pytest.fixture(params=["numpy", "numba", "cuda"])

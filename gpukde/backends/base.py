@@ -9,6 +9,7 @@ Sources are the sample's rows, and targets are the points at which sums are want
 is one target's total over the sources. A pair sum is a total over pairs of the sample's own rows.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from types import ModuleType
@@ -171,6 +172,8 @@ class Backend(ABC):
     workspace = 1 << 24  # numbers that lattices may hold at once, however small the sample
     #: Whether many threads may add to one number. A `TileJob` then needs only one piece.
     adds_atomically = False
+    #: Whether each new shape of FFT takes long to plan, so that few should be used.
+    plans_slowly = False
 
     @property
     def key(self) -> str:
@@ -182,6 +185,10 @@ class Backend(ABC):
 
     def to_host(self, array: Array) -> np.ndarray:
         return array
+
+    def free_bytes(self) -> float:
+        """The room that is left on the device. The host's is not looked into."""
+        return math.inf
 
     def wait(self) -> None:  # noqa: B027
         """Return once the device has done all the work that it was given."""

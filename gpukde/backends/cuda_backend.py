@@ -25,6 +25,7 @@ from gpukde.backends.base import (
 )
 from gpukde.backends.cuda_products import BlockSums
 from gpukde.backends.product_rows import ProductRows
+from gpukde.backends.rates import ESTIMATED, costs_of
 from gpukde.kernels import splines
 from gpukde.kernels.compact import NEAR_EDGE
 from gpukde.kernels.factors import PASSENGER, Factor, packed
@@ -63,31 +64,38 @@ def why_unavailable() -> str | None:
     except ImportError as error:
         state = "is not installed" if error.name == "cupy" else "does not import"
         return f"CuPy {state}; install gpukde with the extra cuda12 or cuda13, to suit the driver"
-    cause, process = _first_contact(cupy)
-    if cause is None and process != os.getpid():
+    try:
+        process = _first_contact(cupy)
+    except Exception as error:  # CuPy's errors for missing parts have no common class.
+        detail = " ".join(str(error).split())
+        return f"CuPy cannot use a GPU ({detail}); it needs an NVIDIA GPU and its driver"
+    if process != os.getpid():
         return "CUDA does not survive a fork; start child processes with 'spawn'"
-    return cause
+    return None
 
 
 @cache
-def _first_contact(cupy: ModuleType) -> tuple[str | None, int]:
-    """Why CuPy cannot use a GPU, or else None and the process that started CUDA."""
-    try:
-        cupy.cuda.runtime.getDeviceCount()
-        float(cupy.ones(2).sum())  # Needs a context and the compiler.
-    except Exception as error:  # CuPy's errors for missing parts have no common class.
-        detail = " ".join(str(error).split())
-        return f"CuPy cannot use a GPU ({detail}); it needs an NVIDIA GPU and its driver", 0
-    return None, os.getpid()
+def _first_contact(cupy: ModuleType) -> int:
+    """The process that started CUDA. A failure raises, and so is not remembered: it may pass."""
+    cupy.cuda.runtime.getDeviceCount()
+    float(cupy.ones(2).sum())  # Needs a context and the compiler.
+    return os.getpid()
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """CuPy's pool, CUDA, cuFFT and cuBLAS each have their own class of error for it."""
+    return any(words in str(error).lower() for words in ("out of memory", "alloc_failed"))
+
+
+def source_folder() -> Path:
+    package = Path(__file__).resolve().parents[1]
+    # A wheel holds the folder inside the package, and a checkout beside it.
+    folders = package / "kernels_cuda", package.parent / "kernels_cuda"
+    return next(folder for folder in folders if folder.is_dir())
 
 
 def source(file: str) -> str:
     """The whole text to compile for one of the .cu files."""
-    package = Path(__file__).resolve().parents[1]
-    # A wheel holds the folder inside the package, and a checkout beside it.
-    folder = next(
-        p / "kernels_cuda" for p in (package, package.parent) if (p / "kernels_cuda").is_dir()
-    )
     constants = {
         "THREADS": THREADS,
         "UNDERFLOWS": UNDERFLOWS,
@@ -98,7 +106,7 @@ def source(file: str) -> str:
     }
     defines = [f"#define {name} {value}" for name, value in constants.items()]
     names = "common.cuh", *_HEADERS.get(file, ()), file
-    texts = [(folder / name).read_text(encoding="utf-8") for name in names]
+    texts = [(source_folder() / name).read_text(encoding="utf-8") for name in names]
     return "\n".join(defines + texts)
 
 
@@ -116,22 +124,10 @@ class CudaBackend(Backend):
     chunk = 1 << 22
     workspace = 1 << 27
     adds_atomically = True
-    # Estimates from a data-centre GPU's published rates. They have not been measured.
-    costs = Costs(
-        pair32=(2e-4, 6e-5),
-        pair64=(1.4e-3, 1.3e-4),
-        product=(1e-2, 5e-5),
-        load=(5e-3, 3e-3),
-        order=(0.3, 0.5),
-        spline=(0.05, 4e-3),
-        line=0.02,
-        scatter=(0.1, 0.01),
-        node=0.05,
-        call=300e3,
-        ordering=900e3,
-    )
+    plans_slowly = True
 
-    def __init__(self) -> None:
+    def __init__(self, costs: Costs | None = None) -> None:
+        self.costs = costs or costs_of(ESTIMATED)
         self.xp = load_cupy()
 
     @property
@@ -144,12 +140,18 @@ class CudaBackend(Backend):
     def to_host(self, array: Array) -> np.ndarray:
         return self.xp.asnumpy(array)
 
+    def free_bytes(self) -> float:
+        pool = self.xp.get_default_memory_pool()
+        free = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        limit = pool.get_limit()
+        return min(free, limit - pool.used_bytes()) if limit else free
+
     def wait(self) -> None:
         self.xp.cuda.get_current_stream().synchronize()
 
     def rfftn(self, values: Array) -> Array:
         spectrum = super().rfftn(values)
-        self._drop_plans(MOST_PLAN_BYTES)
+        self.drop_plans(MOST_PLAN_BYTES)
         return spectrum
 
     def irfftn(self, spectrum: Array, shape: tuple[int, ...]) -> Array:
@@ -160,8 +162,17 @@ class CudaBackend(Backend):
         arguments = spectrum.view(np.float64), height, width, length
         self._queue("arrays.cu", "make_hermitian", grid, arguments)
         values = super().irfftn(spectrum, shape)
-        self._drop_plans(MOST_PLAN_BYTES)
+        self.drop_plans(MOST_PLAN_BYTES)
         return values
+
+    def drop_plans(self, most_bytes: int = 1) -> None:
+        """Drop the oldest FFT plans until the rest fit."""
+        plans = self.xp.fft.config.get_plan_cache()
+        if plans.get_curr_memsize() > most_bytes:
+            # A limit that stayed would make CuPy refuse any larger transform, the user's too.
+            limit = plans.get_memsize()
+            plans.set_memsize(most_bytes)
+            plans.set_memsize(limit)
 
     def power_spectrum(
         self,
@@ -298,15 +309,6 @@ class CudaBackend(Backend):
         least = _LEAST_LONE_PIECE if size == 1 else _LEAST_PIECE
         pieces = max(1, min(self.width // tiles, (high - low) // least))
         return low + np.arange(pieces + 1) * (high - low) // pieces
-
-    def _drop_plans(self, most_bytes: int) -> None:
-        """Drop the oldest FFT plans until the rest fit."""
-        plans = self.xp.fft.config.get_plan_cache()
-        if plans.get_curr_memsize() > most_bytes:
-            # A limit that stayed would make CuPy refuse any larger transform, the user's too.
-            limit = plans.get_memsize()
-            plans.set_memsize(most_bytes)
-            plans.set_memsize(limit)
 
     def _launch(
         self, file: str, name: str, grid: tuple[int, ...], arguments: tuple[Any, ...]

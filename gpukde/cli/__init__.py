@@ -6,6 +6,7 @@
 | `information`, `estimating`, `gating`, `gate_editing` | the commands |
 | `gate_files` | the outputs and the file of gates that the last two share |
 | `chosen_rows` | the columns, weights and groups that `estimating` works on |
+| `checking` | the tests that `info --check` runs |
 | `tables`, `row_labels` | any file as a sample, and its default columns |
 | `file_formats`, `table_reading`, `table_writing` | a table in the format of its extension |
 | `table`, `table_options`, `numerals` | a file's cells, and the numbers that they spell |
@@ -28,6 +29,7 @@ from gpukde.cli.arguments import build_parser
 from gpukde.cli.summaries import Report
 
 _SOME_LEFT_OUT = 1
+_CHECK_FAILED = 1
 _BAD_INPUT = 2
 # Shells report a program that a signal ended as 128 plus the signal's number.
 _INTERRUPTED = 130
@@ -49,6 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _BAD_INPUT
     except KeyboardInterrupt:
         return _INTERRUPTED
+    if report.summary.get("passed") is False:
+        return _CHECK_FAILED
     return _SOME_LEFT_OUT if report.summary.get("errors") else 0
 
 

@@ -69,6 +69,9 @@ def _add_command(commands: Any, run: Command, *groups: OptionGroup) -> None:
 
 def _info(parser: ArgumentParser) -> None:
     parser.add_argument("file", type=Path, nargs="?", help=_FILE_HELP)
+    parser.add_argument(
+        "--check", action="store_true", help="test each backend, and print its errors and speeds"
+    )
 
 
 def _demo(parser: ArgumentParser) -> None:

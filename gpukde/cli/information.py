@@ -6,15 +6,18 @@ from typing import Any
 import gpukde
 from gpukde import backends
 from gpukde.cli import options
+from gpukde.cli.checking import Check
 from gpukde.cli.summaries import Report
 from gpukde.cytometry import Sample
 from gpukde.runtime.settings import Settings
 
 
 def info(arguments: Namespace) -> Report:
-    """List the backends, or a file's columns."""
+    """List or test the backends, or list a file's columns."""
     if arguments.file is None:
-        return _backends()
+        return _checked_backends() if arguments.check else _backends()
+    if arguments.check:
+        raise ValueError("--check tests this installation, and takes no file")
     return _columns(options.Reader(arguments)(arguments.file))
 
 
@@ -27,6 +30,12 @@ def _backends() -> Report:
         states[name] = {"available": not reason, "reason": reason}
         lines.append(f"  {name:6} unavailable: {reason}" if reason else f"  {name:6} available")
     return Report({"version": gpukde.__version__, "threads": threads, "backends": states}, lines)
+
+
+def _checked_backends() -> Report:
+    listed = _backends()
+    check = Check()
+    return Report({**listed.summary, **check.summary()}, [*listed.lines, *check.lines()])
 
 
 def _columns(sample: Sample) -> Report:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukde import backends
 from gpukde.backends.base import Array
 from gpukde.data import foreign, inputs, stores
 from gpukde.data.preparing import as_dask_rows
@@ -35,7 +36,7 @@ def evaluated(
         example = evaluate(sample.local.rows[:1])
         like = np.full(example.shape, missing, example.dtype)
         return DaskPoints(P, sample, takes_infinite).lazily(evaluate, like)
-    if takes_gpu and foreign.is_on_gpu(P) and sample.settings.backend in ("auto", "cuda"):
+    if takes_gpu and foreign.is_on_gpu(P) and backends.serves_gpu_arrays(sample.settings.backend):
         given = foreign.unwrapped(P)
         inputs.check_real(given, "P")
         points = inputs.shaped_as_points(given, sample.d).astype(np.float64, order="C", copy=False)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukde import backends
 from gpukde.backends.base import Array
 from gpukde.data import foreign, inputs, labels
 from gpukde.data.sample import FAINT, Sample
@@ -30,7 +31,7 @@ def prepare(
     given: Store
     if foreign.is_dask(X) and not in_memory:
         given, dtype = _on_cluster(X, weights, argument)
-    elif foreign.is_on_gpu(X) and settings.backend in ("auto", "cuda") and not in_memory:
+    elif foreign.is_on_gpu(X) and not in_memory and backends.serves_gpu_arrays(settings.backend):
         given, dtype = _on_device(X, weights, argument)
         settings = replace(settings, backend="cuda")
     else:

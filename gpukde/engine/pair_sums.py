@@ -15,7 +15,9 @@ from numpy.polynomial import Polynomial
 
 from gpukde.data.sample import Sample
 from gpukde.data.sources import Sources
+from gpukde.engine.patch import lattice_rows
 from gpukde.engine.planning.loops import routes_for
+from gpukde.engine.planning.memory import or_on_cpu
 from gpukde.engine.pricing.jobs import PairJob
 from gpukde.engine.request import CUT_SHARE, PairRequest
 from gpukde.engine.routes.pair_lattice import PairLattice
@@ -39,6 +41,8 @@ _MOST_REFINEMENT = 3
 #: About how many sums a search takes from one set of parts, and how many follow `expect`.
 _SEARCH_USES = 12
 _EXPECTED_USES = 3
+#: A search takes at least as long as so many single sums.
+_SEARCH_PASSES = 4
 #: A lattice's error as a multiple of the tolerance. Its bound is for the worst sample at the
 #: narrow end of its range, and it scales a criterion's curvature as much as its slope. So a
 #: minimiser moves far less, and a search allows more.
@@ -84,19 +88,27 @@ class PairSums:
     def __init__(
         self, sample: Sample, tolerance: float, searching: bool, diagonal: bool = False
     ) -> None:
-        self.sample = sample
         self.searching = searching
         self.diagonal = diagonal
         self.tolerance = max(tolerance, FINEST)
         self.wider = _WIDER_ON_A_LINE if searching and sample.d == 1 else _WIDER
+        self.use(sample)
+
+    def use(self, sample: Sample) -> None:
+        """Take this sample in place of its own, and forget all that was made of that."""
+        self.sample = sample
         self._parts: list[Part] = []
         self._range: _Range | None = None
+        vars(self).pop("sources", None)
 
     @cached_property
     def sources(self) -> Sources:
-        pairs = self.sample.n**2 / 2 * (4 if self.searching else 1)
-        return self.sample.sources(self.sample.settings.backend_for(pairs))
+        sample = self.sample
+        passes = _SEARCH_PASSES if self.searching else 1
+        rows = lattice_rows(sample, (passes - 1) * sample.n)
+        return sample.sources(sample.settings.backend_for(passes * sample.n**2 / 2, rows))
 
+    @or_on_cpu
     def of_polynomial(self, kernel: Polynomial, half_width: float) -> float:
         """On a line, the sum of an even kernel(u / half_width) that ends at 1, with i = j.
 
@@ -108,11 +120,13 @@ class PairSums:
         sums, _ = line.sums_at(sources.rows[:, 0])
         return float((sources.weights * sums).sum()) / sources.total**2
 
+    @or_on_cpu
     def expect(self, narrowest: np.ndarray, widest: np.ndarray, order: int) -> None:
         """Prepare once for several sums, with these kernels and derivatives of this order."""
         columns = math.comb(len(widest) + order - 1, order)
         self._prepare(_Range(narrowest, widest, order), columns, _EXPECTED_USES)
 
+    @or_on_cpu
     def derivatives(self, A: np.ndarray, wanted: tuple[Monomial, ...], own: bool) -> np.ndarray:
         """The sums of derivatives of phi_A, of even order, in the coordinates whitener(A) u."""
         self._prepare(_Range(A, A, max(map(len, wanted))), columns=len(wanted), uses=1)
@@ -149,6 +163,7 @@ class PairSums:
         values, gradient = self._sum(g, A, np.ones(1), gradient=True, own=own)
         return float(values[0]), gradient
 
+    @or_on_cpu
     def _sum(
         self, g: Radial, A: np.ndarray, scales: np.ndarray, gradient: bool, own: bool
     ) -> tuple[np.ndarray, np.ndarray]:

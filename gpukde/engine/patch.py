@@ -9,6 +9,7 @@ import numpy as np
 
 from gpukde.backends import Backend
 from gpukde.backends.base import Array, Frame, Lattice
+from gpukde.data.sample import Sample
 from gpukde.data.sources import Sources, box_depths
 from gpukde.kernels import splines
 from gpukde.runtime.progress import row_blocks
@@ -19,6 +20,10 @@ MOST_NODES = 1 << 25
 _WORKSPACE_PER_NUMBER = 3
 #: The rounding of a forward and an inverse FFT, as a share of the lattice's peak.
 FFT_ROUNDING = 4e-15
+#: On a device, each number of a lattice needs room for itself, its copies and cuFFT's work area.
+_BYTES_PER_NUMBER = 24
+#: Up to this many nodes, a GPU takes longer to plan an FFT than to run a somewhat larger one.
+_QUICK_NODES = 1 << 22
 #: FFTs round too much for tolerances below this.
 FINEST_LATTICE = 1e-13
 #: Nodes by which the lattice starts before the box, so that rounding puts no row off it.
@@ -30,9 +35,15 @@ def has_lattices(d: int) -> bool:
     return d <= 3
 
 
+def lattice_rows(sample: Sample, m: int) -> int | None:
+    """How many rows and targets a lattice would take for sums at m targets, if one can."""
+    return sample.n + m if has_lattices(sample.d) else None
+
+
 def most_nodes(sources: Sources, lattices_held: float) -> int:
     """The most nodes that a lattice may have, if so many are in memory at once."""
     numbers = sources.backend.workspace + _WORKSPACE_PER_NUMBER * sources.n * sources.d
+    numbers = min(numbers, sources.backend.free_bytes() / _BYTES_PER_NUMBER)
     return min(MOST_NODES, int(numbers / lattices_held))
 
 
@@ -45,6 +56,7 @@ class Patch:
     margin: float  # bandwidths of lattice on each side of the box
     order: int  # of the B-spline
     spacing: float  # in bandwidths
+    shares_plans: bool = False  # Should similar patches have the same shape?
 
     @cached_property
     def border(self) -> int:
@@ -59,7 +71,9 @@ class Patch:
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        return tuple(_fast_length(size + 2 * self.border) for size in self.served)
+        sizes = [size + 2 * self.border for size in self.served]
+        is_coarse = self.shares_plans and math.prod(sizes) <= _QUICK_NODES
+        return tuple(_fast_length(size, is_coarse) for size in sizes)
 
     @cached_property
     def lattice(self) -> Lattice:
@@ -151,7 +165,10 @@ def along(axis: int, d: int, values: np.ndarray) -> np.ndarray:
     return values.reshape([-1 if k == axis else 1 for k in range(d)])
 
 
-def _fast_length(size: int) -> int:
-    """The least length from `size` up that has only the factors 2, 3 and 5, and is even."""
-    odd = (3**a * 5**b for a in range(5) for b in range(3))
+def _fast_length(size: int, is_coarse: bool = False) -> int:
+    """The least length from `size` up that has only the factors 2, 3 and 5, and is even.
+
+    If it `is_coarse`, there are only three such lengths in each doubling.
+    """
+    odd = [1, 3, 5] if is_coarse else [3**a * 5**b for a in range(5) for b in range(3)]
     return min(factor << max(1, (-(-size // factor) - 1).bit_length()) for factor in odd)

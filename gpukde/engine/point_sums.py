@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ from gpukde.engine.derived import dask_points, leave_out, resampling, scaled
 from gpukde.engine.derived.expansion import Expander, Expansion
 from gpukde.engine.derived.faint import with_faint_rows
 from gpukde.engine.derived.hermite import as_gaussian_derivatives
+from gpukde.engine.patch import lattice_rows
 from gpukde.engine.planning import points as planned
+from gpukde.engine.planning.memory import in_pieces, or_on_cpu
 from gpukde.engine.planning.points import sources_for
 from gpukde.engine.planning.table import choose
 from gpukde.engine.pricing.jobs import CdfJob
@@ -30,6 +33,8 @@ from gpukde.kernels.variance import log_variance_factor
 
 #: On a line, spreading a row for the cdf takes about as long as so many pairs.
 _CDF_PAIRS_EACH = 64
+#: What a density's sums are divided by.
+_TOTAL = attrgetter("total")
 
 
 class KernelSums:
@@ -63,13 +68,20 @@ class KernelSums:
         *,
         reused: bool = False,
     ) -> None:
-        self.sample = sample
         self.kernel = kernel
         self.accuracy = accuracy
         self.reused = reused
+        self.use(sample)
+
+    def use(self, sample: Sample) -> None:
+        """Take this sample in place of its own, and forget all that was made of that."""
+        self.sample = sample
         self._expanders: dict[int, Expander] = {}
         self._kept_for_cdf: dict[Any, Any] = {}
+        for name in "_sample_with_rtol", "_local":
+            vars(self).pop(name, None)
 
+    @or_on_cpu
     def at(self, points: Array, *, log: bool = False) -> Array:
         """The sums or their logarithms, (m,). Logarithms need a relative accuracy.
 
@@ -90,6 +102,7 @@ class KernelSums:
         )
         return logs if log else xp.exp(logs)
 
+    @or_on_cpu
     def on_grid(self, axes: Sequence[np.ndarray]) -> Array:
         """The sums at the nodes of a grid with these evenly spaced axes, in the grid's shape."""
         sample = self._sample_with_rtol
@@ -98,25 +111,20 @@ class KernelSums:
             factor.profile.decays for factor in self.kernel.factors
         )
         if is_compact:  # Its sums are exact, which meets either kind of accuracy.
-            sources = sample.sources(sample.settings.backend_for(sample.n * math.prod(shape)))
-            request = self._factor_request(log=False)
-            values = planned.factor_sums_on_grid(request, sources, axes, sample.settings.route)
-            values = values * sample.heaviest
-            is_on_gpu = not (sample.in_memory or sample.on_cluster)
-            values = values if is_on_gpu else sources.backend.to_host(values)
+            values = in_pieces(partial(self._compact_on_grid, axes), sample, None, unit=lambda _: 1)
             return (values if self.accuracy.of_peak else _not_negative(values)).reshape(shape)
         nodes = sample.beside(grid_nodes(axes))
         if isinstance(self.kernel, FactorKernel) or not self.accuracy.of_peak:
             return self.at(nodes).reshape(shape)
-        values = planned.gaussian_sums(
-            self._request(sample).of_peak(),
-            sources_for(sample, nodes),
-            nodes,
-            sample.settings.route,
-            axes,
-        )
-        return _not_negative(values).reshape(shape)
 
+        def densities(part: Sample, _: None) -> Array:
+            request = self._request(part).of_peak()
+            sources = sources_for(part, nodes)
+            return planned.gaussian_sums(request, sources, nodes, part.settings.route, axes)
+
+        return _not_negative(in_pieces(densities, sample, None, _TOTAL)).reshape(shape)
+
+    @or_on_cpu
     def at_rows(self, *, leave_out: bool = False, log: bool = False) -> np.ndarray:
         """The density or its logarithm at each row, (n,). It needs all the rows in one place.
 
@@ -127,6 +135,7 @@ class KernelSums:
         logs = self._left_out_logs()
         return logs if log else np.exp(logs)
 
+    @or_on_cpu
     def logs_without(self, points: np.ndarray, skips: np.ndarray) -> np.ndarray:
         """As `at` with `log`, but point j has no term from the row with the index skips[j].
 
@@ -139,6 +148,7 @@ class KernelSums:
         found = leave_out.gaussian_sums_without(sample, self._request(sample), points, skips)
         return self._plus_faint_rows(found[:, 0], points)
 
+    @or_on_cpu
     def left_out_derivatives(self, second: Sequence[Monomial]) -> tuple[np.ndarray, np.ndarray]:
         """log f_i, (n,), and these second derivatives of f_i over f_i, (n, len(second)).
 
@@ -148,17 +158,22 @@ class KernelSums:
             return self._left_out_logs(), np.empty((self.sample.n, 0))
         return leave_out.left_out_derivatives(self._local, self._H, tuple(second))
 
+    @or_on_cpu
     def derivatives_at(self, points: Array, orders: Sequence[Monomial]) -> Array:
         """Derivatives along the data's axes, (m, len(orders)). An order lists its axes.
 
         Each one's error is relative to its own largest magnitude.
         """
-        sample = self._sample_with_rtol
-        request = self._request(sample).of_peak(orders)
-        sources = sources_for(sample, points)
-        found = planned.gaussian_sums_to_own_peaks(request, sources, points, sample.settings.route)
-        return found * foreign.beside(points, request.units)
 
+        def derivatives(part: Sample, some: Array) -> Array:
+            request = self._request(part).of_peak(orders)
+            sources = sources_for(part, some)
+            found = planned.gaussian_sums_to_own_peaks(request, sources, some, part.settings.route)
+            return found * foreign.beside(some, request.units)
+
+        return in_pieces(derivatives, self._sample_with_rtol, points, _TOTAL)
+
+    @or_on_cpu
     def expansion_at(self, points: np.ndarray, order: int) -> Expansion:
         """The log density, and derivatives up to an order of 2, relative to the local density."""
         if order not in self._expanders:
@@ -176,6 +191,7 @@ class KernelSums:
         logs = KernelSums(squared, self._H / 2, self.accuracy).expansion_at(points, 0).log
         return logs + log_variance_factor(self._H, self.sample.size)
 
+    @or_on_cpu
     def below(
         self, points: Array, exactly: Callable[[Sample, Array], Array], cost: int = 1
     ) -> Array:
@@ -191,7 +207,7 @@ class KernelSums:
             settings = replace(settings, backend="cuda")
         pairs = sample.n * (len(points) if sample.d > 1 else _CDF_PAIRS_EACH)
         job = CdfJob(
-            sources=sample.sources(settings.backend_for(pairs)),
+            sources=sample.sources(settings.backend_for(pairs, lattice_rows(sample, len(points)))),
             algorithm=settings.route,
             sample=sample,
             H=self._H,
@@ -203,6 +219,7 @@ class KernelSums:
         with np.errstate(all="ignore"):
             return choose(job).run()
 
+    @or_on_cpu
     def together_at(
         self, points: Array, multipliers: Sequence[Sequence[Factor]]
     ) -> list[Array] | None:
@@ -214,6 +231,7 @@ class KernelSums:
         products = [[*self.kernel.factors, *each] for each in multipliers]
         return as_gaussian_derivatives(self._sample_with_rtol, self.kernel.whiten, products, points)
 
+    @or_on_cpu
     def logs_with_point_scales(self, points: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """The log density, (m,), with the bandwidth scales[j]^2 H at point j."""
         logs_of = partial(
@@ -225,6 +243,7 @@ class KernelSums:
         )
         return with_faint_rows(self._sample_with_rtol, logs_of, are_means=True)
 
+    @or_on_cpu
     def logs_with_row_scales(self, points: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """The log density, (m,), if row i has the bandwidth scales[i]^2 H.
 
@@ -291,10 +310,13 @@ class KernelSums:
         return GaussianRequest.for_density(sample, gaussian.whitener(self._H))
 
     def _densities(self, sample: Sample, points: Array, log: bool) -> Array:
-        request = self._request(sample)
-        request = replace(request, log=log, least=self.accuracy.least * request.total)
-        sources = sources_for(sample, points)
-        return planned.gaussian_sums(request, sources, points, sample.settings.route)[:, 0]
+        def densities(part: Sample, some: Array) -> Array:
+            request = self._request(part)
+            request = replace(request, log=log, least=self.accuracy.least * request.total)
+            sources = sources_for(part, some)
+            return planned.gaussian_sums(request, sources, some, part.settings.route)[:, 0]
+
+        return in_pieces(densities, sample, points, _TOTAL, log)
 
     def _factor_request(self, log: bool) -> FactorRequest:
         assert isinstance(self.kernel, FactorKernel)
@@ -303,10 +325,23 @@ class KernelSums:
 
     def _factor_sums(self, sample: Sample, points: Array, log: bool) -> Array:
         """In the unit of the sample's heaviest weight."""
-        sources = sources_for(sample, points)
-        return planned.factor_sums(
-            self._factor_request(log), sources, points, sample.settings.route
-        )
+
+        def sums(part: Sample, some: Array) -> Array:
+            sources = sources_for(part, some, suits_lattice=part.d == 1)
+            return planned.factor_sums(
+                self._factor_request(log), sources, some, part.settings.route
+            )
+
+        return in_pieces(sums, sample, points, attrgetter("heaviest"), log)
+
+    def _compact_on_grid(self, axes: Sequence[np.ndarray], sample: Sample, _: None) -> Array:
+        m = math.prod(map(len, axes))
+        sources = sample.sources(sample.settings.backend_for(sample.n * m, lattice_rows(sample, m)))
+        request = self._factor_request(log=False)
+        values = planned.factor_sums_on_grid(request, sources, axes, sample.settings.route)
+        values = values * sample.heaviest
+        is_on_gpu = not (sample.in_memory or sample.on_cluster)
+        return values if is_on_gpu else sources.backend.to_host(values)
 
     def _factor_logs(self, sample: Sample, points: Array) -> Array:
         logs = self._factor_sums(sample, points, log=True)

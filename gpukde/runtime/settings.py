@@ -52,9 +52,14 @@ class Settings:
         """The route asked for. rtol=0 promises every pair."""
         return "direct" if self.rtol == 0 else self.algorithm
 
-    def backend_for(self, pairs: float) -> backends.Backend:
-        """The backend for work as long as a sum over this many pairs of rows."""
-        return backends.choose(self.backend, pairs, self.threads)
+    def backend_for(self, pairs: float, lattice_rows: int | None = None) -> backends.Backend:
+        """The backend for work as long as a sum over this many pairs of rows.
+
+        If a lattice can do it, far sooner, `lattice_rows` is the number of its rows and targets.
+        """
+        if self.route not in ("auto", "grid", "scatter"):
+            lattice_rows = None
+        return backends.choose(self.backend, pairs, self.threads, lattice_rows)
 
 
 def check_choice(argument: str, value: Any, choices: tuple[Any, ...]) -> None:

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from gpukde.backends import cuda_backend
 from tests.conftest import STAND_IN
 from tests.cuda_host import arrays, kernels
 from tests.cuda_host.machine_code import compiled
@@ -29,12 +30,9 @@ def workout_launches():
 
 
 def test_the_workout_reaches_every_kernel(launched):
-    templates = {
-        name
-        for code, _ in launched.values()
-        for name in re.findall(r"__global__ void (?:__\S+ )?(\w+)", code)
-    }
-    assert len(templates) == 13 and {name.split("<")[0] for name in launched} == templates
+    files = cuda_backend.source_folder().glob("*.cu")
+    templates = {name for file in files for name in kernels.names_in(file.read_text())}
+    assert {name.split("<")[0] for name in launched} == templates
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -55,8 +53,19 @@ def test_the_stand_in_offers_only_what_cupy_has():
         assert hasattr(cupy, name)
     for name in arrays.ATTRIBUTES + arrays.METHODS:
         assert hasattr(cupy.ndarray, name)
-    for name in "cuda.runtime.getDevice", "cuda.runtime.getDeviceCount", "cuda.Stream.synchronize":
-        assert callable(operator.attrgetter(name)(cupy))
+    for path, real in [
+        ("cuda.runtime", cupy.cuda.runtime),
+        ("cuda.nvrtc", cupy.cuda.nvrtc),
+        ("fft.config", cupy.fft.config),
+    ]:
+        assert all(hasattr(real, name) for name in vars(operator.attrgetter(path)(STAND_IN)))
+    assert all(
+        hasattr(cupy.cuda.MemoryPool, name) for name in vars(STAND_IN.get_default_memory_pool())
+    )
+    for name in "get_curr_memsize", "get_memsize", "set_memsize":
+        assert hasattr(cupy.fft._cache.PlanCache, name)
+    assert callable(cupy.cuda.Stream.synchronize)
+    assert cuda_backend.is_out_of_memory(cupy.cuda.memory.OutOfMemoryError(512, 0))
 
 
 @pytest.mark.parametrize(

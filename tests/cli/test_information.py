@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gpukde.cli import main
+from gpukde.backends.numpy_backend import NumpyBackend
+from gpukde.cli import checking, main
 from tests.fcs_files import fcs_bytes, tube
 
 
@@ -13,6 +14,25 @@ def test_info(run, capsys):
     assert run("info in.csv") == {"n": 120, "columns": ["a", "b", "label"]}
     main(["info"])
     assert "numpy  available" in capsys.readouterr().out
+
+
+def test_check_tries_every_backend(untried_card, run, monkeypatch):
+    monkeypatch.setattr(checking, "ROWS", dict.fromkeys(checking.ROWS, 200))
+    summary = run("info --check")
+    assert summary["passed"] and not summary["card"]["failures"]
+    assert {job["backend"] for job in summary["jobs"]} == {"cuda", "numba", "numpy"}
+    assert all(0 < job["error"] <= job["allowed"] for job in summary["jobs"])
+
+
+def test_check_shows_a_wrong_backend(monkeypatch, capsys):
+    monkeypatch.setattr(checking, "ROWS", dict.fromkeys(checking.ROWS, 200))
+    spread = NumpyBackend.spread
+    monkeypatch.setattr(
+        NumpyBackend, "spread", lambda self, rows, w, *rest: spread(self, rows, 1.001 * w, *rest)
+    )
+    assert main(["info", "--check"]) == 1
+    failed = [line for line in capsys.readouterr().out.splitlines() if line.endswith("FAILED")]
+    assert len(failed) == 1 and failed[0].startswith("numpy   grid")
 
 
 def test_info_says_what_is_done_to_each_channel(run, capsys):

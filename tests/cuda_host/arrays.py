@@ -7,7 +7,7 @@ import types
 import numpy as np
 
 from tests.cuda_host import fft
-from tests.cuda_host.ledger import TALL, OutOfMemoryError, memory, note
+from tests.cuda_host.ledger import TALL, memory, note
 
 FUNCTIONS = (
     "arange",
@@ -88,6 +88,7 @@ _SPECIAL = (
     "setitem",
     *(prefix + name for name in _OPERATORS for prefix in ("", "r", "i")),
 )
+_CARD_BYTES = 1 << 34
 #: How often each of these makes the host wait: to learn a size, to check values, or in Thrust.
 _WAITS = {"argsort": 1, "bincount": 2, "flatnonzero": 1, "nonzero": 1, "sort": 1}
 _REDUCTIONS = ("all", "any", "argmax", "einsum", "max", "min", "sum")
@@ -270,9 +271,18 @@ def make_module(raw_module):
         irfftn=_on_device("fft.irfftn", fft.irfftn),
         config=space(get_plan_cache=lambda: fft.plans),
     )
+    cupy.__version__ = "stand-in"
+    pool = space(free_bytes=lambda: 0, used_bytes=lambda: memory.used, get_limit=lambda: 0)
+    cupy.get_default_memory_pool = lambda: pool
     cupy.cuda = space(
-        runtime=space(getDevice=lambda: 0, getDeviceCount=lambda: 1),
+        runtime=space(
+            getDevice=lambda: 0,
+            getDeviceCount=lambda: 1,
+            getDeviceProperties=lambda device: {"name": b"Host harness", "major": 9, "minor": 0},
+            driverGetVersion=lambda: 13000,
+            memGetInfo=lambda: (min(memory.limit, _CARD_BYTES) - memory.used, _CARD_BYTES),
+        ),
+        nvrtc=space(getVersion=lambda: (13, 0)),
         get_current_stream=lambda: space(synchronize=_synchronize),
-        memory=space(OutOfMemoryError=OutOfMemoryError),
     )
     return cupy

@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import os
+import re
 import subprocess
 import threading
 from pathlib import Path
@@ -21,6 +22,11 @@ _ONE_AT_A_TIME = threading.Lock()
 
 #: For each kernel launched, (its source, the letters of its arguments).
 launches = {}
+
+
+def names_in(code):
+    """The names of the kernels in some source."""
+    return re.findall(r"__global__ void (?:__\S+ )?(\w+)", code)
 
 
 class RawModule:

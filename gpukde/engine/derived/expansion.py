@@ -10,6 +10,7 @@ import numpy as np
 from gpukde.data.sample import Sample
 from gpukde.data.scattered import on_worker
 from gpukde.data.sources import Sources
+from gpukde.engine.patch import lattice_rows
 from gpukde.engine.planning.kept import KeptPlan
 from gpukde.engine.planning.points import gaussian_sums, sources_for
 from gpukde.engine.request import Accuracy, GaussianRequest
@@ -88,7 +89,9 @@ class Expander:
     @cached_property
     def sources(self) -> Sources:
         """On the backend that suits sums at all the rows."""
-        return self.sample.sources(self.sample.settings.backend_for(self.sample.n**2))
+        sample = self.sample
+        rows = lattice_rows(sample, sample.n)
+        return sample.sources(sample.settings.backend_for(sample.n**2, rows))
 
     @cached_property
     def _kept(self) -> KeptPlan:

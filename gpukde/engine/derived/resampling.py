@@ -17,7 +17,7 @@ from gpukde.backends.base import Array, Frame, coordinates
 from gpukde.data.sample import Sample
 from gpukde.data.sources import Sources
 from gpukde.engine import tiles
-from gpukde.engine.patch import Patch, along
+from gpukde.engine.patch import Patch, along, lattice_rows
 from gpukde.engine.planning.loops import routes_for
 from gpukde.engine.planning.points import sources_for
 from gpukde.engine.pricing.jobs import PairJob
@@ -59,7 +59,8 @@ def quadratic_forms(
     sample: Sample, H: np.ndarray, columns: Iterable[np.ndarray], count: int
 ) -> np.ndarray:
     """For each of `count` columns a, the sum of a_i a_j exp(-q_ij / 2) over all pairs of rows."""
-    sources = sample.sources(sample.settings.backend_for(sample.n**2 / 2))
+    rows = lattice_rows(sample, sample.n * count)
+    sources = sample.sources(sample.settings.backend_for(sample.n**2 / 2, rows))
     backend = sources.backend
     xp = sources.backend.xp
     with np.errstate(all="ignore"):

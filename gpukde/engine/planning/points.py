@@ -11,9 +11,11 @@ import numpy as np
 from gpukde.backends import SMALL
 from gpukde.backends.base import Array
 from gpukde.data import foreign, stores
+from gpukde.data.extremes import extremes
 from gpukde.data.sample import Sample
 from gpukde.data.scattered import DaskSources
 from gpukde.data.sources import Sources
+from gpukde.engine.patch import lattice_rows
 from gpukde.engine.planning.loops import at_targets
 from gpukde.engine.planning.table import choose
 from gpukde.engine.pricing.jobs import FactorJob, GaussianJob
@@ -37,12 +39,13 @@ _PILOT_PROBES = 16
 _PILOT_TOLERANCE = 1e-3
 
 
-def sources_for(sample: Sample, points: Array) -> Sources:
+def sources_for(sample: Sample, points: Array, suits_lattice: bool = True) -> Sources:
     """The rows on the backend that suits sums at these points: the GPU, if the points are there."""
     settings = sample.settings
     if foreign.namespace(points) is not np:
         settings = replace(settings, backend="cuda")
-    return sample.sources(settings.backend_for(sample.n * len(points)))
+    rows = lattice_rows(sample, len(points)) if suits_lattice else None
+    return sample.sources(settings.backend_for(sample.n * len(points), rows))
 
 
 def over_blocks(
@@ -135,7 +138,7 @@ def gaussian_sums_to_own_peaks(
 
     def least_peak(values: Array) -> float:
         """The least of the results' peaks, over the density's."""
-        peaks = foreign.to_host(xp.abs(values).max(axis=0))
+        peaks = np.abs(extremes(values)).max(axis=0)
         density_peak = peaks[request.orders.index(())]
         return float(peaks.min() / density_peak) if density_peak else 0.0
 

@@ -45,6 +45,7 @@ class PatchRoute(Route[SomeJob]):
         """Keep the best of these boxes, if it beats the patch so far. `rest` is `rest_times`."""
         rest = np.zeros((2, 1)) if rest is None else rest
         most = most_nodes(probes.sources, self.lattices_held)
+        shares = probes.sources.backend.plans_slowly
         for order in splines.ORDERS:
             if spacing := self.spacing(order):
                 sides = (boxes[:, 1] - boxes[:, 0] + 2 * margin) / spacing + order + 2
@@ -53,7 +54,7 @@ class PatchRoute(Route[SomeJob]):
                 best = int(times[1].argmin())
                 if times[1, best] < self._cautious_time:
                     self.time, self._cautious_time = times[:, best].tolist()
-                    self.patch = Patch(probes.frame, boxes[best], margin, order, spacing)
+                    self.patch = Patch(probes.frame, boxes[best], margin, order, spacing, shares)
 
 
 def rest_times(
