@@ -147,6 +147,27 @@ def showing(ax: Axes, window: Any) -> Iterator[None]:
     ax.autoscale_view()
 
 
+def piles_of(kde: Estimator | None) -> list[tuple[float, float]]:
+    """Each single value that holds a share of the mass apart from the density, and that share."""
+    return list(zip(*getattr(kde, "piles_", ()), strict=True))
+
+
+def mark_piles(ax: Axes, kde: Estimator, colour: Any, along: str = "x", share: float = 1) -> None:
+    """A line across the axes at each pile, with its share of the mass, as no curve can show one."""
+    for value, mass in piles_of(kde):
+        (ax.axvline if along == "x" else ax.axhline)(value, color=colour, linestyle=":")
+        ax.annotate(
+            f" {mass * share:.1%}",
+            (value, 1) if along == "x" else (0, value),
+            xycoords=ax.get_xaxis_transform() if along == "x" else ax.get_yaxis_transform(),
+            xytext=(0, -4),
+            textcoords="offset points",
+            color=colour,
+            fontsize="small",
+            verticalalignment="top",
+        )
+
+
 def ends_of(axes: Sequence[np.ndarray]) -> np.ndarray:
     """The window, (d, 2), from a grid's first nodes to its last."""
     return np.array([axis[[0, -1]] for axis in axes])

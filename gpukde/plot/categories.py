@@ -14,6 +14,7 @@ from gpukde.plot.canvas import (
     current_axes,
     group_legend,
     label_axis,
+    piles_of,
     scales_for,
     swatch,
 )
@@ -195,7 +196,10 @@ class _Picture:
             key = group.key or (0,)
             place = self.places[key[0]]
             nodes = self.scale.inverted().transform(nodes)
-            shapes.append(_Shape(place, key[-1], colours[key[-1]], group.sample, nodes, heights))
+            shape = _Shape(place, key[-1], colours[key[-1]], group.sample, nodes, heights)
+            shapes.append(shape)
+            for value, mass in piles_of(kde):  # The length of its line is its share.
+                shapes.append(shape._replace(nodes=np.array([value]), heights=np.array([mass])))
         groupings = self.table.groupings
         has_other_names = groupings and {*groupings[0].labels} != {*groupings[-1].labels}
         # If the colours only repeat the names on the axis, they need no legend.
@@ -281,7 +285,9 @@ def _read(
 
 
 def _share_places(shapes: list[_Shape]) -> bool:
-    return len({shape.place for shape in shapes}) < len(shapes)
+    return len({shape.place for shape in shapes}) < len(
+        {(shape.place, shape.hue) for shape in shapes}
+    )
 
 
 def _draw_box(picture: _Picture, sample: Sample, place: float) -> None:

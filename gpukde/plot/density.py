@@ -26,6 +26,7 @@ from gpukde.plot.canvas import (
     for_contours,
     key,
     label_axis,
+    mark_piles,
     showing,
     swatch,
 )
@@ -96,6 +97,7 @@ def curve(
     (line,) = ax.plot(x, y, **style)
     line.sticky_edges.y[:] = [0]  # No margin is left below a density of 0.
     shade: dict[str, Any] = {"color": line.get_color(), "alpha": 0.25, "linewidth": 0}
+    mark_piles(ax, estimator, line.get_color())
     if histogram:
         edges = _bin_edges(sample, np.sqrt(estimator.estimate_.H[0, 0]), *ends)
         mass = _histogram(sample, edges)

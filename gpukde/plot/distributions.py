@@ -18,6 +18,7 @@ from gpukde.plot.canvas import (
     for_contours,
     group_legend,
     label_axis,
+    mark_piles,
     scales_for,
     swatch,
 )
@@ -173,6 +174,8 @@ def kdeplot(
         painter: Any = _Curves(ax, along, fill, multiple, style)
         artists = painter.draw(layers)
         label_axis(across, "Density")
+        for group, kde in () if cumulative else estimates:
+            mark_piles(ax, kde, colours[group.key], along, group.share if common_norm else 1)
     else:
         painter = _Contours(ax, along, fill, bool(grouping), style)
         heights = _heights(layers, outside, common_norm, by_area=not smoothing.is_seaborns)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -50,7 +50,7 @@ _SHADE_ALPHA = 0.25
 
 
 def pairs(
-    kde: KDE | ArrayLike,
+    kde: KDE | ArrayLike | Mapping[Any, Any],
     probabilities: ArrayLike | None = None,
     *,
     hue: Any = None,

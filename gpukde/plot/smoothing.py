@@ -155,7 +155,9 @@ def mass_below(kde: Estimator, axes: tuple[np.ndarray, ...]) -> Grid:
     """The mass of the box from the first node to each node."""
     if not hasattr(kde, "cdf"):
         raise ValueError(f"cumulative needs an estimator with a cdf, and {kde!r} has none")
-    values = kde.cdf(grid_nodes(axes)).reshape([len(axis) for axis in axes])
+    # The box starts just below the first node, so as to hold any pile on it.
+    corners = tuple(np.append(np.nextafter(axis[0], -np.inf), axis[1:]) for axis in axes)
+    values = kde.cdf(grid_nodes(corners)).reshape([len(axis) for axis in axes])
     for k in range(len(axes)):
         values = values - values.take([0], axis=k)
     return Grid(axes, values)

@@ -136,9 +136,12 @@ def fitted_table(data: Any, order: Sequence[Any] | None) -> Table | None:
     if not estimates or not all(isinstance(each, Estimator) for each in estimates):
         raise TypeError("give a fitted estimator for every group that is to be drawn")
     first, *others = (each.estimate_.centres for each in estimates)
-    if any(other.d != first.d or other.names != first.names for other in others):
+    share_names = all(other.names == first.names for other in others)
+    # Single columns of different names are drawn on one axis, as those of a wide table are.
+    if any(other.d != first.d for other in others) or (first.d > 1 and not share_names):
         raise ValueError("the groups' estimators must be fitted to the same columns")
-    measured = [Column(np.empty(0), name) for name in first.names or [None] * first.d]
+    names = first.names if share_names and first.names else [None] * first.d
+    measured = [Column(np.empty(0), name) for name in names]
     return Table(measured, groupings, estimates=estimates)
 
 

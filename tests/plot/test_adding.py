@@ -7,7 +7,7 @@ from matplotlib import rc_context
 from matplotlib.colors import rgb_to_hsv, to_hex
 from matplotlib.dates import date2num
 
-from gpukde import KDE, plot
+from gpukde import KDE, LocalDensity, plot
 from tests.plot.tables import TABLE, axes, legend_of
 
 
@@ -80,6 +80,18 @@ def test_contours_are_in_view_on_a_log_axis():
     ax.set_xscale("log")
     low, high = plot.contour(TABLE[["positive", "b"]], ax=ax).get_xlim()
     assert 0 < low < TABLE.positive.min() and TABLE.positive.quantile(0.98) < high < 50
+
+
+def test_a_pile_outside_the_density_is_shown():
+    kde = LocalDensity(bounds=(0, None)).fit(np.r_[TABLE.positive, np.zeros(80)])
+    for draw in plot.curve, plot.kdeplot:
+        (note,) = draw(kde, ax=axes()).texts
+        assert (note.get_text(), note.xy[0]) == (" 25.0%", 0)
+    mass = plot.kdeplot(kde, cumulative=True, ax=axes()).lines[0].get_ydata()
+    assert mass[[1, -1]] == pytest.approx([0.25, 1], abs=0.02)
+    fits = {"piled": kde, "other": KDE().fit(TABLE.a)}
+    (line,) = plot.violin(fits, inner=None, ax=axes()).lines
+    np.testing.assert_allclose(line.get_xydata(), [[-0.1, 0], [0.1, 0]], atol=1e-3)
 
 
 def test_pictures_of_rows_take_a_fitted_estimator():
