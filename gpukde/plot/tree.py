@@ -1,5 +1,7 @@
 """The picture of a gating tree: each split, on the density of the events that it parts."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
@@ -80,7 +82,7 @@ def beyond_parent(name: str, parent: str) -> str:
     return " ".join(word for word, theirs in pairs if word and word != theirs) or "the rest"
 
 
-def draw_caption(ax: "Axes", caption: str, centre: Iterable[float]) -> None:
+def draw_caption(ax: Axes, caption: str, centre: Iterable[float]) -> None:
     """Write a population's name and share on it."""
     x, y = centre
     box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "alpha": 0.7, "linewidth": 0}
@@ -89,7 +91,7 @@ def draw_caption(ax: "Axes", caption: str, centre: Iterable[float]) -> None:
     )
 
 
-def note_not_shown(ax: "Axes", heading: str, channels: Sequence[str]) -> None:
+def note_not_shown(ax: Axes, heading: str, channels: Sequence[str]) -> None:
     """List under an axis's label the channels that no panel shows, if there are any."""
     if channels:
         text = textwrap.fill(f"{heading}: {', '.join(channels)}", _LETTERS_ACROSS)
@@ -104,7 +106,7 @@ def note_not_shown(ax: "Axes", heading: str, channels: Sequence[str]) -> None:
 
 
 def _draw_split(
-    ax: "Axes", split: Split, sample: Sample, rows_in: dict[str, np.ndarray], style: dict[str, Any]
+    ax: Axes, split: Split, sample: Sample, rows_in: dict[str, np.ndarray], style: dict[str, Any]
 ) -> None:
     sides = [sample.rows[rows_in[name][:, None], list(split.columns)] for name in split.children]
     ends = np.concatenate([np.quantile(side, _SHOWN, axis=0) for side in sides])
