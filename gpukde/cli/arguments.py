@@ -99,6 +99,12 @@ def _density(parser: ArgumentParser) -> None:
         "--grid", type=output_path, metavar="FILE", help="write it on a grid: .npz, or a table"
     )
     parser.add_argument(
+        "--estimator",
+        default="kde",
+        choices=["kde", "local"],
+        help="one bandwidth, or smoothing that varies with the place (kde)",
+    )
+    parser.add_argument(
         "--adjust", type=float, default=1.0, metavar="FACTOR", help="multiply the bandwidth (1)"
     )
     parser.add_argument("--size", type=int, metavar="N", help="the grid's nodes on each axis")

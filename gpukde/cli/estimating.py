@@ -17,8 +17,17 @@ from gpukde.cytometry.scales import Linear
 from gpukde.data.labels import NamedRows
 
 _DEMO_POINTS = 1_000_000
+#: The options that only a `KDE` takes, and their values when they are not given.
+_KDE_OPTIONS = {
+    "bandwidth": "auto",
+    "adjust": 1,
+    "form": None,
+    "kernel": "gaussian",
+    "boundary": None,
+}
 
 Result = TypeVar("Result")
+Fit = gpukde.KDE | gpukde.LocalDensity
 
 
 def bandwidth(arguments: Namespace) -> Report:
@@ -92,17 +101,16 @@ def density(arguments: Namespace) -> Report:
                 file, arguments.plot, title, fits, data.scales, arguments.by
             ),
         )
-    reports = {
-        group: summaries.of_bandwidth(data.n_complete_in(group), data.labels, fit.bandwidth_, steps)
-        for group, fit in fits.items()
-    }
+    reports = {group: _report_fit(data, group, fit, steps) for group, fit in fits.items()}
     report = summaries.of_groups(arguments.by, reports, errors)
     last_lines = written or ["add --out, --grid or --plot to save the density"]
     return Report(report.summary, [*report.lines, *last_lines], notes)
 
 
-def _fitted(arguments: Namespace, data: ChosenRows) -> gpukde.KDE:
+def _fitted(arguments: Namespace, data: ChosenRows) -> Fit:
     """The estimate that the options ask for, of the whole file or of one group."""
+    if arguments.estimator == "local":
+        return _local_density(arguments, data).fit(data.rows, **data.weights)
     settings = _settings(arguments, data)
     chosen: Any = options.bandwidth(arguments)
     if isinstance(chosen, str) and data.rows_for_selectors is not data.rows:
@@ -111,6 +119,32 @@ def _fitted(arguments: Namespace, data: ChosenRows) -> gpukde.KDE:
     if not isinstance(chosen, str):
         del settings["form"]
     return gpukde.KDE(chosen, adjust=arguments.adjust, **settings).fit(data.rows, **data.weights)
+
+
+def _local_density(arguments: Namespace, data: ChosenRows) -> gpukde.LocalDensity:
+    for option, default in _KDE_OPTIONS.items():
+        if getattr(arguments, option) != default:
+            raise ValueError(
+                f"--estimator local chooses its own smoothing, so it takes no --{option}; "
+                "drop one of the two"
+            )
+    settings = options.engine_settings(arguments)
+    return gpukde.LocalDensity(bounds=data.bounds, nan_policy="omit", **settings)
+
+
+def _report_fit(data: ChosenRows, group: str, fit: Fit, steps: list[gpukde.Step]) -> Report:
+    report = summaries.of_bandwidth(data.n_complete_in(group), data.labels, fit.bandwidth_, steps)
+    if isinstance(fit, gpukde.KDE):
+        return report
+    piles = [{"value": value, "share": share} for value, share in np.transpose(fit.piles_).tolist()]
+    lines = [
+        "note: The smoothing at each place is a multiple of this bandwidth.",
+        *(
+            "pile: {share:.1%} at {value:g}, which the density leaves out".format(**p)
+            for p in piles
+        ),
+    ]
+    return Report(report.summary | {"estimator": "local", "piles": piles}, report.lines + lines)
 
 
 def _settings(arguments: Namespace, data: ChosenRows) -> dict[str, Any]:
@@ -149,7 +183,7 @@ def _for_each_group(
     return results, errors
 
 
-def _densities_at_rows(data: ChosenRows, fits: dict[str, gpukde.KDE]) -> np.ndarray:
+def _densities_at_rows(data: ChosenRows, fits: dict[str, Fit]) -> np.ndarray:
     """Each row's density within its group, or NaN if the row was left out: (n,)."""
     if data.groups:
         densities = np.full(len(data.is_complete), np.nan)

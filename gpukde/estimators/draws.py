@@ -93,7 +93,7 @@ def shares_in_boxes(smoother: Smoother, low: np.ndarray, high: np.ndarray) -> np
 
     def batches() -> Iterator[Weighted]:
         """They are too many to keep. Where the kernel is negative, a draw counts against a box."""
-        for points, uniform in _even_draws(smoother):
+        for points, uniform in even_draws(smoother):
             if isinstance(smoother.form, Spherical) and not smoother.is_positive:
                 yield points, smoother.form.signs(uniform)
             else:
@@ -121,7 +121,7 @@ class Cloud:
         found = []
         #: The estimated error of any box's mass.
         self.error = math.inf
-        for points, _ in _even_draws(cover):
+        for points, _ in even_draws(cover):
             ratios = _ratios(section, cover, points)
             ratios = np.maximum(-ratios, 0) if negative else ratios
             self.batches.append((points[ratios != 0], ratios[ratios != 0] / len(points)))
@@ -155,7 +155,7 @@ def _ratios(section: Section, cover: Smoother, points: np.ndarray) -> np.ndarray
     return np.divide(values, covering, out=np.zeros(len(points)), where=covering > 0)
 
 
-def _even_draws(smoother: Smoother) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def even_draws(smoother: Smoother) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Batches of draws that are the same every time, and the uniform numbers of their noise."""
     from scipy.special import ndtri
     from scipy.stats.qmc import Sobol

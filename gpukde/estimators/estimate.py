@@ -106,6 +106,13 @@ class Estimate(Fitted):
         """Whether it is the engine's own Gaussian estimate of `sample`, with nothing more to do."""
         return False
 
+    def even_draws(self, count: int) -> tuple[np.ndarray, float] | None:
+        """Up to so many quasi-random draws from the density, (m, d), and the mass of each.
+
+        None if it has no way to make them.
+        """
+        return None
+
     def plain(self, purpose: str) -> tuple[Sample, np.ndarray]:
         """`centres` and `H`, for work that holds only if the estimate `is_plain`."""
         if not self.is_plain:

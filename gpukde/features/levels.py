@@ -71,6 +71,10 @@ class Draws(NamedTuple):
     def of(cls, kde: Estimator) -> Draws:
         kde, gaps = with_gaps_closed(kde)
         estimate = kde.estimate_
+        if own := estimate.even_draws(_DRAWS):
+            points, mass = own
+            heights = kde.pdf(points)
+            return cls(points, heights, mass / heights)
         H = estimate.H if estimate.is_plain else _COVERING * estimate.H
         sample = fetched(estimate.centres)
         points = _even_draws(sample, H)

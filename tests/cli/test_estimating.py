@@ -128,6 +128,16 @@ def test_log_bounds_kernel_and_adjust_reach_the_estimate(run):
     np.testing.assert_allclose(written, np.c_[logs, kde.pdf(logs), frame.price], rtol=1e-3)
 
 
+def test_the_local_estimator_reports_its_piles(run):
+    x = np.maximum(X[:, 0] - np.median(X[:, 0]), 0)
+    pd.DataFrame({"rain": x}).to_csv("u.csv", index=False)
+    summary = run("density u.csv --estimator local --bounds 0: --out o.csv --plot p.png")
+    assert summary["piles"] == [{"value": 0, "share": pytest.approx((x == 0).mean())}]
+    expected = gpukde.LocalDensity(bounds=(0, None)).fit(x).pdf(x)
+    np.testing.assert_allclose(pd.read_csv("o.csv").density, expected, rtol=1e-3)
+    assert "takes no --adjust" in run("density u.csv --estimator local --adjust 2", 2)
+
+
 def test_values_with_no_logarithm_may_be_dropped(run):
     assert run("density in.csv --log a --drop-missing")["n"] == (X[:, 0] > 0).sum()
 

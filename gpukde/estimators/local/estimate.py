@@ -83,6 +83,11 @@ class LocalEstimate(Estimate):
         draws.append(np.repeat(self.piles.values, piled).reshape(-1, self.sample.d))
         return np.clip(random.permutation(np.concatenate(draws)), *bounds.limits(self.box))
 
+    def even_draws(self, count: int) -> tuple[np.ndarray, float]:
+        mass = sum(mixture.mass for mixture in self.mixtures) / count
+        points = np.concatenate([mixture.even_draws(mass) for mixture in self.mixtures])
+        return np.clip(points, *bounds.limits(self.box)), mass
+
     @property
     def H(self) -> np.ndarray:
         return self.fixed.H

@@ -131,8 +131,8 @@ class Ladder:
         points = self._whitened[rung.nodes] / window
         place = cells.distinct(np.floor(points / _MERGED + PHASE))[1]
         volumes = self.volumes[rung.nodes]
-        centres = np.column_stack([np.bincount(place, volumes * x) for x in points.T])
-        centres = centres / np.bincount(place, volumes)[:, None]
+        moments = np.column_stack([np.bincount(place, volumes * x) for x in points.T])
+        centres = moments / np.bincount(place, volumes)[:, None]
         gains = np.bincount(place, gains)
         costs = np.bincount(place, costs)
         H = np.eye(points.shape[1])

@@ -15,6 +15,7 @@ from gpukde.data.extremes import extremes, joined_extremes
 from gpukde.data.foreign import namespace
 from gpukde.data.sample import FAINT, Sample
 from gpukde.engine import Accuracy, KernelSums
+from gpukde.estimators import draws
 from gpukde.estimators.distribution import Distribution
 from gpukde.estimators.local.coordinates import Coordinates
 from gpukde.estimators.local.rows import Rows
@@ -160,11 +161,20 @@ class Mixture:
     def draw(self, n: int, random: np.random.Generator) -> np.ndarray:
         """So many draws, (n, d), layer by layer."""
         counts = random.multinomial(n, [layer.mass / self.mass for layer in self.layers])
-        draws = [
+        parts = [
             layer.distribution.draw(count, random)
             for layer, count in zip(self.layers, counts.tolist(), strict=True)
         ]
-        return self.coordinates.outward(np.concatenate(draws))
+        return self.coordinates.outward(np.concatenate(parts))
+
+    def even_draws(self, mass: float) -> np.ndarray:
+        """Quasi-random draws, (m, d), each of which stands for this mass."""
+        parts = [np.zeros((0, len(self.coordinates.origin)))]
+        for layer in self.layers:
+            if count := round(layer.mass / mass):
+                points, _ = next(draws.even_draws(layer.smoother))
+                parts.append(points[:count])
+        return self.coordinates.outward(np.concatenate(parts))
 
     def times_sharpness(self) -> "Mixture":
         """With each point's weight divided by its width."""
