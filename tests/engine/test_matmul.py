@@ -74,6 +74,21 @@ def test_rows_too_far_for_float64_products_go_to_tiles(backend, far):
     assert [step.targets for step in steps[:2]] == [300, 3]
 
 
+def test_clusters_that_lie_apart_do_not_meet(monkeypatch):
+    met = []
+
+    def watched(backend, targets, sources, blocks, *rest, run=NumbaBackend.product_sums):
+        met.append(((blocks[:, 1] - blocks[:, 0]) * (blocks[:, 3] - blocks[:, 2])).sum())
+        run(backend, targets, sources, blocks, *rest)
+
+    monkeypatch.setattr(NumbaBackend, "product_sums", watched)
+    X = clusters(3000, 60, apart=2)
+    gpukde.KDE(1.0, algorithm="matmul").fit(X).leave_one_out()
+    assert sum(met) < 0.6 * len(X) ** 2 / 2
+    # With these weights, the other clusters outweigh the lightest at its own rows.
+    assert_exact(X, np.eye(60), np.exp(-30 * X[:, :5].sum(axis=1)), backend="numba")
+
+
 def test_panels_as_narrow_as_those_of_avx2_and_arm(monkeypatch):
     monkeypatch.setattr(products, "PANEL", 16)
     for width in 0.3, 12:

@@ -30,6 +30,7 @@ from gpukde.engine.patch import has_lattices
 from gpukde.engine.pricing.jobs import GaussianJob, OthersJob
 from gpukde.engine.rounding import FLOAT64_UNIT, whitening_error
 from gpukde.engine.routes.base import Route
+from gpukde.engine.routes.matmul_blocks import Blocks, Round, each_pair_once, from_nearest, gaps
 from gpukde.kernels.gaussian import BASE2
 from gpukde.runtime.progress import BATCH, Progress, paced
 
@@ -99,6 +100,7 @@ class Matmul(Route[GaussianJob]):
         weights = job.sources.weights
         sources.notes[WEIGHT, :n] = xp.log2(weights if len(weights) == 1 else weights[source_order])
         sources.notes[WEIGHT, :n] -= math.log2(unit)
+        source_blocks = Blocks(self.backend, sources, n, self._block_sizes[1])
 
         if self._is_mutual:
             targets, order = sources, source_order
@@ -106,7 +108,7 @@ class Matmul(Route[GaussianJob]):
             if not isinstance(job, OthersJob):  # Each sum starts with the row's own term.
                 targets.notes[TOP, :n] = targets.notes[WEIGHT, :n]
                 targets.notes[SUM, :n] = 1
-            rounds = _each_pair_once(len(sources.rows), self._block_sizes[0])
+            self._add_up(source_blocks, source_blocks, each_pair_once(source_blocks))
         else:
             targets, order, groups = self._prepared(job.targets)
             if isinstance(job, OthersJob):
@@ -115,8 +117,8 @@ class Matmul(Route[GaussianJob]):
                 floor = min(math.log2(job.request.least / unit), 0.0)
                 targets.notes[TOP] = xp.maximum(targets.notes[TOP], floor)
             nearest = self.backend.to_host(xp.searchsorted(source_groups, groups))
-            rounds = _from_nearest(len(targets.rows), len(sources.rows), self._block_sizes, nearest)
-        self._add_up(targets, sources, rounds)
+            blocks = Blocks(self.backend, targets, job.m, self._block_sizes[0])
+            self._add_up(blocks, source_blocks, from_nearest(blocks, source_blocks, nearest))
 
         result = xp.empty((job.m, 1))
         result[order, 0] = self._results(targets.notes[:, : job.m], unit)
@@ -155,16 +157,32 @@ class Matmul(Route[GaussianJob]):
         # The last term allows for the rounding of the two exponents that are compared.
         return math.log2(self.job.sources.n / (_SKIPPED_SHARE * tolerance)) + tolerance
 
-    def _add_up(
-        self, targets: ProductRows, sources: ProductRows, rounds: Iterator[tuple[np.ndarray, bool]]
+    def _add_up(self, targets: Blocks, sources: Blocks, rounds: Iterator[Round]) -> None:
+        # The first round is no guide to the pace of the rest, so the bar starts after it.
+        self._run_round(targets, sources, next(rounds), lambda pairs: None)
+        if len(sources.starts) == 1:
+            return
+        largest_exponents = -(gaps(targets, sources) ** 2) / 2
+        with Progress("kernel sums", self._pairs * (1 - 1 / len(sources.starts))) as progress:
+            for first, second, is_mutual in rounds:
+                tops = targets.lowest_tops()
+                tops = np.minimum(tops[first], tops[second]) if is_mutual else tops[first]
+                matter = largest_exponents[first, second] >= tops - self._cut
+                progress.advance(int((~matter).sum()) * targets.size * sources.size)
+                left = Round(first[matter], second[matter], is_mutual)
+                self._run_round(targets, sources, left, progress.advance)
+
+    def _run_round(
+        self, targets: Blocks, sources: Blocks, meeting: Round, advance: Callable[[float], None]
     ) -> None:
-        with Progress("kernel sums", self._pairs) as progress:
-            for blocks, is_mutual in rounds:
-                pairs = (blocks[:, 1] - blocks[:, 0]) * (blocks[:, 3] - blocks[:, 2])
-                first_batch = int(1e9 * BATCH / (pairs.max() * self._pair_time))
-                for batch in paced(len(blocks), max(first_batch, self.backend.width)):
-                    self.backend.product_sums(targets, sources, blocks[batch], self._cut, is_mutual)
-                    progress.advance(pairs[batch].sum())
+        backend = self.backend
+        blocks = np.c_[targets.ranges[meeting.targets], sources.ranges[meeting.sources]]
+        pairs_each = targets.size * sources.size
+        first_batch = int(1e9 * BATCH / (pairs_each * self._pair_time))
+        for batch in paced(len(blocks), max(first_batch, backend.width)):
+            some = blocks[batch]
+            backend.product_sums(targets.rows, sources.rows, some, self._cut, meeting.is_mutual)
+            advance(len(some) * pairs_each)
 
     def _results(self, notes: Array, unit: float) -> Array:
         """What the request asks for, (m,), with NaN where rounding may exceed its share."""
@@ -255,34 +273,3 @@ class Matmul(Route[GaussianJob]):
         step = max(_CHUNKS_IN_SLICE * self.backend.chunk // numbers_each, ROW_MULTIPLE)
         parts = [slice(start, min(start + step, n)) for start in range(0, n, step)]
         self.backend.side_by_side(task, parts)
-
-
-def _ranges(n: int, size: int) -> np.ndarray:
-    """The start and the end of each block of rows, (blocks, 2)."""
-    starts = np.arange(0, n, size)
-    return np.c_[starts, np.minimum(starts + size, n)]
-
-
-def _each_pair_once(n: int, size: int) -> Iterator[tuple[np.ndarray, bool]]:
-    """Rounds of blocks, and whether they are mutual. No row comes twice in one round.
-
-    Each block first meets itself, which finds large terms, and so lets more be skipped.
-    """
-    ranges = _ranges(n, size)
-    yield np.c_[ranges, ranges], False
-    first = np.arange(len(ranges))
-    for turn in range(len(ranges)):
-        second = (turn - first) % len(ranges)
-        if (is_new := first < second).any():
-            yield np.c_[ranges[is_new], ranges[second[is_new]]], True
-
-
-def _from_nearest(
-    m: int, n: int, sizes: tuple[int, int], nearest: np.ndarray
-) -> Iterator[tuple[np.ndarray, bool]]:
-    """The same for other targets. A block starts with the source that is `nearest` to its first."""
-    targets = _ranges(m, sizes[0])
-    sources = _ranges(n, sizes[1])
-    first = nearest[targets[:, 0]] // sizes[1]
-    for turn in range(len(sources)):
-        yield np.c_[targets, sources[(first + turn) % len(sources)]], False
