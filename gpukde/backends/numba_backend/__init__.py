@@ -369,7 +369,7 @@ class NumbaBackend(Backend):
                 cut=cut,
                 ramp=np.arange(8, dtype=dtype),
                 pieces=tuple(map(tuple, factor.profile.table)) if factor else None,
-                rooted=factor is not None and factor.argument == Argument.LENGTH,
+                rooted=True if factor and factor.argument == Argument.LENGTH else None,
                 low=low,
                 high=high,
                 out=to,

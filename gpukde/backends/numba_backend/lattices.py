@@ -254,6 +254,18 @@ def _nodes(centre: float, half: float, low: int, high: int) -> tuple[int, int]:
     return int(first), int(min(max(np.floor(centre + half) + 1, first), high))
 
 
+@inline
+def _add_kernel(
+    out: Floats, at: int, q: Floats, weight: float, pieces: Floats | None, rooted: bool | None
+) -> None:
+    """Add to eight nodes. `rooted` is None for False, so that no root is even compiled."""
+    zero = zeros(out, EIGHT)
+    if pieces is None:
+        _add(out, at, (zero + weight) * exp2(0.0 - q), EIGHT)
+    else:
+        _add(out, at, radial_profile(pieces, rooted is not None, q, zero) * weight, EIGHT)
+
+
 @kernel
 def scatter(
     rows: Floats,
@@ -265,7 +277,7 @@ def scatter(
     cut: float,
     ramp: Floats,
     pieces: Floats | None,
-    rooted: bool,
+    rooted: bool | None,
     low: int,
     high: int,
     out: Floats,
@@ -285,6 +297,7 @@ def scatter(
     w20, w21, w22 = whiten[2, 0], whiten[2, 1], whiten[2, 2]
     along = load(ramp, 0, EIGHT) * w22
     r00, r11, r22 = 1 / w00, 1 / w11, 1 / w22
+    is_sheared = w21 != 0
     for start in range(0, len(rows), BLOCK):
         count = min(BLOCK, len(rows) - start)
         _locate(rows, start, count, origin, matrix, offset, d, y)
@@ -302,20 +315,27 @@ def scatter(
                 # Lines of one length keep branches predictable, which is worth a few nodes.
                 half = min(half * r22, size)
                 length = min(int(2 * half) + 1, size)
-                for b in range(b0, b1):
-                    u1 = b - y1
-                    q1 = q0 + (w10 * u0 + w11 * u1) ** 2
-                    centre = y2 - (w20 * u0 + w21 * u1) * r22
-                    first = int(max(0.0, min(np.ceil(centre - half), size - length)))
-                    line = (a * out.shape[1] + b) * out.shape[2]
-                    for c in range(first, first + length, 8):
-                        z = along + (c - centre) * w22
-                        zero = zeros(out, EIGHT)
-                        if pieces is None:
-                            _add(out, line + c, (zero + weight) * exp2(-q1 - z * z), EIGHT)
-                        else:
-                            values = radial_profile(pieces, rooted, z * z + q1, zero)
-                            _add(out, line + c, values * weight, EIGHT)
+                if is_sheared:
+                    for b in range(b0, b1):
+                        u1 = b - y1
+                        q1 = q0 + (w10 * u0 + w11 * u1) ** 2
+                        centre = y2 - (w20 * u0 + w21 * u1) * r22
+                        first = int(max(0.0, min(np.ceil(centre - half), size - length)))
+                        line = (a * out.shape[1] + b) * out.shape[2]
+                        for c in range(first, first + length, 8):
+                            z = along + (c - centre) * w22
+                            _add_kernel(out, line + c, z * z + q1, weight, pieces, rooted)
+                    continue
+                # Every line then has the same nodes on the last axis, at the same distances.
+                centre = y2 - w20 * u0 * r22
+                first = int(max(0.0, min(np.ceil(centre - half), size - length)))
+                for c in range(first, first + length, 8):
+                    z = along + (c - centre) * w22
+                    q2 = z * z + q0
+                    for b in range(b0, b1):
+                        at = (a * out.shape[1] + b) * out.shape[2] + c
+                        q1 = (w10 * u0 + w11 * (b - y1)) ** 2
+                        _add_kernel(out, at, q2 + q1, weight, pieces, rooted)
 
 
 @kernel

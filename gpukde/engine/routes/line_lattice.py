@@ -8,6 +8,7 @@ too large, and those off the lattice, are summed exactly from the rows near them
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.polynomial.polynomial import polyder, polyval
@@ -41,6 +42,8 @@ _STEPS_PER_NODE = 8
 _LATTICES_HELD = 8
 #: A row or target that the lattice leaves takes as long as so many sortings, for running totals.
 SORTINGS_LEFT = 4
+#: A few kernels' constants are kept between calls.
+_PROFILES_KEPT = 8
 #: The whole route starts about so many steps.
 _CALLS = 20
 
@@ -67,7 +70,7 @@ class LineLattice(Route[FactorJob]):
         job = self.job
         sources = job.sources
         prices = Prices(sources, np.float64, columns=1)
-        spacing = _spacing(self.profile, _FLAT_SHARE * job.request.tolerance)
+        spacing = math.sqrt(_FLAT_SHARE * job.request.tolerance / _flat_error(self.profile))
         frame = Frame(sources.centre, job.request.kernel.whiten)
         (y,) = coordinates(np, probe(sources.backend, job.targets, _PROBES), frame)
         y = np.sort(np.clip(y, -_FARTHEST, _FARTHEST))
@@ -154,13 +157,15 @@ def _errors(profile: Profile, offsets: np.ndarray, spacing: float) -> np.ndarray
     return errors
 
 
-def _spacing(profile: Profile, share: float) -> float:
-    """That at which the errors come to this share of the sum, where the density is flat."""
+@lru_cache(_PROFILES_KEPT)
+def _flat_error(profile: Profile) -> float:
+    """Where the density is flat, the errors' share of the sum, over the spacing's square."""
     smooth = _largest_bend(profile) / 4 * 2 * profile.reach(0)
     corners = _CORNER_NODES * _turns(profile).sum()
-    return math.sqrt(share * profile.integrate(lambda k, _: k) / (smooth + corners))
+    return (smooth + corners) / profile.integrate(lambda k, _: k)
 
 
+@lru_cache(_PROFILES_KEPT)
 def _turns(profile: Profile) -> np.ndarray:
     """The size of the change of slope at each of the profile's breaks."""
     turns = np.zeros(len(profile.breaks))
@@ -169,6 +174,7 @@ def _turns(profile: Profile) -> np.ndarray:
     return np.abs(turns)
 
 
+@lru_cache(_PROFILES_KEPT)
 def _largest_bend(profile: Profile) -> float:
     """The largest size of the second derivative within a piece."""
     largest = 0.0
