@@ -74,3 +74,23 @@ def case(kind, n, d, seed=0):
     elif kind == "ties":
         X = np.round(X)
     return Case(X, H * {"tiny": 1e-6, "huge": 1e4}.get(kind, 1))
+
+
+def chain(n, d, correlation, seed=0):
+    """An AR(1) chain whose rows are each standard normal."""
+    from scipy.signal import lfilter
+
+    steps = np.random.default_rng([seed, n, d]).normal(size=(n, d))
+    steps[1:] *= np.sqrt(1 - correlation**2)
+    return lfilter([1], [1, -correlation], steps, axis=0)
+
+
+def track(n, crossings, seed=0):
+    """An animal's smooth path over a standard normal home range, which it crosses so often."""
+    from scipy.signal import lfilter
+
+    position, heading = np.exp(-np.array([1, 10]) * crossings / n)
+    smoothed = lfilter([1 - heading], [1, -heading], chain(2 * n, 2, position, seed), axis=0)
+    both = position * heading
+    variance = (1 - heading) / (1 + heading) * (1 + both) / (1 - both)
+    return smoothed[n:] / np.sqrt(variance)

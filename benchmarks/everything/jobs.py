@@ -162,6 +162,7 @@ def bandwidths():
             lambda c, method=method: gpukde.select_bandwidth(c.X, method),
             peers,
         )
+    yield Job("select_bandwidth, serial", ALL, lambda c: gpukde.select_bandwidth(c.X, serial=True))
     yield Job("criterion", ALL, lambda c: gpukde.criterion(c.X, "ucv", [c.H / 2, c.H, c.H * 2]))
 
 

@@ -4,6 +4,7 @@ Selectors and tests work on the `restored` sample, which is free of them. The es
 always of the recorded rows, so its kernel is then `widened` until their ties do not show.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -45,6 +46,7 @@ class Recording:
     sample: Sample
     for_tests: bool = False  # Tests count repeats once, however few are left.
     reads_all: bool = False  # Read every row and spread every tie, which selectors do not need.
+    most_size: float = math.inf  # what the rows are worth, if they are correlated in time
 
     @property
     def has_ties(self) -> bool:
@@ -55,13 +57,24 @@ class Recording:
         """How many other rows nearly repeat a row, on average, among those that were read."""
         return near_twins(self._untied, self._untied_share, _SPREAD_STRUCTURE * self._quiet_widths)
 
+    @property
+    def is_serial(self) -> bool:
+        return self.most_size < self.sample.size
+
+    @property
+    def twins(self) -> float:
+        """`near_twins`, or as many as would lower the rows' worth to `most_size`, if more."""
+        in_time = max(self.sample.size / self.most_size - 1, 0) * self._untied_share
+        # A chain that stays put leaves identical rows, which are already counted once.
+        return max(self.near_twins, (1 + in_time) / (1 + self._repeats) - 1)
+
     @cached_property
     def restored(self) -> Sample:
         """The rows without piles, with ties spread out, and with repeats counted once."""
-        if not self.near_twins:
+        if not self.twins:
             return self._untied
         rows = fetched(self._untied)
-        weights = rows.shares * self._untied.size / (1 + self.near_twins)
+        weights = rows.shares * self._untied.size / (1 + self.twins)
         return rows.with_weights(weights, are_counts=True)
 
     @property
@@ -77,7 +90,7 @@ class Recording:
     @property
     def size(self) -> float:
         """How many independent observations the whole sample is worth, outside its piles."""
-        twins = self.near_twins + (self._ties.repeats if self._ties else 0)
+        twins = self.twins + self._repeats
         # A part of the rows holds that part of each row's twins.
         return self.restored.size * (1 + twins) / (self._untied_share + twins)
 
@@ -108,7 +121,7 @@ class Recording:
         """
         if not has_spread(self._few, "diagonal"):
             return self.sample
-        if not (self.near_twins or self.shows_at(H * _FOR_CURVATURE**2)):
+        if not (self.twins or self.shows_at(H * _FOR_CURVATURE**2)):
             return self.sample
         return (self if self.reads_all else replace(self, reads_all=True)).restored
 
@@ -161,7 +174,9 @@ class Recording:
             )
         if self._ties and self._ties.repeats:
             notes.append("Identical rows were taken as repeats of one observation.")
-        if self.near_twins:
+        if self.is_serial:
+            notes.append(f"The rows were taken as a series worth {self.size:,.0f} observations.")
+        elif self.near_twins:
             notes.append(f"Rows in tight clumps were taken as repeats of {self.size:,.0f} sites.")
         if self.units.any():
             units = self._units_in_words
@@ -192,6 +207,10 @@ class Recording:
             return None
         least_sites = 0 if self.for_tests else _LEAST_REPEATED
         return Ties.of(fetched(self._few), least_sites, spreads_all=self.reads_all)
+
+    @property
+    def _repeats(self) -> float:
+        return self._ties.repeats if self._ties else 0
 
     @property
     def _untied(self) -> Sample:

@@ -25,10 +25,12 @@ def settle_bandwidth(
     kernel: Kernel | None = None,
     product: bool = False,
     box: Box = (),
+    serial: bool = False,
 ) -> Bandwidth:
     """The bandwidth that an argument spells out, or that the selector it names chooses."""
     if isinstance(given, str):
-        return Selector(given, form or "", derivative_order).select(sample, kernel, product, box)
+        selector = Selector(given, form or "", derivative_order, serial=serial)
+        return selector.select(sample, kernel, product, box)
     H = as_matrix(per_column(given, sample, "bandwidth"), sample.d)
     return given if isinstance(given, Bandwidth) else Bandwidth(H)
 
@@ -42,6 +44,7 @@ def select_bandwidth(
     stages: int = 2,
     pilot: str | None = None,
     direct: bool = False,
+    serial: bool = False,
     kernel: str = "gaussian",
     product: bool = False,
     bounds: Any = None,
@@ -75,6 +78,8 @@ def select_bandwidth(
         for "scv", "unconstrained" (the default) or "samse".
     direct : bool
         For "sj": use the direct plug-in instead of solving the equation.
+    serial : bool
+        The rows are in time order, as in a chain or a track, so allow for their correlation.
     kernel, product, bounds, boundary
         Those of the `KDE` that the bandwidth is for.
     sample_weight, counts : array_like of shape (n,), optional
@@ -87,7 +92,7 @@ def select_bandwidth(
     Bandwidth
     """
     settings = Settings(backend, rtol, algorithm, n_jobs, nan_policy)
-    selector = Selector(method, form or "", derivative_order, stages, pilot or "", direct)
+    selector = Selector(method, form or "", derivative_order, stages, pilot or "", direct, serial)
     sample = prepare(X, sample_weight, counts, settings)
     sample, box = within_box(bounds, boundary, sample)
     return selector.select(sample, kernels.get(kernel), product, box)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from gpukde.bandwidth.cross_validation import Uncapped, capped
 from gpukde.bandwidth.kernels import converted, cross_validated
 from gpukde.bandwidth.recording import Recording, most_rows
 from gpukde.bandwidth.result import Bandwidth, Choice
+from gpukde.bandwidth.serial import Series
 from gpukde.bandwidth.spread import (
     FORMS,
     check_size,
@@ -64,6 +66,7 @@ class Selector:
     stages: int = 2
     pilot: str = ""
     direct: bool = False
+    serial: bool = False  # whether the rows are in time order
 
     def checked(self, d: int) -> "Selector":
         """With its defaults for d columns filled in. Raises if the options do not fit."""
@@ -105,7 +108,7 @@ class Selector:
         checked = replace(self, form=self.form or ("diagonal" if is_diagonal else ""))
         checked = checked.checked(sample.d)
         recording = Recording(bounded.turned(sample, box))
-        H, notes = _for_gaussian(checked, recording, box)
+        H, notes = _allowing_for_order(checked, recording, box)
         if is_bounded and checked.form == "full":
             H = bounded.uncorrelated(H, box)
         if kernel is not None and kernel.name != "gaussian":
@@ -117,7 +120,7 @@ class Selector:
         """For the Gaussian kernel with no bounds, from an account that the caller needs too."""
         check_size(recording.sample)
         checked = self.checked(recording.sample.d)
-        return _as_bandwidth(checked, *_for_gaussian(checked, recording, ()))
+        return _as_bandwidth(checked, *_allowing_for_order(checked, recording, ()))
 
     def answer(self, sample: Sample, floor: np.ndarray | None = None) -> Choice | None:
         """A named method itself, on rows taken at face value.
@@ -150,6 +153,18 @@ def _as_bandwidth(selector: Selector, H: np.ndarray, notes: tuple[str, ...]) -> 
     return Bandwidth(in_form((H + H.T) / 2, selector.form), selector.method, notes)
 
 
+def _allowing_for_order(selector: Selector, recording: Recording, box: Box) -> Choice:
+    if not selector.serial:
+        return _for_gaussian(selector, recording, box)
+    if rows_with_spread(recording.sample, selector.form) is None:
+        check_spread(recording.sample, selector.form)
+
+    def choose(size: float) -> Choice:
+        return _for_gaussian(selector, replace(recording, most_size=size), box)
+
+    return Series(recording.sample).settled(choose, selector.r)
+
+
 def _for_gaussian(selector: Selector, recording: Recording, box: Box) -> Choice:
     """A named method gives its published answer, unless the sample's ties would show in it."""
     sample = recording.sample
@@ -160,10 +175,12 @@ def _for_gaussian(selector: Selector, recording: Recording, box: Box) -> Choice:
         return recording.without_combs(H, selector.form), notes
 
     check_spread(sample, selector.form)
-    if selector.method == "normal":
-        return rules.normal(sample, selector.form, selector.r), ()
-    if selector.method in rules.RULES:
-        return rules.RULES[selector.method](sample, selector.form), ()
+    if selector.method == "normal" or selector.method in rules.RULES:
+        rule = rules.RULES.get(selector.method, partial(rules.normal, r=selector.r))
+        size = min(recording.most_size, sample.size)
+        return rules.rescaled(rule(sample, selector.form), sample.size, size, selector.r), ()
+    if recording.is_serial:
+        return _on_restored(selector, recording, box)
     published = _within_bounds(selector.answer, sample, box, sample.size, selector.r)
     if published is not None and not recording.shows_at(published[0]):
         H, notes = published
@@ -182,7 +199,7 @@ def _on_restored(selector: Selector, recording: Recording, box: Box) -> Choice:
             return selector.answer(rows, recording.least_bandwidth(selector.form))
         # Images at the bounds may have brought more rows than the choice needs.
         few = representative(rows, max(most_rows(rows.d), restored.n))
-        if recording.near_twins and rows.d > 2:
+        if recording.twins and rows.d > 2:
             # Here cross-validation would find the clumps if their size were a little misjudged.
             H = steady(few, selector.form, selector.r)
         else:
@@ -222,7 +239,7 @@ def _for_kernel(
     H = converted(gaussian, kernel_form, recording.sample, selector.r)
     if kernel_form.kernel.order == 2 or selector.method not in ("auto", "ucv") or selector.r:
         return H, ()
-    if recording.shows_at(gaussian) or recording.near_twins:
+    if recording.shows_at(gaussian) or recording.near_twins or selector.serial:
         return H, ()
     rows = fetched(recording.sample)
     if rows.n < recording.sample.n:

@@ -49,6 +49,9 @@ class KDE(Estimator):
         Use a product of one kernel for each axis, instead of one function of the distance.
     form : {"scalar", "diagonal", "full"}, optional
         The kind of matrix that a selector chooses.
+    serial : bool
+        The rows are in time order, as in a chain or a track, so a selector allows for their
+        correlation.
     bounds : sequence of d (low, high), optional
         The density is 0 outside them, or repeats if they are periodic. None leaves an end, or
         an axis, open.
@@ -88,6 +91,7 @@ class KDE(Estimator):
         kernel: str = "gaussian",
         product: bool = False,
         form: str | None = None,
+        serial: bool = False,
         bounds: Any = None,
         boundary: Any = None,
         clip: bool = False,
@@ -102,6 +106,7 @@ class KDE(Estimator):
         self.kernel = kernel
         self.product = product
         self.form = form
+        self.serial = serial
         self.bounds = bounds
         self.boundary = boundary
         self.clip = clip
@@ -234,7 +239,13 @@ class KDE(Estimator):
         check_factor("adjust", self.adjust)
         sample, box = boxes.within_box(self.bounds, self.boundary, sample)
         chosen = settle_bandwidth(
-            sample, self.bandwidth, self.form, kernel=kernel, product=self.product, box=box
+            sample,
+            self.bandwidth,
+            self.form,
+            kernel=kernel,
+            product=self.product,
+            box=box,
+            serial=self.serial,
         )
         chosen = adjusted(chosen, self.adjust)
         chosen = suited(chosen, kernel, self.product, box, isinstance(self.bandwidth, str))

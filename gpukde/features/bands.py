@@ -16,7 +16,7 @@ from gpukde.data.sample import Sample
 from gpukde.data.whitened import Whitened
 from gpukde.engine import Accuracy, KernelSums
 from gpukde.estimators.base import Estimator
-from gpukde.features.testing import check_alpha
+from gpukde.features.testing import check_alpha, rows_to_test
 from gpukde.kernels.gaussian import log_peak, whitener
 
 #: Simulated errors. So many give a simultaneous band's width to about 1%.
@@ -51,6 +51,7 @@ def confidence_band(
     *,
     alpha: float = 0.05,
     simultaneous: bool = True,
+    serial: bool = False,
     seed: int | None = 0,
 ) -> Band:
     """A band for the estimate's expectation: the true density smoothed by the kernel.
@@ -67,6 +68,9 @@ def confidence_band(
         The chance of missing.
     simultaneous : bool
         Cover all the nodes at once, rather than each by itself.
+    serial : bool
+        The rows are in time order, as in a chain or a track, so allow for their correlation.
+        It is implied by an estimate that was fitted with it.
     seed : int or None
         For the simulation that widens a simultaneous band.
 
@@ -79,7 +83,8 @@ def confidence_band(
     axes = kde.estimate_.grid_axes(size, window)
     nodes = grid_nodes(axes)
     density, lower, upper = _limits(sample, H, nodes, alpha, simultaneous, seed)
-    restored = Recording(sample, for_tests=True).to_test(H)
+    serial = serial or kde.get_params().get("serial", False)
+    restored = rows_to_test(Recording(sample, for_tests=True), H, serial)
     if restored is not sample:
         # The band must hold what the estimate would be without the ties' ripple, too.
         _, below, above = _limits(restored, H, nodes, alpha, simultaneous, seed)

@@ -88,6 +88,7 @@ def find_populations(
     alpha: float = 0.05,
     bandwidth: ArrayLike | Bandwidth | str = "auto",
     form: str | None = None,
+    serial: bool = False,
     sample_weight: ArrayLike | None = None,
     counts: ArrayLike | None = None,
     **settings: Any,
@@ -104,7 +105,7 @@ def find_populations(
         At most about this share of samples from a unimodal density get a second population.
     bandwidth, form : optional
         As for `KDE`. A selector chooses for second derivatives.
-    sample_weight, counts, **settings
+    serial, sample_weight, counts, **settings
         As for `significance`.
 
     Returns
@@ -113,7 +114,7 @@ def find_populations(
     """
     check_alpha(alpha)
     sample = prepare(X, sample_weight, counts, Settings(**settings))
-    climbed, chosen = rows_and_bandwidth(sample, bandwidth, form)
+    climbed, chosen = rows_and_bandwidth(sample, bandwidth, form, serial)
     landscape = Landscape(climbed, chosen.H, NEAR_ROWS)
     basins = Basins(landscape)
     labels = basins.label(landscape.rows)
@@ -186,6 +187,8 @@ def _significant_owners(basins: Basins, labels: np.ndarray, alpha: float) -> np.
     # A saddle is higher than the straight path, so it matters only where that parts populations.
     first, second = owners[passes.pairs].T
     is_in_doubt = (first != second) & could_count[passes.pairs].all(axis=1)
+    if not is_in_doubt.any():
+        return owners
     return _merged(with_saddles(basins, passes, is_in_doubt), heights, counts, threshold)
 
 

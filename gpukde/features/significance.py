@@ -74,6 +74,7 @@ def significance(
     points: ArrayLike | None = None,
     alpha: float = 0.05,
     form: str | None = None,
+    serial: bool = False,
     sample_weight: ArrayLike | None = None,
     counts: ArrayLike | None = None,
     **settings: Any,
@@ -91,6 +92,8 @@ def significance(
         Test at these points instead of on a grid, in any number of dimensions.
     alpha : float
         The chance of any false finding, for each of the two regions.
+    serial : bool
+        The rows are in time order, as in a chain or a track, so allow for their correlation.
     sample_weight, counts : array_like of shape (n,), optional
     **settings
         `backend`, `rtol`, `algorithm`, `n_jobs` or `nan_policy`, as for `KDE`.
@@ -106,7 +109,7 @@ def significance(
         raise ValueError("both points and a grid were given; pass points, or size and window")
     if points is None and size is None and d > _MOST_GRID_COLUMNS:
         raise ValueError(f"a grid in {d} dimensions is too large; pass points, such as the rows")
-    rows, chosen = rows_and_bandwidth(sample, bandwidth, form)
+    rows, chosen = rows_and_bandwidth(sample, bandwidth, form, serial)
     if points is None:
         axes = grid_axes(sample, chosen.h, size, window)
         nodes = grid_nodes(axes)

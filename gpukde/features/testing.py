@@ -1,5 +1,6 @@
 """What the tests at many points share: the rows to test, and the adjustment."""
 
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -9,6 +10,7 @@ from gpukde.bandwidth.recording import Recording
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import settle_bandwidth
 from gpukde.bandwidth.selector import Selector
+from gpukde.bandwidth.serial import Series
 from gpukde.data.sample import Sample
 from gpukde.kernels import gaussian
 
@@ -21,14 +23,24 @@ def check_alpha(alpha: float) -> None:
         raise ValueError(f"alpha is {alpha!r}; give a probability between 0 and 1, such as 0.05")
 
 
-def rows_and_bandwidth(sample: Sample, given: Any, form: str | None) -> tuple[Sample, Bandwidth]:
+def rows_and_bandwidth(
+    sample: Sample, given: Any, form: str | None, serial: bool
+) -> tuple[Sample, Bandwidth]:
     """The rows on which to test the density's shape, and the bandwidth for its curvature."""
     recording = Recording(sample, for_tests=True)
     if isinstance(given, str):
-        chosen = Selector(given, form or "", r=2).select_for(recording)
+        chosen = Selector(given, form or "", r=2, serial=serial).select_for(recording)
     else:
         chosen = settle_bandwidth(sample, given, form)
-    return recording.to_test(chosen.H), chosen
+    return rows_to_test(recording, chosen.H, serial), chosen
+
+
+def rows_to_test(recording: Recording, H: np.ndarray, serial: bool) -> Sample:
+    """`Recording.to_test`, with rows in time order weighted down to what they are worth."""
+    if serial:
+        size = Series(recording.sample).size(H, for_bandwidth=False)
+        recording = replace(recording, most_size=size)
+    return recording.to_test(H)
 
 
 def has_enough_rows(logs: np.ndarray, H: np.ndarray, n: float) -> np.ndarray:
