@@ -62,7 +62,7 @@ class NumbaBackend(Backend):
     costs = Costs(
         pair32=(0.11, 0.025),
         pair64=(0.35, 0.04),
-        product=(0.2, 0.012),
+        product=(0.05, 0.012),
         load=(0.6, 0.45),
         order=(10, 25),
         spline=(3.5, 0.1),

@@ -20,6 +20,8 @@ from gpukde.runtime.settings import FINEST
 
 #: With derivatives, a row's own kernel is subtracted if the others make up this share of the sum.
 _OTHERS = 0.05
+#: Above three dimensions, summing again for lonely rows makes tiles take this many times as long.
+_WITH_LONELY = 1.5
 
 
 def left_out_part(sample: Sample, H: np.ndarray) -> np.ndarray:
@@ -49,7 +51,10 @@ def _is_for_matmul(job: GaussianJob) -> bool:
         return False
     with np.errstate(all="ignore"):
         prices = priced(job)
-    return isinstance(min(prices, key=prices.__getitem__), Matmul)
+    least = min(prices.values())
+    return any(
+        isinstance(r, Matmul) and price < _WITH_LONELY * least for r, price in prices.items()
+    )
 
 
 def left_out_derivatives(

@@ -56,6 +56,8 @@ _CHUNKS_IN_SLICE = 8
 #: this many steps besides its rounds.
 _PREPARING_TERMS = 600
 _CALLS = 10
+#: Up to this many axes most pairs matter, unless tiles could skip them too. Above it few do.
+_CROWDED_AXES = 8
 
 
 class Matmul(Route[GaussianJob]):
@@ -89,7 +91,11 @@ class Matmul(Route[GaussianJob]):
         per_term = self.backend.costs.product[1]
         preparing = (n + job.m) * job.sources.d * _PREPARING_TERMS * per_term
         calls = _CALLS + -(-n // self._block_sizes[1])
-        return calls * job.prices.call + preparing + self._pairs * self._pair_time
+        # Each term that matters needs an exponential in float64.
+        terms = (
+            n * job.m * min(_CROWDED_AXES / job.sources.d, 1) ** 2 * self.backend.costs.pair64[0]
+        )
+        return calls * job.prices.call + preparing + self._pairs * self._pair_time + terms
 
     def run(self) -> Array:
         job = self.job
