@@ -26,8 +26,8 @@ def first_lattice(steps):
 def test_a_long_lattice_keeps_only_the_pairs_within_reach(backend, sides, monkeypatch):
     shortened = []
 
-    def watched(backend, patch, spectrum, taper=pair_lattice._tapered):
-        short, power = taper(backend, patch, spectrum)
+    def watched(backend, patch, spectrum, lag, taper=pair_lattice._tapered):
+        short, power = taper(backend, patch, spectrum, lag)
         shortened.append(short.shape != patch.shape)
         return short, power
 

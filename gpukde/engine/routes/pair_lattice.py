@@ -24,9 +24,8 @@ from gpukde.runtime.progress import Progress
 #: The share of the tolerance for the frequencies that are left out.
 _HIGH_FREQUENCY_SHARE = 0.1
 #: Lags are tapered by a normal cdf, a bandwidth wide, so that no low frequency leaks into the high
-#: ones. Its middle and its end are so many bandwidths beyond the reach.
-_TAPER_MIDDLE = 1.0
-_TAPER_LENGTH = 6.0
+#: ones. They end this many bandwidths beyond its middle.
+_TAPER_TAIL = 4.5
 #: Tapering takes another FFT, which is repaid if it leaves less than this share of the nodes.
 _TAPERED_SHARE = 0.3
 #: On a line, NumPy sums up to so many frequencies in less time than a backend takes to start.
@@ -62,7 +61,7 @@ class PairLattice(PatchRoute[PairJob]):
         highest = gaussian.reach(
             _HIGH_FREQUENCY_SHARE * request.tolerance, request.order + sources.d
         )
-        return Spectrum(sources, patch, finer * highest)
+        return Spectrum(sources, patch, finer * highest, self._longest_lag)
 
     def spacing(self, order: int) -> float | None:
         request = self.job.request
@@ -73,23 +72,30 @@ class PairLattice(PatchRoute[PairJob]):
         sources = self.job.sources
         prices = self.job.prices
         in_float64 = Prices(sources, np.float64, request.columns)
-        tapered = (2 * (request.reach + _TAPER_LENGTH) / (self.spacing(order) or 1)) ** sources.d
+        tapered = (2 * (self._longest_lag + _TAPER_TAIL) / (self.spacing(order) or 1)) ** sources.d
         # About so many are low enough to be kept.
         frequencies = np.minimum(nodes, tapered / _TAPERED_SHARE) / 2**sources.d
         summing = request.uses * (prices.call + frequencies * (in_float64.pair + in_float64.load))
         spreading = sources.n * prices.spline(order, nodes)
         return 4 * prices.call + spreading + 2.5 * prices.fft(nodes) + summing
 
+    @property
+    def _longest_lag(self) -> float:
+        """Where a taper may halve the pairs, and yet take no more from a kernel than its cut does.
 
-def _tapered(backend: Backend, patch: Patch, spectrum: Array) -> tuple[Patch, Array]:
+        The taper's tail times a kernel's is at most a normal tail with the sum of their variances.
+        """
+        return math.hypot(self.job.request.reach, self.job.request.cut)
+
+
+def _tapered(backend: Backend, patch: Patch, spectrum: Array, lag: float) -> tuple[Patch, Array]:
     """A shorter patch and a real power spectrum on it, or else the arguments as they are.
 
-    The power spectrum is the transform of the rows' autocorrelation, in which only the lags
-    within reach matter. Keeping those alone leaves far fewer frequencies to hold and to sum.
+    The power spectrum is the transform of the rows' autocorrelation, in which only lags up to
+    `lag` matter. Keeping those alone leaves far fewer frequencies to hold and to sum.
     """
-    reach = 2 * patch.margin
     low, high = patch.box
-    width = reach + 2 * _TAPER_LENGTH - patch.order * patch.spacing  # The margins add a reach.
+    width = max(2 * (lag + _TAPER_TAIL - patch.margin) - patch.order * patch.spacing, 0)
     short = replace(patch, box=np.stack([low, np.minimum(high, low + width)]))
     if math.prod(short.shape) > _TAPERED_SHARE * math.prod(patch.shape):
         return patch, spectrum
@@ -108,7 +114,7 @@ def _tapered(backend: Backend, patch: Patch, spectrum: Array) -> tuple[Patch, Ar
     lags = backend.part_of_irfftn(power, patch.shape, tuple(map(slice, short.shape)))
     for k, size in enumerate(short.shape):
         if size < patch.shape[k]:
-            beyond = np.abs(np.arange(size) - size // 2) * patch.spacing - reach - _TAPER_MIDDLE
+            beyond = np.abs(np.arange(size) - size // 2) * patch.spacing - lag
             multiply(lags, k, np.array([math.erfc(each / math.sqrt(2)) / 2 for each in beyond]))
     power = backend.rfftn(lags).real
     for k, size in enumerate(power.shape):  # And this moves it back.
@@ -123,10 +129,10 @@ class Spectrum:
     is itself a kernel sum, at the origin, with the frequencies up to `highest` as its sources.
     """
 
-    def __init__(self, sources: Sources, patch: Patch, highest: float) -> None:
+    def __init__(self, sources: Sources, patch: Patch, highest: float, lag: float) -> None:
         backend = sources.backend
         self.highest = highest
-        patch, spectrum = _tapered(backend, patch, patch.transform(sources))
+        patch, spectrum = _tapered(backend, patch, patch.transform(sources), lag)
         rows, power = backend.power_spectrum(
             spectrum, patch.frequencies, patch.power_factors, highest
         )
