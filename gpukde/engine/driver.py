@@ -23,6 +23,9 @@ _LEAST_PIECE = 1 << 12
 _CAUTION = 4
 #: Multiples of this, modulo 1, spread evenly however many are taken.
 _GOLDEN = 0.6180339887
+#: Among many times the tiles that keep a device busy, so many such groups go ahead of the rest.
+_PACERS = 4
+_MANY = 16
 
 
 @dataclass
@@ -103,18 +106,28 @@ class TileDriver:
         operations += 4 * int(np.count_nonzero(self.tree.frame.matrix))
         span = min(n, pieces * int(1 + MOST_OPERATIONS / (operations * self.visited_share)))
         first_batch = int(1e9 * BATCH / self._tile_time(job, min(span, n * self.visited_share)))
-        # Every tile of a sum over pairs meets the last sources, so they show how long it will take.
-        for low in reversed(range(0, n, span)):
-            high = min(low + span, n)
-            edges = low + np.arange(pieces + 1) * (high - low) // pieces
-            for batch in paced(len(index), first_batch, backend.wait):
-                backend.tile_sums(job, np.sort(index[batch]), edges)
-                met = len(index[batch]) * (high - low)
-                if job.positions is not None:  # A tile meets the sources after it: about half.
-                    met = 2 * np.clip(high - job.positions[index[batch]], 0, high - low).sum()
-                self.progress.advance(met * job.tiles.size / n)
-            if low:
-                backend.wait()
+
+        def steps(tiles: np.ndarray) -> Iterator[float]:
+            """Run these tiles against one span after another. Yields each step's work."""
+            for low in range(0, n, span):
+                high = min(low + span, n)
+                edges = low + np.arange(pieces + 1) * (high - low) // pieces
+                for batch in paced(len(tiles), first_batch, backend.wait):
+                    backend.tile_sums(job, np.sort(tiles[batch]), edges)
+                    met = len(tiles[batch]) * (high - low)
+                    if job.positions is not None:  # A tile meets the sources after it: about half.
+                        met = 2 * np.clip(high - job.positions[tiles[batch]], 0, high - low).sum()
+                    yield met * job.tiles.size / n
+                if span < n:
+                    backend.wait()
+
+        # A span is one region of space, and so no guide to the time that the others will take.
+        # A few tiles go through them all first, which sets the pace for a forecast.
+        ahead = _PACERS * backend.width if span < n and len(index) > _MANY * backend.width else 0
+        for start in range(0, ahead, backend.width):
+            self.progress.advance(sum(steps(index[start : start + backend.width])))
+        for work in steps(index[ahead:]):
+            self.progress.advance(work)
 
     def _pieces(self, tiles: int) -> int:
         """How many pieces of the sources keep the device busy with so many tiles."""
