@@ -104,3 +104,23 @@ def test_leaving_out_in_few_dimensions(timed, make, d, job):
     else:
         kde = gpukde.KDE(bandwidth)
         timed(group, job, lambda: kde.fit(X).leave_one_out(), target="<= 1.5", rounds=rounds)
+
+
+#: The slowest of the selectors and features that take 8 columns.
+IN_8D = {
+    **{
+        method: partial(gpukde.select_bandwidth, method=method)
+        for method in ("auto", "ucv", "bcv", "bootstrap", "likelihood", "plugin", "scv")
+    },
+    "find_modes": gpukde.find_modes,
+    "find_populations": gpukde.find_populations,
+    "find_ridges": gpukde.find_ridges,
+    "compare": lambda X: gpukde.compare(X[::2], X[1::2]),
+}
+
+
+@pytest.mark.parametrize("name", IN_8D)
+def test_eight_dimensions(timed, name):
+    X = skewed(10**4, 8)
+    IN_8D[name](X[:1000])
+    timed("n = 1e4, d = 8", name, lambda: IN_8D[name](X), target="< 10 s", rounds=1)
