@@ -23,8 +23,12 @@ from gpukde.kernels.gaussian import log_peak, whitener
 _STEP = math.sqrt(2)
 #: The integrals are over a Gaussian window of so many bandwidths.
 _WINDOW = 1.5
+#: Detail under this share of the fixed bandwidth is seldom real, so it needs more evidence.
+_FINE = 0.9
+_FINE_PENALTY = 2
 #: A fit to the first count of observations is not used, and one to the second is used in full.
-_ENOUGH = (6.0, 16.0)
+#: They are counted by the kernel's height, which is lower at a typical row in more dimensions.
+_ENOUGH = {1: (6.0, 16.0), 2: (3.0, 8.0), 3: (2.0, 6.0)}
 #: Once a kernel covers this much of the sample, wider ones fade out, as they would add nothing.
 _NEARLY_ALL = (0.7, 0.85)
 #: A kernel spans at most so many of a node's cells, by dimension. Wider ones gain next to nothing.
@@ -85,10 +89,11 @@ class Ladder:
         return Blend(blend[0], np.exp(blend[2]))
 
     def _fitted(self, mesh: list[Lattice], narrowest: float) -> Iterator[_Rung]:
+        d = self.rows.sample.d
         # A lattice holds no fit that is much narrower than its cells.
         spacings = np.concatenate([np.full(len(each.nodes), each.spacing) for each in mesh])
         starts = np.maximum(spacings / _STEP, narrowest)
-        ends = _MOST_CELLS[self.rows.sample.d] * spacings
+        ends = _MOST_CELLS[d] * spacings
         widest = max(np.ptp(self._whitened, axis=0).max() / 4, _STEP * starts.max())
         is_new = np.ones(len(self.nodes), bool)
         openness = np.ones(len(self.nodes))
@@ -100,8 +105,8 @@ class Ladder:
             fit = fit_at(self.rows, width, self.nodes[nodes])
             # Counted from this fit, a narrower one has enough rows wherever many lie close by.
             # So an empty gap between two peaks is not filled in.
-            narrower = fit.counts / _STEP**self.rows.sample.d
-            forced = np.maximum(np.interp(narrower, _ENOUGH, (1, 0)), is_new[nodes])
+            narrower = fit.counts / _STEP**d
+            forced = np.maximum(np.interp(narrower, _ENOUGH[d], (1, 0)), is_new[nodes])
             yield _Rung(width, nodes, fit, forced, openness[nodes])
             is_new[nodes] = False
             covered = fit.counts / self.rows.sample.size
@@ -116,6 +121,8 @@ class Ladder:
         # Plain squared error would let a peak decide for the tails beside it.
         weights = self.volumes[rung.nodes] / np.sqrt(density + rung.fit.density)
         excess = self._observed[rung.nodes] - density
+        if rung.width < _FINE:
+            penalty *= _FINE_PENALTY
         gains = weights * (excess * difference - penalty * density * own_difference)
         costs = weights * difference**2
         if not costs.any():

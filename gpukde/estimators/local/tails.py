@@ -12,7 +12,8 @@ from gpukde.estimators.local.rows import Rows
 _ISOLATED_ROWS = 20
 _ISOLATED_SHARE = 0.02
 #: Their kernels are this many cells wide, which reaches from a tail's last row to the one before.
-_WIDTH = 3.5
+#: In more dimensions, so wide a kernel would put most of its mass where there are no rows.
+_WIDTHS = {1: 3.5, 2: 2.0, 3: 1.5}
 
 
 def isolated_layers(rows: Rows, mesh: list[Lattice]) -> list[Layer]:
@@ -20,7 +21,7 @@ def isolated_layers(rows: Rows, mesh: list[Lattice]) -> list[Layer]:
     left = min(_ISOLATED_ROWS / rows.sample.size, _ISOLATED_SHARE)
     layers = []
     for lattice in mesh[:-1]:
-        H = rows.kernel(_WIDTH * lattice.spacing)
+        H = rows.kernel(_WIDTHS[rows.sample.d] * lattice.spacing)
         layer = Layer.of(rows, lattice.nodes, lattice.volumes * lattice.row_density, H)
         layer.mass = min(layer.mass, left)
         layers.append(layer)
