@@ -22,10 +22,11 @@ ROOT = Path(__file__).resolve().parents[1]
 
 def write_inputs():
     """The files that the examples name."""
-    tube = runpy.run_path(ROOT / "tests" / "fcs_files.py")["tube"]
+    simulators = runpy.run_path(ROOT / "tests" / "fcs_files.py")
+    simulators["assay"]("assay")
     Path("plate").mkdir()
     for k, seed in enumerate([4, 11, 22, 29], 1):  # In these the gated cells are the majority.
-        tube(f"plate/A{k}.fcs", 20_000, seed=seed)
+        simulators["tube"](f"plate/A{k}.fcs", 20_000, seed=seed)
     rows = np.random.default_rng(0).normal(size=(5000, 2))
     np.savetxt("events.csv", rows, delimiter=",", header="CD4,CD8", comments="")
     depots = np.arange(len(rows)) % 3

@@ -1,5 +1,6 @@
 """Write FCS files, and simulate a plate. The benchmarks use them too."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -147,3 +148,15 @@ def well(path, n, seed, activated=0.0, clog=None, doublets=0.05):
     events = np.column_stack([100 * seconds, np.minimum(signals, 2**18 - 1)])
     Path(path).write_bytes(fcs_bytes(events, keywords))
     return names
+
+
+def assay(folder):
+    """Write the manual's worked example."""
+    Path(folder).mkdir()
+    for k in range(1, 7):
+        well(f"{folder}/A{k}.fcs", 20_000, k, activated=k / 10, clog=(20, 26) if k == 3 else None)
+    well(f"{folder}/fmo.fcs", 20_000, 0)
+
+
+if __name__ == "__main__":
+    assay(sys.argv[1])

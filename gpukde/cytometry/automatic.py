@@ -11,7 +11,7 @@ from gpukde.cytometry.batch import Batch, File
 from gpukde.cytometry.counting import count_batch
 from gpukde.cytometry.fcs import read_fcs
 from gpukde.cytometry.gates import Gate
-from gpukde.cytometry.gating import check_names
+from gpukde.cytometry.gating import EVENTS_FOR_TREE, check_names
 from gpukde.cytometry.gatingml import Gates
 from gpukde.cytometry.pool import Pool, pool_events
 from gpukde.cytometry.results import NO_POPULATION, Gating, hierarchy
@@ -22,9 +22,7 @@ from gpukde.cytometry.tree import tree_gates
 from gpukde.data.labels import NamedRows
 from gpukde.features.tree import GatingTree, gating_tree
 
-#: Gates are placed on up to so many pooled events: 500 of a population of 0.1%.
-_MOST_EVENTS = (1 << 19,)
-#: Debris and doublets are common, so far fewer show where they lie.
+#: Debris and doublets are common, so this many events show where they lie.
 _EVENTS_TO_CLEAN = 1 << 16
 _DEBRIS_STEP = "debris"
 _DOUBLET_STEP = "doublets"
@@ -92,7 +90,7 @@ def autogate(
     to_clean = [roles.size] if roles.size and (debris_gate or doublet_gate) else []
     to_clean += roles.pulse_shapes if doublet_gate else []
     pooled = list(dict.fromkeys([*split_on, *to_clean]))
-    pool = pool_events(batch, pooled, chain.gates, chain.last, _MOST_EVENTS, as_recorded=True)
+    pool = pool_events(batch, pooled, chain.gates, chain.last, EVENTS_FOR_TREE, as_recorded=True)
     if not len(pool.points):
         raise ValueError(f"no events are within the gate {chain.last!r}")
     notes = list(pool.notes)

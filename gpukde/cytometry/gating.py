@@ -15,12 +15,15 @@ from gpukde.cytometry.gatingml import Gates
 from gpukde.cytometry.pool import Pool, pool_events
 from gpukde.cytometry.results import NO_POPULATION, Count, Gating
 from gpukde.cytometry.sample import Sample
+from gpukde.data.labels import NamedRows
 from gpukde.data.whitened import Whitened
-from gpukde.features.populations import NearestLabel, Populations, find_populations
+from gpukde.features.populations import NearestLabel, Populations, find_populations, uses_tree
 
 #: The most events that populations are found from, in 1, 2, 3, 4, and 5 or more channels. Each
 #: event costs more as channels are added. All the events are labelled afterwards.
 _MOST_EVENTS = (1 << 20, 1 << 20, 1 << 18, 50_000, 30_000)
+#: A tree is grown on up to so many: 500 of a population of 0.1%.
+EVENTS_FOR_TREE = (1 << 19,)
 #: Gates are intervals or polygons, so populations in more channels than this get none.
 _MOST_GATED_CHANNELS = 2
 
@@ -40,7 +43,8 @@ def gate_populations(
 
     Events at a channel's limit neither set the bandwidth nor make a population, but they are
     counted in the one that they lie beside. For one or two channels the populations become
-    gates, and those are what is counted.
+    gates, and those are what is counted. Above three they are the leaves of a gating tree,
+    which sees the events at a limit too, unless a `bandwidth` is given.
 
     Parameters
     ----------
@@ -69,10 +73,17 @@ def gate_populations(
     batch = Batch(files, read)
     gates = gates or Gates()
     parent = gates.checked_parent(parent)
-    pool = pool_events(batch, channels, gates, parent, _MOST_EVENTS)
+    d = batch.first(lambda sample: len(sample.detectors(channels)))
     if tight is not None:
-        outlines.check_contour(tight, len(pool.dimensions))
-    found = find_populations(pool.within_limits(), **options)
+        outlines.check_contour(tight, d)
+    by_tree = uses_tree(d, options.get("bandwidth", "auto"), options.get("serial", False))
+    if by_tree:  # A tree allows for ties and piles itself.
+        pool = pool_events(batch, channels, gates, parent, EVENTS_FOR_TREE, as_recorded=True)
+        options.setdefault("zeros", pool.zeros)
+        found = find_populations(NamedRows(pool.points, pool.labels), **options)
+    else:
+        pool = pool_events(batch, channels, gates, parent, _MOST_EVENTS)
+        found = find_populations(pool.within_limits(), **options)
 
     if len(pool.dimensions) <= _MOST_GATED_CHANNELS:
         gates = gates.without_step(parent, pool.detectors)
@@ -86,7 +97,7 @@ def gate_populations(
         label_points = _labeller_by_gates(new_gates)
     else:
         all_names = _name_populations(names, len(found.shares), parent, gates.names)
-        label_points = _labeller_by_nearest_event(found, pool)
+        label_points = _where_complete(found.predict if by_tree else _as_nearest_event(found, pool))
 
     def count_and_label(position: int, sample: Sample) -> tuple[list[Count], np.ndarray]:
         events = pool.events_in_parent(position, sample)
@@ -170,15 +181,20 @@ def _labeller_by_gates(gates: list[Gate]) -> _Labeller:
     return label_points
 
 
-def _labeller_by_nearest_event(found: Populations, pool: Pool) -> _Labeller:
+def _as_nearest_event(found: Populations, pool: Pool) -> _Labeller:
     """Each point joins the population of the nearest pooled event, measured in bandwidths."""
     space = Whitened(found.kde.estimate_.centres, found.kde.bandwidth_.H)
-    nearest_label = NearestLabel(space, space.into(pool.within_limits().values), found.labels)
+    return NearestLabel(space, space.into(pool.within_limits().values), found.labels)
+
+
+def _where_complete(label: _Labeller) -> _Labeller:
+    """Points with a missing value get no population."""
 
     def label_points(points: np.ndarray) -> np.ndarray:
         labels = np.full(len(points), NO_POPULATION, np.int16)
         is_complete = np.isfinite(points).all(axis=1)
-        labels[is_complete] = nearest_label(points[is_complete])
+        if is_complete.any():
+            labels[is_complete] = label(points[is_complete])
         return labels
 
     return label_points

@@ -139,7 +139,7 @@ def _draw_events_by_population(
 ) -> None:
     from matplotlib.colors import ListedColormap
 
-    points = pool.within_limits().values
+    points = found.kde.estimate_.centres.rows
     colour_by_label = {"cmap": ListedColormap(colours), "vmin": -0.5, "vmax": len(colours) - 0.5}
     for panel, shown in zip(panels, _panel_channels(len(pool.dimensions)), strict=True):
         dots(panel, points[:, shown], found.labels, **colour_by_label)

@@ -21,8 +21,11 @@ from gpukde.features.landscape import NEAR_ROWS, Landscape
 from gpukde.features.modes import Basins, ranks
 from gpukde.features.passes import Passes, straight_passes, with_saddles
 from gpukde.features.testing import check_alpha, rows_and_bandwidth
+from gpukde.features.tree.leaves import Leaves
 from gpukde.runtime.settings import Settings
 
+#: In more columns, the kernel that the rows can support is wider than the gaps between groups.
+_MOST_CLIMBED_COLUMNS = 3
 #: A climb starts at most this many bandwidths beyond the modes. From a code such as -1e30, its
 #: steps would be lost in rounding.
 _FARTHEST = 1e4
@@ -40,27 +43,31 @@ class Populations:
     Attributes
     ----------
     centers : ndarray of shape (k, d)
-        Each one's highest mode.
+        Each one's highest mode, or for the leaves of a tree its medians.
     shares : ndarray of shape (k,)
     labels : ndarray of int, shape (n,)
         Each row's population; -1 if the row was omitted or has no weight. It is the same kind
         of array as the sample.
     kde : KDE
-        The sample's estimate, with the bandwidth that was used.
+        The sample's estimate, with the bandwidth that was used. A tree uses none, and then it
+        has the normal rule's.
     """
 
     centers: np.ndarray
     shares: np.ndarray
     labels: np.ndarray
     kde: KDE
-    _modes: np.ndarray = field(repr=False)  # every mode, whitened
-    _owners: np.ndarray = field(repr=False)  # the population of each
+    _leaves: Leaves | None = field(default=None, repr=False)  # if a tree found them
+    _modes: np.ndarray = field(default_factory=lambda: np.empty(0), repr=False)  # whitened
+    _owners: np.ndarray = field(default_factory=lambda: np.empty(0), repr=False)  # of each mode
     #: The estimate that was climbed, if that is of the restored rows and not of the recorded ones.
     _restored: KDE | None = field(default=None, repr=False)
     _gaps: Gaps = field(default=Gaps(), repr=False)  # that were closed before whitening
 
     def predict(self, P: ArrayLike) -> np.ndarray:
-        """The population, shape (m,), that each of the points P, shape (m, d), climbs to."""
+        """The population, shape (m,), that each of the points P, shape (m, d), belongs to."""
+        if self._leaves:
+            return self._leaves.predict(P)
         return evaluated(self._climb, P, self.kde.estimate_.centres, missing=-1, takes_gpu=False)
 
     def _climb(self, points: np.ndarray) -> np.ndarray:
@@ -82,12 +89,20 @@ def _known_modes(landscape: Landscape, modes: np.ndarray, points: np.ndarray) ->
     return KDTree(modes).query(basins.modes)[1][reached]
 
 
+def uses_tree(d: int, bandwidth: Any, serial: bool) -> bool:
+    """Whether `find_populations` grows a tree, and does not climb one density."""
+    is_default = isinstance(bandwidth, str) and bandwidth == "auto"
+    # A tree's tests take the rows to be independent.
+    return d > _MOST_CLIMBED_COLUMNS and is_default and not serial
+
+
 def find_populations(
     X: ArrayLike,
     *,
     alpha: float = 0.05,
     bandwidth: ArrayLike | Bandwidth | str = "auto",
     form: str | None = None,
+    zeros: ArrayLike | None = None,
     serial: bool = False,
     sample_weight: ArrayLike | None = None,
     counts: ArrayLike | None = None,
@@ -98,6 +113,10 @@ def find_populations(
     A mode counts if it stands enough standard errors above the pass that joins it to a higher
     one. Each row belongs to the mode that it climbs to, or to the one across that mode's pass.
 
+    Above three columns one density would merge distinct groups. There, unless a `bandwidth` is
+    given or the rows are `serial`, the populations are the leaves of a `gating_tree` that may also
+    split on the leading principal components.
+
     Parameters
     ----------
     X : array_like of shape (n, d) or (n,)
@@ -105,6 +124,8 @@ def find_populations(
         At most about this share of samples from a unimodal density get a second population.
     bandwidth, form : optional
         As for `KDE`. A selector chooses for second derivatives.
+    zeros : array_like of shape (d,), optional
+        As for `gating_tree`, if one is grown.
     serial, sample_weight, counts, **settings
         As for `significance`.
 
@@ -114,6 +135,10 @@ def find_populations(
     """
     check_alpha(alpha)
     sample = prepare(X, sample_weight, counts, Settings(**settings))
+    if uses_tree(sample.d, bandwidth, serial):
+        kde = KDE("normal", form=form, **settings).fit(sample)
+        leaves = Leaves.of(sample, alpha, zeros)
+        return Populations(leaves.medians, leaves.tree.shares, leaves.tree.labels, kde, leaves)
     climbed, chosen = rows_and_bandwidth(sample, bandwidth, form, serial)
     landscape = Landscape(climbed, chosen.H, NEAR_ROWS)
     basins = Basins(landscape)

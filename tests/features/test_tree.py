@@ -4,12 +4,15 @@ import pickle
 import runpy
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
+from gpukde import find_populations
 from gpukde.cytometry import Gates, read_fcs, tree_gates
+from gpukde.data.foreign import is_on_gpu, to_host, unwrapped
 from gpukde.features.tree import gating_tree
 from gpukde.plot.tree import percent, tree
 from tests.cytometry.peers import flowkit_members
@@ -44,6 +47,8 @@ def test_populations_are_found_and_named_by_phenotype():
         found.names, frame.groupby(truth).mean().to_dict("records"), strict=True
     ):
         assert set(name.split()) <= {key + "-+"[mean > 1] for key, mean in means.items()}
+    assert found.names[0].split().count("CD3+") == found.names[0].split().count("CD4+") == 1
+    np.testing.assert_allclose(found.medians, frame.groupby(found.labels).median(), atol=0.01)
     restored = pickle.loads(pickle.dumps(found))
     np.testing.assert_array_equal(restored.predict(frame[frame.columns[::-1]]), found.labels)
     assert len(gating_tree(frame, max_populations=3).names) == 3
@@ -61,6 +66,9 @@ def test_a_slanted_valley_gets_a_polygon(d):
 CLOUDS = {
     "normal": lambda rng, shape: rng.normal(size=shape),
     "skewed": lambda rng, shape: rng.lognormal(size=shape),
+    "skewed and correlated": lambda rng, shape: np.exp(
+        rng.normal(size=shape) + rng.normal(size=(shape[0], 1))
+    ),
     "uniform": lambda rng, shape: rng.random(shape),
     "rounded": lambda rng, shape: rng.normal(0, 2, shape).round(),
     "piled at a floor": lambda rng, shape: rng.normal(1, 1, shape).clip(0),
@@ -73,6 +81,57 @@ def test_one_cloud_stays_whole(cloud):
     rng = np.random.default_rng(2)
     trees = [gating_tree(CLOUDS[cloud](rng, (4000, d))) for d in [2, 4, 8, 30] * 5]
     assert sum(len(found.names) > 1 for found in trees) <= 1
+
+
+def test_other_channels_bear_out_a_weak_valley():
+    rng = np.random.default_rng(0)
+    is_rare = np.arange(200) < 50
+    alone = 0
+    supported = 0
+    for _ in range(10):
+        rows = rng.normal(size=(200, 6))
+        rows[is_rare, 0] += 4
+        alone += bool(gating_tree(rows).splits)
+        rows[is_rare, 1:] += 2
+        supported += np.mean(gating_tree(rows).labels == is_rare) > 0.93
+    assert alone <= 2 and supported >= 8
+
+
+def test_rows_on_a_gpu_or_in_dask_get_the_hosts_labels(gpu, monkeypatch):
+    monkeypatch.setattr("gpukde.bandwidth.subsample._NUMBERS_FETCHED", 16_000)
+    rows, truth = stripes(4)
+    rows[:500, 0] += 10
+    rows[0] = np.nan
+    for make, back in (
+        (gpu[0], lambda labels: to_host(unwrapped(labels))),
+        (lambda X: da.from_array(X, (3000, 4)), np.asarray),
+    ):
+        for find in gating_tree, find_populations:
+            found = find(make(rows), nan_policy="omit")
+            assert is_on_gpu(found.labels) or isinstance(found.labels, da.Array)
+            labels = back(found.labels)
+            np.testing.assert_array_equal(labels, found.predict(rows))
+            np.testing.assert_array_equal(labels, back(found.predict(make(rows))))
+            np.testing.assert_allclose(found.shares, np.bincount(labels[1:]) / 7999)
+            assert labels[0] == -1 and abs(np.corrcoef(labels[500:], truth[500:])[0, 1]) > 0.95
+
+
+def test_many_columns_populations_are_the_leaves():
+    frame, truth = panel()
+    found = find_populations(frame)
+    np.testing.assert_array_equal(found.labels, gating_tree(frame).labels)
+    np.testing.assert_allclose(found.centers, frame.groupby(truth).mean(), atol=0.1)
+    restored = pickle.loads(pickle.dumps(found))
+    np.testing.assert_array_equal(restored.predict(frame[frame.columns[::-1]]), found.labels)
+    assert found.kde.pdf(found.centers).argmax() == 0
+
+
+def test_groups_apart_along_a_diagonal_are_populations():
+    rng = np.random.default_rng(0)
+    truth = rng.random(5000) < 0.4
+    rows = rng.normal(size=(5000, 16)) + 1.5 * truth[:, None]
+    assert gating_tree(rows).names == ["all"]
+    assert np.mean(find_populations(rows).labels == truth) > 0.99
 
 
 def test_a_population_that_is_all_off_scale_is_found():
@@ -158,6 +217,15 @@ def test_scores_against_experts():
                 scores.append(score(events["labels"], gating_tree(events["X"]).labels))
     assert len(scores) == 7
     assert (np.mean(scores, axis=0) >= [0.91, 0.78, 0.85]).all()
+
+
+@needs_shared
+def test_find_populations_keeps_a_lineage_beside_a_pile():
+    with np.load(SHARED / "labelled" / "hsct_5.npz") as events:
+        table = pd.crosstab(events["labels"], find_populations(events["X"]).labels)
+    lineage = table.sum(axis=1).eq(533).idxmax()
+    label = table.loc[lineage].idxmax()
+    assert table.loc[lineage, label] > 0.9 * max(533, table[label].sum())
 
 
 @needs_shared

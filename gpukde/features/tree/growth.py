@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpukde.backends.base import Array
 from gpukde.bandwidth.column import Column
+from gpukde.bandwidth.subsample import fetched
+from gpukde.data.foreign import namespace
 from gpukde.data.preparing import prepare
 from gpukde.data.sample import Sample
 from gpukde.data.thinning import spread_indices
 from gpukde.features.testing import check_alpha
 from gpukde.features.tree.borders import border_of
 from gpukde.features.tree.phenotypes import Contrast, node_names, telling_channels
-from gpukde.features.tree.result import GatingTree, Split, is_inside
+from gpukde.features.tree.result import Cut, GatingTree, Split, is_inside, labels_of
 from gpukde.features.tree.screen import Events, candidates
 from gpukde.runtime.settings import Settings
 
@@ -89,19 +95,33 @@ def gating_tree(
         isinstance(max_populations, Integral) and max_populations >= 1
     ):
         raise ValueError(f"max_populations is {max_populations!r}; give a whole number from 1")
-    sample = prepare(X, sample_weight, counts, Settings(**settings), in_memory=True)
-    zeros = np.full(sample.d, -np.inf) if zeros is None else np.asarray(zeros, float)
-    if zeros.shape != (sample.d,):
-        raise ValueError(f"zeros has shape {zeros.shape}; give one for each of {sample.d} columns")
-    planner = _Planner(sample, alpha, zeros)
+    sample = prepare(X, sample_weight, counts, Settings(**settings))
+    return grow(sample, alpha, checked_zeros(zeros, sample.d), max_populations)
+
+
+def checked_zeros(zeros: ArrayLike | None, d: int) -> np.ndarray:
+    zeros = np.full(d, -np.inf) if zeros is None else np.asarray(zeros, float)
+    if zeros.shape != (d,):
+        raise ValueError(f"zeros has shape {zeros.shape}; give one for each of {d} columns")
+    return zeros
+
+
+def grow(
+    sample: Sample, alpha: float, zeros: np.ndarray, most: int | None = None, spare: int = 0
+) -> GatingTree:
+    """The tree, with up to `most` leaves. The last `spare` columns are tried only if the rest fail.
+
+    Rows on a GPU or in Dask stay there, and the gates are placed on a subsample of them.
+    """
+    local = fetched(sample)
+    planner = _Planner(local, alpha, zeros, spare)
 
     # Nodes are numbered as they are made, so split k makes 2k + 1 and 2k + 2.
-    leaves = {0: np.arange(sample.n)}
-    totals = [planner.total(leaves[0])]
+    leaves = {0: np.arange(local.n)}
     plans: dict[int, _Plan | None] = {}
     ancestors: list[list[_Plan]] = [[]]
     made: dict[int, _Plan] = {}
-    while max_populations is None or len(leaves) < max_populations:
+    while most is None or len(leaves) < most:
         for node in leaves.keys() - plans.keys():
             plans[node] = planner.plan(leaves[node], ancestors[node])
         ready = {node: plan for node in leaves if (plan := plans[node])}
@@ -111,42 +131,65 @@ def gating_tree(
         made[node] = ready[node]
         del leaves[node]
         for rows in made[node].sides:
-            leaves[len(totals)] = rows
-            totals.append(planner.total(rows))
+            leaves[len(ancestors)] = rows
             ancestors.append([*ancestors[node], made[node]])
+
+    cuts = [Cut(node, plan.columns, plan.border) for node, plan in made.items()]
+    totals = np.zeros(len(ancestors))
+    if sample.in_memory:
+        leaf_of_row = np.empty(sample.n, int)
+        for node, rows in leaves.items():
+            leaf_of_row[rows] = node
+            totals[node] = planner.total(rows)
+    else:
+        totals += sample.summed(partial(_weights_in_leaves, cuts))
+    for k, cut in reversed(list(enumerate(cuts))):
+        totals[cut.node] = totals[2 * k + 1] + totals[2 * k + 2]
+    largest_first = sorted(leaves, key=lambda node: -totals[node])
+    label_of_node = np.zeros(len(totals), int)
+    label_of_node[largest_first] = np.arange(len(leaves))
 
     columns = sample.names or tuple(f"x{k}" for k in range(sample.d))
     contrasts = [Contrast(node, plan.columns, plan.quartiles) for node, plan in made.items()]
-    names = node_names(contrasts, columns)
+    quartiles = {node: planner.quartiles(rows, range(sample.d)) for node, rows in leaves.items()}
+    names = node_names(contrasts, quartiles, columns)
     splits = [
         Split(
-            parent=names[node],
+            parent=names[cut.node],
             children=(names[2 * k + 1], names[2 * k + 2]),
-            shares=np.array(totals[2 * k + 1 : 2 * k + 3]) / totals[node],
-            columns=plan.columns,
-            threshold=None if plan.border.ndim else float(plan.border),
-            polygon=plan.border if plan.border.ndim else None,
+            shares=totals[2 * k + 1 : 2 * k + 3] / totals[cut.node],
+            columns=cut.columns,
+            threshold=None if cut.border.ndim else float(cut.border),
+            polygon=cut.border if cut.border.ndim else None,
         )
-        for k, (node, plan) in enumerate(made.items())
+        for k, cut in enumerate(cuts)
     ]
-    largest_first = sorted(leaves, key=lambda node: -totals[node])
-    labels = np.empty(sample.n, int)
-    for label, node in enumerate(largest_first):
-        labels[leaves[node]] = label
+    labels = (
+        label_of_node[leaf_of_row] if sample.in_memory else partial(labels_of, cuts, label_of_node)
+    )
     return GatingTree(
         names=[names[node] for node in largest_first],
-        shares=np.array(totals)[largest_first] / totals[0],
+        shares=totals[largest_first] / totals[0],
+        medians=np.array([quartiles[node][:, 1] for node in largest_first]),
         labels=sample.per_row(labels, -1),
         splits=splits,
         columns=columns,
-        sample=sample,
+        sample=local,
     )
+
+
+def _weights_in_leaves(cuts: list[Cut], rows: Array, weights: Array) -> Array:
+    """By node. Those that are split get 0."""
+    nodes = np.arange(2 * len(cuts) + 1)
+    return namespace(rows).bincount(labels_of(cuts, nodes, rows), weights, len(nodes))
 
 
 class _Planner:
     """Finds the best split of any set of a sample's rows."""
 
-    def __init__(self, sample: Sample, alpha: float, zeros: np.ndarray) -> None:
+    def __init__(self, sample: Sample, alpha: float, zeros: np.ndarray, spare: int) -> None:
+        first_spare = sample.d - spare
+        self.groups = [range(first_spare), *([range(first_spare, sample.d)] if spare else [])]
         self.zeros = zeros
         self.sample = sample
         self.alpha = alpha
@@ -158,7 +201,7 @@ class _Planner:
         self.tied_columns = {
             k: Column.of(sample.rows[:, k], self.counts)
             for k, values in enumerate(glance.recorded)
-            if _has_ties(values)
+            if has_ties(values)
         }
 
     def total(self, rows: np.ndarray) -> float:
@@ -166,7 +209,10 @@ class _Planner:
 
     def plan(self, rows: np.ndarray, ancestors: list[_Plan]) -> _Plan | None:
         events = self._with_ties_spread(self._events(rows, _MOST_EVENTS))
-        for candidate in candidates(events, self.alpha, self.least_widths):
+        by_group = (
+            candidates(events, group, self.alpha, self.least_widths) for group in self.groups
+        )
+        for candidate in chain.from_iterable(by_group):
             border = border_of(candidate, events, self.sample.settings)
             if border is None:
                 continue
@@ -176,7 +222,7 @@ class _Planner:
                 sides = (rows[~inside], rows[inside])
                 if self._is_spill(min(sides, key=self.total), rows, ancestors):
                     continue
-                quartiles = np.array([self._quartiles(side, columns) for side in sides])
+                quartiles = np.array([self.quartiles(side, columns) for side in sides])
                 if not self._only_straddles_zero(columns, quartiles):
                     return _Plan(candidate.cost, columns, border, sides, quartiles)
         return None
@@ -224,12 +270,13 @@ class _Planner:
             restored[k] = column.jittered(restored[k], random.random(restored[k].shape))
         return replace(events, restored=restored)
 
-    def _quartiles(self, rows: np.ndarray, columns: tuple[int, ...]) -> list[np.ndarray]:
+    def quartiles(self, rows: np.ndarray, columns: Iterable[int]) -> np.ndarray:
+        """Of these rows, (columns, 3)."""
         events = self._events(rows, _GLANCE)
-        return [events.quantiles(events.recorded[k], _QUARTILES) for k in columns]
+        return np.array([events.quantiles(events.recorded[k], _QUARTILES) for k in columns])
 
 
-def _has_ties(values: np.ndarray) -> bool:
+def has_ties(values: np.ndarray) -> bool:
     """Whether a column that is not constant has enough ties to matter."""
     column = Column.of(values, None)
     return len(column.values) > 1 and column.twins > _RARE_TIES * column.n

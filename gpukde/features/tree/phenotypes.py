@@ -1,7 +1,7 @@
 """Name the nodes of a tree by the markers that set them apart, as in "CD3+ CD4+ CD8-"."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,9 @@ import numpy as np
 ROOT = "all"
 #: Of a polygon's two channels, one is named if it parts the sides at least this share as well.
 _TELLING = 0.6
+#: A marker that no split names is plainly positive in a leaf if the gap down to the dimmest leaf's
+#: upper quartile is so many times both their interquartile ranges.
+_PLAIN_GAP = 1
 
 
 class Contrast(NamedTuple):
@@ -32,8 +35,10 @@ def telling_channels(
     return [(channels[k], medians[:, k]) for k in telling]
 
 
-def node_names(contrasts: Sequence[Contrast], markers: Sequence[str]) -> list[str]:
-    """A different name for each node, starting with the root's."""
+def node_names(
+    contrasts: Sequence[Contrast], leaves: Mapping[int, np.ndarray], markers: Sequence[str]
+) -> list[str]:
+    """A different name for each node, from the root. Each leaf has its quartiles, (channels, 3)."""
     # The split that parts a channel most widely says what is positive, for the whole tree.
     widest: dict[int, np.ndarray] = {}
     for contrast in contrasts:
@@ -50,6 +55,9 @@ def node_names(contrasts: Sequence[Contrast], markers: Sequence[str]) -> list[st
                 sides[side][channel] = level
         phenotypes += sides
 
+    for channel, node in _plainly_positive(leaves, widest):
+        phenotypes[node].setdefault(channel, "+")
+
     names = []
     seen: Counter[str] = Counter()
     for phenotype in phenotypes:
@@ -57,3 +65,20 @@ def node_names(contrasts: Sequence[Contrast], markers: Sequence[str]) -> list[st
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
     return names
+
+
+def _plainly_positive(
+    leaves: Mapping[int, np.ndarray], widest: Mapping[int, np.ndarray]
+) -> list[tuple[int, int]]:
+    """Each channel and leaf that is bright in it. T cells that CD4 split off are still CD3+."""
+    lower, medians, upper = np.moveaxis(np.array(list(leaves.values())), 2, 0)
+    found = []
+    for channel in range(medians.shape[1]):
+        dimmest = medians[:, channel].argmin()
+        ranges = upper[:, channel] - lower[:, channel]
+        gaps = lower[:, channel] - upper[dimmest, channel]
+        is_bright = gaps > _PLAIN_GAP * (ranges + ranges[dimmest])
+        ends = widest.get(channel, np.array([medians[dimmest, channel], medians[:, channel].max()]))
+        is_bright &= lower[:, channel] > ends.mean()
+        found += [(channel, node) for node, bright in zip(leaves, is_bright, strict=True) if bright]
+    return found

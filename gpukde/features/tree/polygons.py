@@ -10,6 +10,9 @@ from functools import reduce
 
 import numpy as np
 
+from gpukde.backends.base import Array
+from gpukde.data.foreign import namespace
+
 #: Cells on each side of the raster.
 _SIDE = 256
 #: The outermost cells take all the points beyond the raster, so the bulk starts further in.
@@ -55,6 +58,31 @@ def in_polygon(polygon: np.ndarray, points: np.ndarray, with_edge: bool = False)
     doubtful = np.flatnonzero(states == _DOUBTFUL)
     states[doubtful] = _cast_rays(polygon, points[doubtful], with_edge)
     return states.view(bool)
+
+
+def in_polygon_on_gpu(polygon: np.ndarray, points: Array) -> Array:
+    """The same for finite points on a GPU, in a few passes over all of them.
+
+    Between the heights of two vertices, a ray to the right can cross only a few edges.
+    """
+    xp = namespace(points)
+    ends = np.stack([polygon, np.roll(polygon, 1, axis=0)], axis=1)
+    lower, upper = np.where(ends[:, :1, 1:] < ends[:, 1:, 1:], ends, ends[:, ::-1]).swapaxes(0, 1)
+    heights = np.unique(polygon[:, 1])
+    floors = np.append(-np.inf, heights)[:, None]
+    spans = (lower[:, 1] <= floors) & (floors < upper[:, 1])  # (bands, edges)
+    # Each band's own edges come first. The rest have no length, so no ray crosses them.
+    edges = np.argsort(~spans, axis=1, kind="stable")[:, : spans.sum(axis=1).max()]
+    steps = (upper - lower)[edges] * np.take_along_axis(spans, edges, axis=1)[..., None]
+    table = xp.asarray(np.concatenate([lower[edges], steps], axis=2).transpose(1, 2, 0).copy())
+    x = points[:, 0]
+    y = xp.ascontiguousarray(points[:, 1])
+    bands = xp.searchsorted(xp.asarray(heights), y, "right")
+    is_odd = xp.zeros(len(points), bool)
+    for k in range(len(table)):
+        x0, y0, run, rise = (table[k, part][bands] for part in range(4))
+        is_odd ^= (y - y0) * run - (x - x0) * rise > 0
+    return is_odd
 
 
 def _touched_cells(vertices: np.ndarray) -> np.ndarray:

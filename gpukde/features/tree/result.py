@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpukde.backends.base import Array
+from gpukde.data.foreign import is_on_gpu, namespace
 from gpukde.data.points import evaluated
 from gpukde.data.sample import Sample
 from gpukde.features.tree.phenotypes import ROOT
-from gpukde.features.tree.polygons import in_polygon
+from gpukde.features.tree.polygons import in_polygon, in_polygon_on_gpu
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +44,40 @@ class Split:
     threshold: float | None
     polygon: np.ndarray | None = field(repr=False)
 
+    @property
+    def border(self) -> np.ndarray:
+        """The threshold, shape (), or the polygon."""
+        return np.array(self.threshold) if self.polygon is None else self.polygon
+
     def contains(self, points: np.ndarray) -> np.ndarray:
         """Which of the points, (m, len(columns)), are inside the gate: (m,)."""
-        return is_inside(np.array(self.threshold) if self.polygon is None else self.polygon, points)
+        return is_inside(self.border, points)
 
 
-def is_inside(border: np.ndarray, points: np.ndarray) -> np.ndarray:
+def is_inside(border: np.ndarray, points: Array) -> Array:
     """For a threshold, shape (), or a polygon, and points in its one or two columns."""
-    return in_polygon(border, points) if border.ndim else points[:, 0] >= border
+    if not border.ndim:
+        return points[:, 0] >= float(border)
+    return (in_polygon_on_gpu if is_on_gpu(points) else in_polygon)(border, points)
+
+
+class Cut(NamedTuple):
+    """A split, by number. The root is node 0, and cut k makes the nodes 2k + 1 and 2k + 2."""
+
+    node: int
+    columns: tuple[int, ...]
+    border: np.ndarray
+
+
+def labels_of(cuts: Sequence[Cut], label_of_node: np.ndarray, points: Array) -> Array:
+    """The label of the leaf that each of the points, (m, d), falls in. They may be on a GPU."""
+    xp = namespace(points)
+    nodes = xp.zeros(len(points), np.int64)
+    for k, cut in enumerate(cuts):
+        rows = xp.flatnonzero(nodes == cut.node)
+        shown = xp.stack([points[:, column][rows] for column in cut.columns], axis=1)
+        nodes[rows] = 2 * k + 1 + is_inside(cut.border, shown).astype(np.int64)
+    return xp.asarray(label_of_node)[nodes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +89,11 @@ class GatingTree:
     names : list of k str
         Their phenotypes, such as "CD3+ CD4+ CD8-".
     shares : ndarray of shape (k,)
+    medians : ndarray of shape (k, d)
+        Of up to 16,384 of each one's events.
     labels : ndarray of int, shape (n,)
-        Each row's population; -1 if the row was omitted or has no weight.
+        Each row's population; -1 if the row was omitted or has no weight. It is the same kind
+        of array as the sample.
     splits : list of k - 1 Split
         Each comes after the one that made its parent.
     columns : tuple of d str
@@ -69,10 +102,11 @@ class GatingTree:
 
     names: list[str]
     shares: np.ndarray
+    medians: np.ndarray = field(repr=False)
     labels: np.ndarray = field(repr=False)
     splits: list[Split] = field(repr=False)
     columns: tuple[str, ...]
-    sample: Sample = field(repr=False)
+    sample: Sample = field(repr=False)  # the rows, in memory, that the gates were placed on
 
     @property
     def unused_columns(self) -> list[str]:
@@ -98,14 +132,14 @@ class GatingTree:
 
     def predict(self, P: ArrayLike) -> np.ndarray:
         """The population, shape (m,), whose gates hold each of the points P, shape (m, d)."""
-        return evaluated(self._label, P, self.sample, missing=-1, takes_gpu=False)
+        return evaluated(self.labeller(), P, self.sample, missing=-1)
 
-    def _label(self, points: np.ndarray) -> np.ndarray:
-        labels = np.full(len(points), -1)
-        for name, rows in self.nodes(points):
-            if name in self.names:
-                labels[rows] = self.names.index(name)
-        return labels
+    def labeller(self) -> Callable[[Array], Array]:
+        """`predict` for checked points. It holds only the gates, so it is light to send."""
+        nodes = [ROOT, *(child for split in self.splits for child in split.children)]
+        cuts = [Cut(nodes.index(each.parent), each.columns, each.border) for each in self.splits]
+        labels = [self.names.index(name) if name in self.names else -1 for name in nodes]
+        return partial(labels_of, cuts, np.array(labels))
 
     def nodes(self, points: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """Each node's name, from the root, and the indices of the points, (m, d), in it."""

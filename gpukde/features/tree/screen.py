@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukde.features.tree import basins
+from gpukde.features.tree import basins, support
 
 #: Cells along a channel. A child's cells span only its own events, so finer structure shows there.
 CELLS = 64
@@ -37,6 +37,10 @@ _MOST_PAIRS = 66
 _EVENTS_TO_RANK = 4096
 #: In each view, noise gets about so many independent tries at a peak.
 _TRIES = 4
+#: A valley of so many standard errors is worth a look at the other channels.
+_WEAK_VALLEY = 2.0
+#: Among more events than this, a valley that is not significant is too shallow to gate on.
+_MOST_FOR_SUPPORT = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,23 +102,56 @@ class Events:
         )
 
 
-def candidates(events: Events, alpha: float, least_widths: np.ndarray) -> list[Candidate]:
-    """The significant ways to split these events, cleanest first."""
+def candidates(
+    events: Events, channels: range, alpha: float, least_widths: np.ndarray
+) -> Iterator[Candidate]:
+    """The significant ways to split these events on these channels, cleanest first.
+
+    Those whose valleys are significant alone come before those that need other channels' support.
+    """
     from scipy.special import ndtri
 
-    by_channel = [list(_axes_of(events, k, least)) for k, least in enumerate(least_widths)]
-    singles = [(axis,) for axes in by_channel for axis in axes]
+    by_channel = [list(_axes_of(events, k, least_widths[k])) for k in channels]
     paired = [axes[0] for axes in by_channel if axes and axes[0].valley_share > _VALLEY_BESIDE_PILE]
-    views = len(singles) + math.comb(len(paired), 2)
-    standard_errors = -ndtri(alpha / (_TRIES * max(views, 1)))
+    views = [_View(events, (axis,)) for axes in by_channel for axis in axes]
+    possible_views = len(views) + math.comb(len(paired), 2)
+    standard_errors = -ndtri(alpha / (_TRIES * max(possible_views, 1)))
 
-    def screened(views: list[tuple[Axis, ...]]) -> list[Candidate]:
-        return [found for axes in views if (found := _candidate(events, axes, standard_errors))]
-
-    found = screened([*singles])
+    found = _partings(views, standard_errors)
     if not any(candidate.cost < _CLEAN for candidate in found):
-        found += screened(_promising_pairs(paired))
-    return sorted(found, key=lambda each: each.cost * _POLYGON_PENALTY ** len(each.axes))
+        pairs = [_View(events, axes) for axes in _promising_pairs(paired)]
+        found += _partings(pairs, standard_errors)
+        views += pairs
+    yield from sorted(found, key=_penalised_cost)
+
+    d = len(channels)
+    if events.weights is None and d > 2 and events.size <= _MOST_FOR_SUPPORT:
+        weak = _partings(views, _WEAK_VALLEY)
+        if weak:
+            scores = dict(
+                zip(channels, support.normal_scores(events.recorded[channels]), strict=True)
+            )
+            needed = -ndtri(alpha / (2 * len(weak) * (d - 1)))
+            supported = [each for each in weak if _support(each, scores) > needed]
+            yield from sorted(supported, key=_penalised_cost)
+
+
+def _partings(views: list["_View"], standard_errors: float) -> list[Candidate]:
+    return [found for view in views if (found := view.parting(standard_errors))]
+
+
+def _penalised_cost(candidate: Candidate) -> float:
+    return candidate.cost * _POLYGON_PENALTY ** len(candidate.axes)
+
+
+def _support(candidate: Candidate, scores: dict[int, np.ndarray]) -> float:
+    axes = candidate.axes
+    shown = np.all([axis.cells < CELLS for axis in axes], axis=0)
+    is_inside = candidate.side[tuple(axis.cells[shown] for axis in axes)]
+    in_view = [axis.channel for axis in axes]
+    viewed = np.array([scores[k][shown] for k in in_view])
+    others = np.array([each[shown] for k, each in scores.items() if k not in in_view])
+    return support.largest_step(viewed, others, is_inside)
 
 
 def _axes_of(events: Events, channel: int, least_width: float) -> Iterator[Axis]:
@@ -170,28 +207,36 @@ def _standardised(rows: np.ndarray) -> np.ndarray:
     return centred / np.where(lengths > 0, lengths, 1)
 
 
-def _candidate(events: Events, axes: tuple[Axis, ...], standard_errors: float) -> Candidate | None:
-    """The best split in one view, if it has any."""
-    cells = axes[0].cells if len(axes) == 1 else axes[0].cells * (CELLS + 1) + axes[1].cells
+class _View:
+    """The density of a node's events on one or two axes."""
 
-    def histogram(weights: np.ndarray | None) -> np.ndarray:
-        totals = np.bincount(cells, weights, (CELLS + 1) ** len(axes))
-        return totals.reshape((CELLS + 1,) * len(axes))[(slice(CELLS),) * len(axes)].astype(float)
+    def __init__(self, events: Events, axes: tuple[Axis, ...]) -> None:
+        self.axes = axes
+        cells = axes[0].cells if len(axes) == 1 else axes[0].cells * (CELLS + 1) + axes[1].cells
+        weights = events.weights
+        self.counts = self._histogram(cells, weights)
+        self.density = self._smoothed(self.counts)
+        squares = self.counts if weights is None else self._histogram(cells, weights**2)
+        variance = self._smoothed(squares, power=2)
+        self.precision = self.density**2 / np.where(variance > 0, variance, np.inf)
+        one_event = 1 if weights is None else weights.sum() / events.size
+        self.density[self.density < EMPTY_SHARE * one_event] = 0
 
-    def smoothed(totals: np.ndarray, power: int = 1) -> np.ndarray:
-        along_first = axes[0].kernel ** power @ totals
-        return along_first if len(axes) == 1 else along_first @ axes[1].kernel ** power
+    def parting(self, standard_errors: float) -> Candidate | None:
+        """The best split between peaks that stand so far above their valleys, if there is any."""
+        test = basins.PeakTest(standard_errors, self.axes[0].valley_share)
+        owners = basins.populations_of(self.density, self.precision, test)
+        if owners is None:
+            return None
+        widths = np.array([axis.width for axis in self.axes])
+        cost, side = basins.best_parting(owners, self.density, self.counts, widths)
+        return Candidate(cost, self.axes, side)
 
-    counts = histogram(events.weights)
-    density = smoothed(counts)
-    variance = smoothed(counts if events.weights is None else histogram(events.weights**2), power=2)
-    one_event = 1 if events.weights is None else events.weights.sum() / events.size
-    precision = density**2 / np.where(variance > 0, variance, np.inf)
-    density[density < EMPTY_SHARE * one_event] = 0
-    test = basins.PeakTest(standard_errors, axes[0].valley_share)
-    owners = basins.populations_of(density, precision, test)
-    if owners is None:
-        return None
-    widths = np.array([axis.width for axis in axes])
-    cost, side = basins.best_parting(owners, density, counts, widths)
-    return Candidate(cost, axes, side)
+    def _histogram(self, cells: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        d = len(self.axes)
+        totals = np.bincount(cells, weights, (CELLS + 1) ** d)
+        return totals.reshape((CELLS + 1,) * d)[(slice(CELLS),) * d].astype(float)
+
+    def _smoothed(self, totals: np.ndarray, power: int = 1) -> np.ndarray:
+        along_first = self.axes[0].kernel ** power @ totals
+        return along_first if len(self.axes) == 1 else along_first @ self.axes[1].kernel ** power
