@@ -70,6 +70,8 @@ def problems(task):
         if columns and len(table) >= LEAST_ROWS:
             table = table.sample(min(len(table), MOST_ROWS), random_state=0)
             y = table[targets[-1]].to_numpy(str if task == "classes" else float)
+            if len(set(y[len(y) // 3 :])) == 1:  # The baselines refuse a single class.
+                continue
             count += 1
             yield f"{path.parent.name}.{path.name.split('.')[0]}", table[columns].to_numpy(float), y
 

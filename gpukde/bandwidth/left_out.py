@@ -17,6 +17,8 @@ from gpukde.kernels.local_line import LocalLine, dots
 #: By the number of columns: the cells in a bandwidth, and the most that rows may occupy on an axis.
 _CELLS_EACH = {1: 4, 2: 3, 3: 2}
 _MOST_CELLS = {1: 1024, 2: 256, 3: 48}
+#: Each cell holds every column of y, so with more of them the cells would take too much memory.
+_MOST_VALUES = 64
 #: With so few rows, all their pairs take less time than cells do.
 _FEW_ROWS = 200
 #: Targets in a block, whose kernels then stay in the cache.
@@ -44,14 +46,14 @@ class Observations(NamedTuple):
 def left_out_error(rows: Observations, degree: int, coarseness: float = 1.0) -> "LeftOutError":
     """Any cells are `coarseness` times as wide as usual."""
     n, d = rows.x.shape
-    if has_cells(d) and n > _FEW_ROWS:
+    if has_cells(d, rows.y.shape[1]) and n > _FEW_ROWS:
         return _OverCells(rows, degree, _CELLS_EACH[d] / coarseness)
     return _OverPairs(rows, degree)
 
 
-def has_cells(d: int) -> bool:
-    """Whether, for so many columns, the time grows as the rows and not as their pairs."""
-    return d in _MOST_CELLS
+def has_cells(d: int, k: int) -> bool:
+    """Whether, for d columns of x and k of y, the time grows as the rows and not as their pairs."""
+    return d in _MOST_CELLS and k <= _MOST_VALUES
 
 
 class LeftOutError(ABC):

@@ -69,7 +69,7 @@ class _Found(NamedTuple):
 def for_regression(joint: Sample, degree: int, residuals: RowMap) -> Bandwidth:
     """A diagonal H, for a sample whose last column is y. The fit is of residuals(rows)."""
     d = joint.d - 1
-    few = representative(joint, _most_rows(d))
+    few = representative(joint, _most_rows(d, 1))
     rows, weights, own = _distinct(few)
     y = residuals(rows)[:, None]
     found = _search(Observations(rows[:, :-1], y, weights, own), degree, _EXACT)
@@ -82,7 +82,7 @@ def for_classes(classes: Sequence[Sample], priors: np.ndarray) -> Bandwidth:
     Its axes are those of the columns, or the discriminants' if those predict better.
     """
     d = classes[0].d
-    most = _most_rows(d)
+    most = _most_rows(d, len(classes))
     n = sum(each.n for each in classes)
     # Rare classes keep more than their share of the rows, and weights make up for it.
     least = max(1, most // (4 * len(classes)))
@@ -113,8 +113,8 @@ def for_classes(classes: Sequence[Sample], priors: np.ndarray) -> Bandwidth:
     return _for_all_rows(H, "auto", share, pooled.n < n)
 
 
-def _most_rows(d: int) -> int:
-    return _MOST_IN_CELLS if has_cells(d) else _MOST_IN_PAIRS
+def _most_rows(d: int, k: int) -> int:
+    return _MOST_IN_CELLS if has_cells(d, k) else _MOST_IN_PAIRS
 
 
 def _for_all_rows(H: np.ndarray, method: str, share: float, is_part: bool) -> Bandwidth:

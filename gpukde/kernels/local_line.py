@@ -20,7 +20,7 @@ class LocalLine:
     count : ndarray of shape (n,)
         The sum of the kernel over the rows, in which a row at the point itself counts 1.
     noise : float
-        The error in the moments about the point. C is widened by it, so that it has an inverse.
+        The relative error of the moments about the point. C is widened by it, to have an inverse.
     """
 
     def __init__(
@@ -31,7 +31,7 @@ class LocalLine:
         count: np.ndarray,
         noise: float,
     ) -> None:
-        ridge = noise * (1 + dots(offset, offset))
+        ridge = noise * (1 + dots(offset, offset) + np.abs(np.einsum("nkk->n", covariance)))
         covariance = covariance + ridge[:, None, None] * np.eye(offset.shape[1])
         self._lever, self._slope = _solved(covariance, offset, with_y)
         self._count = count

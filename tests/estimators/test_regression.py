@@ -74,6 +74,12 @@ def test_it_is_stable_in_gaps_and_far_away(degree):
     assert np.abs(exact(x[:, None], y, np.array([[0.01]]), np.array([[4.5]]), 1)) > 1e4
 
 
+def test_equal_columns_are_no_trouble_in_the_middle_of_a_gap():
+    X = np.repeat([[-1.0, -1.0], [1.0, 1.0]], 2, axis=0)
+    found = KernelRegression(1e-3).fit(X, [0, 1, 3, 4]).predict([[0, 0]])
+    np.testing.assert_allclose(found, 2, atol=1e-6)
+
+
 def test_a_plane_is_exact_even_between_sparse_rows():
     X = np.random.default_rng(0).lognormal(size=(60, 3))
     P = (X[1:] + X[:-1]) / 2
