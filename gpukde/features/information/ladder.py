@@ -42,13 +42,21 @@ _LEAST_COUNT = 1e-3
 def log_densities(
     sample: Sample, guide: Guide, points: np.ndarray | None, shares: np.ndarray
 ) -> np.ndarray:
-    """At points, (m,), or if None at the rows, each left out. `shares` weigh their mean."""
+    """At points, or if None at the rows, each left out. `shares` weigh their mean.
+
+    The result is (2, m): the estimates, and those with twice the number, which have about twice
+    their bias.
+    """
     found = _Ladder(sample, guide, points).estimates()
-    for k in range(len(found) - 1, 0, -1):
+    k = len(found) - 1
+    beyond = found[k] + 2 * (found[k] - found[max(k - 1, 0)])
+    while k:
         change, error = mean_and_error(found[k] - found[k - 1], shares)
         if abs(change) <= _AGREEMENT * error:
-            return found[k]
-    return found[0]
+            break
+        beyond = found[k]
+        k -= 1
+    return np.array([found[k], beyond])
 
 
 def mean_and_error(values: np.ndarray, shares: np.ndarray) -> tuple[float, float]:

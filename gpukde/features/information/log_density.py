@@ -29,14 +29,14 @@ class LogDensities:
         self._guided = cache(self._with_guide)
 
     def of(self, columns: Sequence[int], other: Sample | None = None) -> np.ndarray:
-        """The joint log density of these columns, (m,)."""
+        """The joint log density of these columns, (2, m), as `log_densities` gives it."""
         if len(columns) == 1:
             return self._column(columns[0], other)
         sample, guide = self._guided(tuple(columns), in_scores=False)
         scores, guide_of_scores = self._guided(tuple(columns), in_scores=True)
         points = None if other is None else other.rows[:, columns]
         shares = (other or sample).shares
-        by_scores = guide_of_scores.logpdf(scores.rows) + self._log_stretch(columns, scores.rows)
+        by_scores = guide_of_scores.logpdf(scores.rows) + self._log_stretch(columns, scores.rows)[0]
         if sample.shares @ (guide.logpdf(sample.rows) - by_scores) > 0:
             return log_densities(sample, guide, points, shares)
         moved = None if points is None else _scores(sample, points)
@@ -46,7 +46,7 @@ class LogDensities:
     def _log_stretch(
         self, columns: Sequence[int], scores: np.ndarray, other: Sample | None = None
     ) -> np.ndarray:
-        """The log of the Jacobian of the change to scores, at the rows that have these: (m,)."""
+        """The log of the Jacobian of the change to scores, at the rows that have these: (2, m)."""
         log_normal = -(scores**2 + math.log(2 * math.pi)).sum(axis=1) / 2
         return sum(self._column(k, other) for k in columns) - log_normal
 

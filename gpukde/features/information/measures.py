@@ -34,7 +34,7 @@ class Information:
     value : float
         In nats, or for an overlap a share of the mass.
     standard_error : float
-        For independent rows. It does not include any bias that is left.
+        For independent rows. In nats, it includes an estimate of the bias that is left.
     """
 
     __module__ = "gpukde"  # Pickles then name no inner module, which might move.
@@ -143,16 +143,19 @@ def divergence(
     log_ratios = f1.of(columns) - f2.of(columns, first)
     if kind == "overlap":
         # Each sample has its part of the overlap where its own density is the lower.
-        one = _mean(log_ratios < 0, first)
-        two = _mean(f2.of(columns) <= f1.of(columns, second), second)
-        error = math.hypot(one.standard_error, two.standard_error)
-        return Information(min(one.value + two.value, 1.0), error)
+        reverse = f2.of(columns) - f1.of(columns, second)
+        one, first_error = mean_and_error(log_ratios[0] < 0, first.shares)
+        two, second_error = mean_and_error(reverse[0] <= 0, second.shares)
+        return Information(min(one + two, 1.0), math.hypot(first_error, second_error))
     found = _mean(log_ratios, first)
     # A row of X2 sways the estimate by f1 / f2 there, whose mean square is its mean over X1.
-    mean_square = first.shares @ np.exp(np.minimum(log_ratios, math.log(second.size)))
+    mean_square = first.shares @ np.exp(np.minimum(log_ratios[0], math.log(second.size)))
     error = math.sqrt(found.standard_error**2 + max(mean_square - 1, 0) / second.size)
     return Information(max(found.value, 0.0), error)
 
 
 def _mean(values: np.ndarray, sample: Sample) -> Information:
-    return Information(*mean_and_error(values, sample.shares))
+    """From values for each row, (2, n), of which the second have about twice the bias."""
+    mean, error = mean_and_error(values[0], sample.shares)
+    bias = float(values[1] @ sample.shares) - mean
+    return Information(mean, math.hypot(error, bias))

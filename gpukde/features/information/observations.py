@@ -94,7 +94,7 @@ class MixedDensities:
                 self.levels[k] = places, np.log(halves[:-1] + halves[1:])[places]
 
     def of(self, columns: Sequence[int]) -> np.ndarray:
-        """The joint log density of these columns, (n,)."""
+        """The joint log density of these columns, (2, n), as `LogDensities` gives it."""
         discrete = [self.levels[k] for k in columns if k in self.levels]
         if not discrete:
             return self.smooth.of(columns)
@@ -106,12 +106,13 @@ class MixedDensities:
         logs = (np.log(shares) - (1 - shares) / sizes / 2)[groups] - log_lengths.sum(axis=1)
         rest = [k for k in columns if k not in self.levels]
         if not rest:
-            return logs
+            return np.array([logs, logs])
         is_large = sizes >= _least_size(len(rest))
         # Small groups cannot show that they differ from the whole.
-        within = np.empty(len(logs)) if is_large.all() else self.smooth.of(rest).copy()
+        within = np.empty((2, len(logs))) if is_large.all() else self.smooth.of(rest).copy()
         for group in np.flatnonzero(is_large):
-            within[groups == group] = LogDensities(self.sample.subset(groups == group)).of(rest)
+            is_in = groups == group
+            within[:, is_in] = LogDensities(self.sample.subset(is_in)).of(rest)
         return logs + within
 
 
