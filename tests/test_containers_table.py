@@ -148,6 +148,11 @@ def information(c):
     return [each.value for each in found]
 
 
+def local_density(c):
+    local = gpukde.LocalDensity(bounds=(0, None), **ON_A_LATTICE).fit(c.x)
+    return [local.pdf(c.points(1)), local.bandwidth_at(c.make(ROWS[:2, 0]))]
+
+
 def plotted(ax):
     return [ax.get_xlim(), ax.get_ylim()]
 
@@ -193,6 +198,7 @@ SUBSAMPLED = {
     "bounded bandwidth": lambda c: [
         KDE(kernel="biweight", bounds=(0, 1), **ON_A_LATTICE).fit(c.x).bandwidth_.h
     ],
+    "local": local_density,
     "default ash": lambda c: [ASH().fit(c.x).pdf(POINTS[:, 0])],
     "default series": lambda c: [SeriesDensity("wahba", **ON_A_LATTICE).fit(c.x).pdf(POINTS[:, 0])],
     "clipped draws": lambda c: [
