@@ -26,6 +26,10 @@ _NEARLY_SINGULAR = 1e-4
 _SINGULAR = 1e-13
 #: The likelihood's slopes need its log densities to this accuracy.
 _LIKELIHOOD_TOLERANCE = 1e-6
+#: Up to three columns, a gain from fewer close pairs than this is not believed. In small real
+#: tables they are near twins, such as two cars with one engine. With more columns, close pairs are
+#: rare even at the best bandwidth.
+_LEAST_PAIRS = 50
 #: Above this, the terms of a criterion span more orders of magnitude than floats do.
 MAX_COLUMNS = 64
 
@@ -95,7 +99,7 @@ class Uncapped:
     def gain(self, H: np.ndarray, over: np.ndarray) -> float:
         """How much lower UCV is at H than at `over`, in units of R(f) / n.
 
-        In many dimensions UCV can fit its few closest pairs alone, which counts as no gain.
+        With few rows or many columns, UCV can fit its few closest pairs alone, which counts as no gain.
         """
         ucv = criteria.ucv(self.sums)
         better, worse = (ucv.values(self.working.into(each), np.ones(1))[0] for each in (H, over))
@@ -103,7 +107,7 @@ class Uncapped:
         d = self.sample.d
         # UCV is about minus the mean density, which so many pairs of coinciding rows would give.
         pairs = -n * better / ucv.variance(self.working.into(H)) / 2 ** (d / 2)
-        if pairs < 4 + d:
+        if pairs < (_LEAST_PAIRS if d <= 3 else 4 + d):
             return 0.0
         return float((worse - better) / abs(better) * n)
 
