@@ -33,6 +33,8 @@ MOST_ADDITIONS = 24
 UNDERFLOWS = 2000.0
 #: The exponent of a product of factors is capped at this, which leaves float64 room to add terms.
 LARGEST_EXPONENT = 900.0
+#: Float64 counts as slow if a pair takes more than this many times as long as in float32.
+_SLOW_FLOAT64 = 20
 
 
 class Frame(NamedTuple):
@@ -155,6 +157,11 @@ class Costs(NamedTuple):
     node: float  # one lattice node through one FFT
     call: float  # start one step
     ordering: float = 0.0  # start to sort rows into a tree, for a sum over pairs
+
+    @property
+    def is_float64_slow(self) -> bool:
+        """As on most GPUs outside data centres. It then pays to look harder for ways round it."""
+        return self.pair64[0] > _SLOW_FLOAT64 * self.pair32[0]
 
 
 class Backend(ABC):

@@ -27,6 +27,8 @@ _FEW = 8
 #: One pass over the pairs takes so many multiples of a matrix, up to this many times it.
 _MOST_IN_A_PASS = 32
 _WIDEST_IN_A_PASS = 64
+#: The share of rtol for rounding. The sizes of a criterion's terms add up to twice the largest.
+_ROUNDING_SHARE = 0.5
 
 
 def criterion(
@@ -121,7 +123,10 @@ def _curve(
 
 def _sums(sample: Sample, many: bool) -> PairSums:
     # A search's sums serve a range of bandwidths, on a lattice allowed 20 times the error.
-    return PairSums(sample, sample.settings.rtol / (20 if many else 1), searching=many)
+    rtol = sample.settings.rtol
+    if not many:
+        return PairSums(sample, rtol, searching=False)
+    return PairSums(sample, rtol / 20, searching=True, rounding=_ROUNDING_SHARE * rtol)
 
 
 def _multiples(matrices: list[np.ndarray]) -> list[tuple[list[int], np.ndarray]]:

@@ -53,6 +53,11 @@ _MOST_FLOAT32_AXES = 40
 #: The bias of a float32 exp2, and about how much each order of derivative multiplies it by.
 _EXP2_BIAS = 2e-7
 _BIAS_PER_ORDER = 1.8
+#: Where float64 is slow, each part of the pairs may have this share of the bias that is allowed,
+#: however few rows it has. A search there allows as much bias as aliasing.
+_PART_SHARE = 0.25
+#: A float32 tile's additions and exp2 alone take up a tolerance for rounding below this.
+_FINEST_FLOAT32 = 3e-6
 
 
 class _Range(NamedTuple):
@@ -83,13 +88,17 @@ class PairSums:
         Whether many sums will follow, for bandwidths near one another.
     diagonal : bool
         Whether only the diagonals of gradients are wanted.
+    rounding : float
+        Sums of kernels with no derivatives may also be off by this share of their terms' sizes.
+        That allows float32 however crowded the rows are.
     """
 
     def __init__(
-        self, sample: Sample, tolerance: float, searching: bool, diagonal: bool = False
+        self, sample: Sample, tolerance: float, searching: bool, diagonal: bool = False, rounding: float = 0.0
     ) -> None:
         self.searching = searching
         self.diagonal = diagonal
+        self.rounding = rounding
         self.tolerance = max(tolerance, FINEST)
         self.wider = _WIDER_ON_A_LINE if searching and sample.d == 1 else _WIDER
         self.use(sample)
@@ -215,13 +224,20 @@ class PairSums:
         # In its own bandwidths, a kernel is cut where all the pairs beyond are negligible.
         cut = gaussian.reach(CUT_SHARE * self.tolerance / self.sample.size / 2 ** (d / 4), order)
 
-        def dtype_for(neighbours: float) -> type[np.floating]:
+        rounding = 0.0 if order else self.rounding
+
+        def dtype_for(part: Sources, neighbours: float) -> type[np.floating]:
             if d > _MOST_FLOAT32_AXES:
                 return np.float64
+            if rounding > _FINEST_FLOAT32:
+                return np.float32
             # Tiles bound their rounding by the sum of the terms' sizes, but the tolerance is of
             # one row's own term. Over many rows roundings average out, and leave exp2's bias.
             crowd = neighbours * math.gamma(d / 2 + 1) * (2 / (cut * self.wider) ** 2) ** (d / 2)
             bias = _EXP2_BIAS * (10 + crowd) * _BIAS_PER_ORDER**order
+            if part.backend.costs.is_float64_slow:
+                share = part.weight_sum(2) / self.sources.weight_sum(2)
+                bias *= min(1, share / _PART_SHARE) / (_SEARCH_ALIASING if self.searching else 1)
             return np.float32 if bias < self.tolerance else np.float64
 
         aliasing = self.tolerance * (_SEARCH_ALIASING if self.searching else _ALIASING)
@@ -235,4 +251,5 @@ class PairSums:
             columns=columns,
             uses=uses,
             dtype_for=dtype_for,
+            rounding=rounding,
         )

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpukde.backends.base import Array
 from gpukde.data.sample import Sample
+from gpukde.data.sources import Sources
 from gpukde.engine.rounding import Rounding, check_attainable, monomial_size
 from gpukde.kernels import gaussian
 from gpukde.kernels.factors import Factor
@@ -182,5 +183,6 @@ class PairRequest:
     order: int  # of the highest derivative
     columns: int  # how many terms each pair adds to
     uses: float  # about how many sums will be taken
-    #: The precision for tiles, from the mean number of rows within reach of a row.
-    dtype_for: Callable[[float], type[np.floating]]
+    #: The precision for tiles of some sources, from the mean number within reach of each.
+    dtype_for: Callable[[Sources, float], type[np.floating]]
+    rounding: float = 0.0  # for tiles, in place of `tolerance` if it is larger

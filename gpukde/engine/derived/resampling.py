@@ -119,7 +119,7 @@ def _split(
         order=0,
         columns=1,
         uses=_PRODUCT_COST,
-        dtype_for=lambda _: np.float32,
+        dtype_for=lambda *_: np.float32,
     )
     numbered = _Numbered(sources, sources.backend.xp.arange(sources.n))
     frame = Frame(sources.centre, whiten)

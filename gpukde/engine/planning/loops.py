@@ -66,7 +66,9 @@ def _divide_pairs(route: Route[Any], placement: Placement) -> _Division:
         route.job = replace(job, sources=inside)
         routes.append(route)
     if rim.n and near.n:
-        border = PrunedPairs(job)
+        # The rim's own pairs are about as many as the border's, and may allow float32.
+        is_slow = job.sources.backend.costs.is_float64_slow
+        border = PrunedPairs(replace(job, sources=rim) if is_slow else job)
         border.price()
         border.between = rim, near
         routes.append(border)

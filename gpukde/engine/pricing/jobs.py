@@ -57,7 +57,9 @@ class GaussianJob(Job):
 
     @cached_property
     def prices(self) -> Prices:
-        dtype = np.float64 if self.is_leftover else self._first_dtype
+        dtype = self._first_dtype
+        if self.is_leftover:  # Many tiles need float64, but not the crowded ones that a GPU feels.
+            dtype = self.dtype if self.sources.backend.costs.is_float64_slow else np.float64
         d = self.sources.d
         return Prices(self.sources, dtype, columns=math.comb(d + self.request.order, d))
 
@@ -147,7 +149,7 @@ class PairJob(Job):
 
     @cached_property
     def dtype(self) -> type[np.floating]:
-        return self.request.dtype_for(float(self.probes.neighbours.mean()))
+        return self.request.dtype_for(self.sources, float(self.probes.neighbours.mean()))
 
     @cached_property
     def prices(self) -> Prices:

@@ -48,7 +48,8 @@ class DirectPairs(Route[PairJob]):
         n = self.job.sources.n
         prices = Prices(job.sources, np.float64, job.request.columns)
         one_sum = prices.pairs(n, n / 2)
-        self.ends_search = job.algorithm == "auto" and bool(one_sum < PROBING_CALLS * prices.call)
+        at_stake = one_sum * (job.request.uses if prices.costs.is_float64_slow else 1)
+        self.ends_search = job.algorithm == "auto" and bool(at_stake < PROBING_CALLS * prices.call)
         if self.ends_search:
             return job.request.uses * (prices.call + float(one_sum))
         return self._price_in_order(visited=n)
@@ -62,7 +63,7 @@ class DirectPairs(Route[PairJob]):
             cut=request.cut if self.prunes else math.inf,
             dtype=self.dtype,
             visited_share=self.visited_share,
-            tolerance=request.tolerance,
+            tolerance=max(request.tolerance, request.rounding),
         )
         if isinstance(sources, DaskSources):
             return BlockPairs(sources, others, tiled)
