@@ -94,6 +94,22 @@ def gpu(request, monkeypatch):
 
 
 @pytest.fixture
+def in_gpu_blocks(gpu):
+    """Makes a Dask array whose two chunks are CuPy's, or the stand-in's."""
+    import dask.array as da
+
+    cupy = cuda_backend.load_cupy()
+
+    def make(array):
+        blocks = da.from_array(array, (-(-len(array) // 2), *array.shape[1:]))
+        # Dask cannot work with the stand-in's arrays, so it is told that they are NumPy's.
+        kind = cupy.asarray(array[:0]) if HAS_GPU else array[:0]
+        return blocks.map_blocks(cupy.asarray, meta=kind)
+
+    return make
+
+
+@pytest.fixture
 def downloads(monkeypatch):
     """The size of each array that is copied from the GPU, real or not, from here on."""
     if not HAS_GPU:

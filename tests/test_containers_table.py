@@ -295,6 +295,13 @@ def test_on_a_gpu(name, gpu, downloads):
     assert_like_the_hosts(name, found)
 
 
+@pytest.mark.parametrize("name", sorted({*EXACT, *SUBSAMPLED} - GATHER))
+def test_in_dask_on_a_gpu(name, in_gpu_blocks, downloads):
+    with dask.config.set(scheduler="synchronous"):
+        found = answers(name, in_gpu_blocks)
+    assert_like_the_hosts(name, found)
+
+
 def numbers_in(result):
     if isinstance(result, np.ndarray):
         return result.size

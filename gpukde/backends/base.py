@@ -33,6 +33,8 @@ MOST_ADDITIONS = 24
 UNDERFLOWS = 2000.0
 #: The exponent of a product of factors is capped at this, which leaves float64 room to add terms.
 LARGEST_EXPONENT = 900.0
+#: The most axes that a lattice has. Beyond three, stencils and nodes are too many.
+MOST_LATTICE_AXES = 3
 #: Float64 counts as slow if a pair takes more than this many times as long as in float32.
 _SLOW_FLOAT64 = 20
 

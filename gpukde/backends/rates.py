@@ -18,7 +18,7 @@ _FEWEST = 1 << 10
 _MOST = 1 << 22
 #: One of the planner's steps is about so many calls, and it starts to order rows in so many steps.
 _LAUNCHES_IN_STEP = 25
-_STEPS_IN_ORDERING = 3
+_STEPS_IN_ORDERING = 4
 #: The spline that is timed, and the nodes on each side of its lattice.
 _ORDER = 6
 _SIDE = 512

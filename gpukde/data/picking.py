@@ -35,7 +35,7 @@ def _at_shares(weights: Array, shares: np.ndarray) -> np.ndarray:
 
 def _at_shares_in_blocks(store: stores.OnCluster, shares: np.ndarray) -> np.ndarray:
     """First the block that each share falls in, and then its row there."""
-    lengths, totals = np.array(store.each(lambda rows, weights: (len(rows), weights.sum()))).T
+    lengths, totals = np.array(store.each(lambda _, w: (len(w), float(w.sum())))).T
     block_of = _at_shares(totals, shares)
     within = (shares * totals.sum() - (totals.cumsum() - totals)[block_of]) / totals[block_of]
     search = stores.shared(_at_shares)

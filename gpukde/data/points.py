@@ -35,21 +35,34 @@ def evaluated(
     if foreign.is_dask(P):
         example = evaluate(sample.local.rows[:1])
         like = np.full(example.shape, missing, example.dtype)
-        return DaskPoints(P, sample, takes_infinite).lazily(evaluate, like)
-    if takes_gpu and foreign.is_on_gpu(P) and backends.serves_gpu_arrays(sample.settings.backend):
-        given = foreign.unwrapped(P)
-        inputs.check_real(given, "P")
-        points = inputs.shaped_as_points(given, sample.d).astype(np.float64, order="C", copy=False)
-    else:
+        return DaskPoints(P, sample, takes_infinite, takes_gpu).lazily(evaluate, like)
+    points = _on_gpu(P, sample.d, sample.settings.backend) if takes_gpu else None
+    if points is None:
         points = inputs.points_for(P, sample)
     points, kept = _finite(points, sample.settings.nan_policy, sample.names, takes_infinite)
     return foreign.converter(P)(stores.put_back(evaluate(points), kept, missing))
 
 
-class DaskPoints:
-    """The blocks of a Dask array of points, each checked when it is computed."""
+def _on_gpu(P: Any, d: int, backend: str) -> Array | None:
+    """The points as CuPy's, if they are on a GPU and are to be worked on there."""
+    if not (foreign.is_on_gpu(P) and backends.serves_gpu_arrays(backend)):
+        return None
+    given = foreign.unwrapped(P)
+    inputs.check_real(given, "P")
+    return inputs.shaped_as_points(given, d).astype(np.float64, order="C", copy=False)
 
-    def __init__(self, P: Any, sample: Sample, takes_infinite: bool = False) -> None:
+
+class DaskPoints:
+    """The blocks of a Dask array of points, each checked when it is computed.
+
+    If the work on them `takes_gpu` points, blocks that are on a GPU stay there.
+    """
+
+    def __init__(
+        self, P: Any, sample: Sample, takes_infinite: bool = False, takes_gpu: bool = False
+    ) -> None:
+        from dask.array.utils import meta_from_array
+
         given = as_dask_rows(inputs.matched(P, sample), "P")
         if given.shape[1:] != (sample.d,) and not (given.ndim == 1 == sample.d):
             raise ValueError(
@@ -58,6 +71,8 @@ class DaskPoints:
         self.blocks = given.to_delayed().ravel()
         self.lengths = given.chunks[0]
         self._d = sample.d
+        self._backend = sample.settings.backend if takes_gpu else "numpy"
+        self._kind = meta_from_array(given)
         self._finite = partial(
             _finite,
             nan_policy=sample.settings.nan_policy,
@@ -69,9 +84,12 @@ class DaskPoints:
         """For each block, task(its finite points, their mask or None, its entry of `each`)."""
         d = self._d
         finite = self._finite
+        backend = self._backend
 
         def run(block: Any, start: int, *more: Any) -> Any:
-            return task(*finite(inputs.as_points(block, d), first=start), *more)
+            points = _on_gpu(block, d, backend)
+            points = inputs.as_points(block, d) if points is None else points
+            return task(*finite(points, first=start), *more)
 
         starts = np.cumsum([0, *self.lengths[:-1]]).tolist()
         return list(map(stores.shared(run), self.blocks, starts, *each))
@@ -79,10 +97,15 @@ class DaskPoints:
     def lazily(self, evaluate: Callable[..., np.ndarray], like: np.ndarray, *each: Any) -> Any:
         """A Dask array of evaluate(points, ...). Omitted rows get the value in `like`, (1, ...)."""
 
-        def task(points: np.ndarray, kept: np.ndarray | None, *more: Any) -> np.ndarray:
-            return stores.put_back(evaluate(points, *more) if len(points) else like[:0], kept, like)
+        is_for_gpu = foreign.is_on_gpu(self._kind)
 
-        return stores.as_dask_array(self.delayed(task, *each), self.lengths, like)
+        def task(points: Array, kept: Array | None, *more: Any) -> Array:
+            values = evaluate(points, *more) if len(points) else like[:0]
+            values = stores.put_back(values, kept, like.flat[0])
+            return foreign.cupy().asarray(values) if is_for_gpu else foreign.to_host(values)
+
+        kind = self._kind if is_for_gpu else None
+        return stores.as_dask_array(self.delayed(task, *each), self.lengths, like, kind)
 
 
 def _finite(

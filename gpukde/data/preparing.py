@@ -30,7 +30,7 @@ def prepare(
     argument, weights = inputs.weighting(sample_weight, counts)
     given: Store
     if foreign.is_dask(X) and not in_memory:
-        given, dtype = _on_cluster(X, weights, argument)
+        given, dtype = _on_cluster(X, weights, argument, settings.backend)
     elif foreign.is_on_gpu(X) and not in_memory and backends.serves_gpu_arrays(settings.backend):
         given, dtype = _on_device(X, weights, argument)
         settings = replace(settings, backend="cuda")
@@ -127,17 +127,19 @@ def _on_device(X: Any, weights: Any, argument: str) -> tuple[Store, np.dtype]:
     given = foreign.unwrapped(X)
     inputs.check_layout(given)
     if weights is not None:
-        if foreign.is_on_gpu(weights):
-            weights = foreign.unwrapped(weights)
-        else:
-            weights = inputs.as_numbers(weights, argument)
+        weights = _weights_on_device(weights, argument)
         inputs.check_one_per_row(weights.shape, argument, len(given))
-        weights = foreign.cupy().asarray(weights).astype(np.float64)
     rows = given.reshape(len(given), -1).astype(np.float64, order="C")
     return OnDevice(rows, weights), given.dtype
 
 
-def _on_cluster(X: Any, weights: Any, argument: str) -> tuple[Store, np.dtype]:
+def _weights_on_device(weights: Any, argument: str) -> Array:
+    if foreign.is_on_gpu(weights):
+        return foreign.unwrapped(weights).astype(np.float64)
+    return foreign.cupy().asarray(inputs.as_numbers(weights, argument)).astype(np.float64)
+
+
+def _on_cluster(X: Any, weights: Any, argument: str, backend: str) -> tuple[Store, np.dtype]:
     import dask.array
 
     given = as_dask_rows(X)
@@ -154,7 +156,7 @@ def _on_cluster(X: Any, weights: Any, argument: str) -> tuple[Store, np.dtype]:
     blocks = list(compress(zip(given.to_delayed().ravel(), weight_blocks, strict=True), lengths))
     lengths = [length for length in lengths if length]
     d = given.shape[1] if given.ndim == 2 else 1
-    store = OnCluster(blocks, lengths, d, weights is not None, (partial(_as_floats, d),))
+    store = OnCluster(blocks, lengths, d, weights is not None, (partial(_as_floats, d, backend),))
     return store.surveyed(), given.dtype
 
 
@@ -171,7 +173,10 @@ def as_dask_rows(X: Any, argument: str = "X") -> Any:
     return X.rechunk({1: -1}) if X.ndim == 2 else X
 
 
-def _as_floats(d: int, rows: Any, weights: Any) -> Block:
+def _as_floats(d: int, backend: str, rows: Any, weights: Any) -> Block:
+    if foreign.is_on_gpu(rows) and backends.serves_gpu_arrays(backend):
+        rows = foreign.unwrapped(rows).reshape(-1, d).astype(np.float64, order="C", copy=False)
+        return rows, None if weights is None else _weights_on_device(weights, "weights")
     rows = np.require(inputs.as_numbers(rows, "X").reshape(-1, d), np.float64, ["C", "A", "E"])
     if weights is not None:
         weights = inputs.as_numbers(weights, "weights").astype(np.float64)

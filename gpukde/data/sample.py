@@ -131,6 +131,13 @@ class Sample:
         """The whole sample in memory. It is copied from a GPU, and refused for Dask."""
         return self if self.in_memory else self._downloaded
 
+    @property
+    def for_numpy(self) -> "Sample":
+        """The sample with blocks that are NumPy's: in memory, or on Dask's workers."""
+        if isinstance(self.store, OnCluster):
+            return replace(self, store=self.store.off_gpus())
+        return self.local
+
     @cached_property
     def _downloaded(self) -> "Sample":
         if self.on_cluster:
@@ -230,7 +237,7 @@ class Sample:
             xp = namespace(rows)
             x = xp.subtract(rows.T, rows[0, :, None], out=xp.empty(rows.shape[::-1]))
             total = len(rows) if weights is None else float(weights.sum())
-            mean = xp.einsum("in->i", x if weights is None else x * weights) / total
+            mean = _totals_of_lines(x if weights is None else x * weights) / total
             x -= mean[:, None]
             weighted = x if weights is None else x * weights
             # Not BLAS, whose bits depend on its number of threads.
@@ -238,7 +245,8 @@ class Sample:
                 within = backends.choose("numba", 0, n_jobs=1).product(x, weighted)
             else:
                 within = xp.einsum("in,jn->ij", x, weighted)
-            return total, to_host(rows[0]) - origin + to_host(mean), to_host(within)
+            found = to_host(xp.concatenate([rows[:1], mean[None], within]))
+            return total, found[0] - origin + found[1], found[2:]
 
         with np.errstate(all="ignore"):
             totals, means, within = map(np.array, zip(*self.each(moments), strict=True))
@@ -431,6 +439,14 @@ class Sample:
     def from_state(cls, state: dict[str, Any], settings: Settings) -> "Sample":
         store = InMemory(state["rows"], state["weights"], state["limits"], settings.threads)
         return cls(store, settings, **{name: state[name] for name in _SAVED if name in state})
+
+
+def _totals_of_lines(x: Array) -> Array:
+    """The sum of each of a matrix's d long lines, (d,)."""
+    xp = namespace(x)
+    if xp is np or len(x) > _MANY_COLUMNS:
+        return xp.einsum("in->i", x)
+    return xp.stack([line.sum() for line in x])  # Taken together, each would get only one block.
 
 
 def _median_and_far(sample: Sample) -> tuple[np.ndarray, np.ndarray]:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gpukde.backends import Backend, NumpyBackend
-from gpukde.backends.base import Array, Frame
-from gpukde.data import stores
+from gpukde.backends import Backend, choose
+from gpukde.backends.base import MOST_LATTICE_AXES, Array, Frame
+from gpukde.data import foreign, stores
 from gpukde.data.extremes import joined_extremes
 from gpukde.data.sources import Sources, placed, zones
 from gpukde.data.stores import Block, OnCluster
@@ -25,12 +25,18 @@ _MOST_NODES = 1 << 23
 _LEAST_TARGETS = 64
 
 
-def on_worker(
-    settings: Settings, rows: np.ndarray, weights: np.ndarray | None, m: int = 0
-) -> Sources:
-    """A block on the worker's best backend for sums at m targets."""
+def on_worker(settings: Settings, rows: Array, weights: Array, m: int = 0) -> Sources:
+    """A block on the worker's best backend for sums at m targets: its GPU, if the block is there."""
+    if foreign.namespace(rows) is not np:
+        return _where_it_is(rows, weights)
     settings = replace(settings, n_jobs=settings.n_jobs or 1)  # Dask supplies the threads.
-    return placed(settings.backend_for(max(m, _LEAST_TARGETS) * len(rows)), rows, weights)
+    n, d = rows.shape
+    lattice_rows = n + m if d <= MOST_LATTICE_AXES else None
+    return placed(settings.backend_for(max(m, _LEAST_TARGETS) * n, lattice_rows), rows, weights)
+
+
+def _where_it_is(rows: Array, weights: Array) -> Sources:
+    return placed(choose("numpy" if foreign.namespace(rows) is np else "cuda", 0, 1), rows, weights)
 
 
 class DaskSources(Sources):
@@ -73,8 +79,8 @@ class DaskSources(Sources):
         return self.backend.to_device(stores.reduced(parts, operator.add))
 
     def split(self, frame: Frame, box: np.ndarray, reach: float) -> list[Sources]:
-        def zone(k: int, rows: np.ndarray, weights: np.ndarray | None) -> Block:
-            index = zones(placed(NumpyBackend(), rows, None), frame, box, reach)[k]
+        def zone(k: int, rows: Array, weights: Array) -> Block:
+            index = zones(_where_it_is(rows, None), frame, box, reach)[k]
             return stores.taken(index, rows, weights)
 
         counts = stores.compute(
@@ -95,12 +101,13 @@ class DaskSources(Sources):
 def distinct_rows(store: OnCluster) -> Block | None:
     """The different rows and their total weights, or None if there are too many to gather."""
 
-    def merged(*parts: Any) -> Block | None:
-        if any(part is None for part in parts):
-            return None
-        rows = np.concatenate([part[0] for part in parts])
-        weights = np.concatenate([np.ones(len(r)) if w is None else w for r, w in parts])
-        found = placed(NumpyBackend(), rows, weights).merged()
-        return (found.rows, found.weights) if found.n <= MOST_GATHERED else None
+    def merged(rows: Array, weights: Array) -> Block | None:
+        found = _where_it_is(rows, weights).merged()
+        return stores.block_on_host(found.rows, found.weights) if found.n <= MOST_GATHERED else None
 
-    return stores.reduced(store.delayed(lambda *block: merged(block)), merged)
+    def joined(first: Block | None, second: Block | None) -> Block | None:
+        if first is None or second is None:
+            return None
+        return merged(*map(np.concatenate, zip(first, second, strict=True)))
+
+    return stores.reduced(store.delayed(merged), joined)

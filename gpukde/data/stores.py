@@ -216,8 +216,7 @@ class OnDevice(InOnePlace):
         return [task(self.rows, self.weights)]
 
     def fetch(self, index: np.ndarray) -> Block:
-        rows, weights = taken(foreign.beside(self.rows, index), self.rows, self.weights)
-        return foreign.to_host(rows), None if weights is None else foreign.to_host(weights)
+        return block_on_host(*taken(foreign.beside(self.rows, index), self.rows, self.weights))
 
     def moved(self, move: RowMap, d: int, limits: np.ndarray | None = None) -> Self:
         rows = foreign.cupy().ascontiguousarray(move(self.rows))
@@ -225,7 +224,10 @@ class OnDevice(InOnePlace):
 
 
 class OnCluster(Store):
-    """Nothing is kept on the workers: each pass reads the blocks again and applies the steps."""
+    """Nothing is kept on the workers: each pass reads the blocks again and applies the steps.
+
+    Blocks that are on a worker's GPU stay there.
+    """
 
     def __init__(
         self,
@@ -269,7 +271,9 @@ class OnCluster(Store):
         return store
 
     def moved(self, move: RowMap, d: int, limits: np.ndarray | None = None) -> Self:
-        def step(rows: np.ndarray, weights: np.ndarray | None) -> Block:
+        def step(rows: Array, weights: Array) -> Block:
+            if (xp := foreign.namespace(rows)) is not np:
+                return xp.ascontiguousarray(move(rows)), weights
             result = np.empty((len(rows), d))
             for part in slices(len(rows), rows.size // _CACHED_NUMBERS):
                 result[part] = move(rows[part])
@@ -302,6 +306,13 @@ class OnCluster(Store):
             store.weight_sums = WeightSums.joined(list(compress(sums, lengths)))
         return store
 
+    def off_gpus(self) -> Self:
+        """The same rows, each block of which a worker copies to its host if it is on a GPU."""
+        store = self.changed(block_on_host)
+        store.known_limits = self.known_limits
+        store.weight_sums = self.weight_sums
+        return store
+
     def surveyed(self) -> Self:
         """The same rows, with their limits and weights found in one pass."""
         store = self.rewritten(_whole)
@@ -329,9 +340,10 @@ class OnCluster(Store):
         is_row_by_row = self.is_row_by_row
 
         def pick(block: Block, own: np.ndarray) -> Block:
-            if is_row_by_row:
-                return _stepped(steps, _whole, taken(own, *block))
-            return _stepped(steps, partial(taken, own), block)
+            if not is_row_by_row:
+                block = _stepped(steps, _whole, block)
+            few = tuple(None if each is None else _entries(each, own) for each in block)
+            return _stepped(steps if is_row_by_row else (), block_on_host, few)
 
         order = np.argsort(index, kind="stable")
         starts = np.cumsum([0, *self.lengths[:-1]])
@@ -346,7 +358,7 @@ class OnCluster(Store):
     def per_row(self, task: Task, kept: Any = None, missing: Any = None) -> Any:
         # Dask must be told the values' type and shape, which a row of ones shows.
         like = np.asarray(task(np.ones((1, self.d)), np.ones(1) if self.is_weighted else None))
-        found = iter(self.delayed(task))
+        found = iter(self.delayed(lambda *block: foreign.to_host(task(*block))))
         blocks = [next(found) if length else like[:0] for length in self.lengths]
         masks = [None] * len(blocks) if kept is None else kept.to_delayed()
         work = shared(partial(put_back, missing=missing))
@@ -371,6 +383,18 @@ def taken(index: Array, rows: Array, weights: Array) -> Block:
     return rows.take(index, axis=0), None if weights is None else weights[index]
 
 
+def block_on_host(rows: Array, weights: Array) -> Block:
+    return foreign.to_host(rows), None if weights is None else foreign.to_host(weights)
+
+
+def _entries(array: Any, index: np.ndarray) -> Array:
+    """Some rows of an array, which may be as a user gave it."""
+    if not foreign.is_on_gpu(array):
+        return array.take(index, axis=0)
+    array = foreign.unwrapped(array)
+    return array.take(foreign.beside(array, index), axis=0)
+
+
 def put_back(values: Array, kept: Array | None, missing: Any) -> Array:
     """The values in the places that the mask `kept` marks, and `missing` in the others."""
     if kept is None:
@@ -389,12 +413,17 @@ def _wanted_rows(is_wanted: Task, rows: Array, weights: Array) -> Block:
     return taken(foreign.namespace(rows).flatnonzero(is_wanted(rows, weights)), rows, weights)
 
 
-def as_dask_array(blocks: list[Any], lengths: Sequence[int], like: np.ndarray) -> Any:
-    """Delayed blocks of these lengths, whose type and other axes are those of `like`."""
+def as_dask_array(
+    blocks: list[Any], lengths: Sequence[int], like: np.ndarray, kind: Any = None
+) -> Any:
+    """Delayed blocks of these lengths, whose type and other axes are those of `like`.
+
+    They are NumPy's, or of the library of the array `kind`.
+    """
     import dask.array
 
     parts = [
-        dask.array.from_delayed(block, (length, *like.shape[1:]), like.dtype)
+        dask.array.from_delayed(block, (length, *like.shape[1:]), like.dtype, meta=kind)
         for block, length in zip(blocks, lengths, strict=True)
     ]
     return dask.array.concatenate(parts)
@@ -454,7 +483,7 @@ def _call(holder: _Holder, *arguments: Any) -> Any:
 
 
 def _stepped(
-    steps: tuple[Rewrite, ...], task: Callable[..., Any], block: Block, *arguments: Any
+    steps: tuple[Rewrite, ...], task: Callable[..., Any], block: Sequence[Array], *arguments: Any
 ) -> Any:
     for step in steps:
         block = step(*block)

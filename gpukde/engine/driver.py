@@ -55,6 +55,7 @@ class TileDriver:
         xp = self.backend.xp
         m = len(tiles.rows)
         count = len(tiles.cuts)
+        is_read = tiles.size > 1 or self.summand.radial is None  # Lone pair sums need no bound.
         pieces = 1 if self.backend.adds_atomically else self._pieces(count)
         return TileJob(
             self.tree,
@@ -65,8 +66,8 @@ class TileDriver:
             positions=None,
             skips=np.full(count, -1, np.int64),
             sums=xp.zeros((pieces, m, self.summand.columns)),
-            squared_radii=xp.full(m, np.inf),
-            square_sums=xp.zeros((pieces, m)),
+            squared_radii=xp.full(m, np.inf) if is_read else xp.empty(m),
+            square_sums=(xp.zeros if is_read else xp.empty)((pieces, m)),
         )
 
     def one_by_one(self, targets: Array, cuts: Array, **for_each: Array) -> Array:

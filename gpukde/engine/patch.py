@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukde.backends import Backend
-from gpukde.backends.base import Array, Frame, Lattice
+from gpukde.backends.base import MOST_LATTICE_AXES, Array, Frame, Lattice
 from gpukde.data.sample import Sample
 from gpukde.data.sources import Sources, box_depths
 from gpukde.kernels import splines
@@ -31,8 +31,8 @@ _SLACK = 0.01
 
 
 def has_lattices(d: int) -> bool:
-    """Whether lattices serve d dimensions. Beyond three, stencils and nodes are too many."""
-    return d <= 3
+    """Whether lattices serve d dimensions."""
+    return d <= MOST_LATTICE_AXES
 
 
 def lattice_rows(sample: Sample, m: int) -> int | None:

@@ -39,8 +39,7 @@ class RowMasses:
         sample = smoother.with_near_images
         if any(smoother.box[k].is_bounded for k in fixed):
             sample = smoother.with_every_image(range(sample.d))
-        if not sample.on_cluster:
-            sample = sample.local  # The kernels' masses are NumPy code, which Dask's workers run.
+        sample = sample.for_numpy  # The kernels' masses are NumPy code.
         if fixed:
             reweighted = sample.reweighted(lambda rows: kernel.heights(rows)[1])
             assert reweighted is not None  # A section has mass.

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpukde.data import stores
+from gpukde.backends.base import Array
+from gpukde.data import foreign, stores
 from gpukde.data.points import DaskPoints
 from gpukde.data.sample import Sample
 from gpukde.data.scattered import MOST_GATHERED, DaskSources
@@ -23,7 +24,7 @@ def densities(sample: Sample, H: np.ndarray, P: Any, log: bool) -> Any:
     One lattice serves nearly all the points. A first pass finds those that it misses, which every
     block of the sample must see. A block of points sends its misses to the client if they are few.
     """
-    blocks = DaskPoints(P, sample)
+    blocks = DaskPoints(P, sample, takes_gpu=True)
     expander = Expander(sample, H, order=0, accuracy=RELATIVE, reused=True)
     request = expander.request
     sources = expander.sources
@@ -31,10 +32,11 @@ def densities(sample: Sample, H: np.ndarray, P: Any, log: bool) -> Any:
     on_lattice = expander.for_workers()
     most = MOST_GATHERED // len(blocks.blocks) + _ALWAYS_GATHERED
 
-    def missed(points: np.ndarray, _: Any) -> np.ndarray:
-        return points[np.isnan(on_lattice(points))]
+    def missed(points: Array, _: Any) -> np.ndarray:
+        xp = foreign.namespace(points)
+        return foreign.to_host(points.take(xp.flatnonzero(xp.isnan(on_lattice(points))), axis=0))
 
-    def missed_if_few(points: np.ndarray, keep: Any) -> np.ndarray | None:
+    def missed_if_few(points: Array, keep: Any) -> np.ndarray | None:
         return found if len(found := missed(points, keep)) <= most else None
 
     sent = stores.compute(blocks.delayed(missed_if_few))
@@ -48,9 +50,10 @@ def densities(sample: Sample, H: np.ndarray, P: Any, log: bool) -> Any:
             parts = sources.delayed(partial(block_sums, request, route, None), later, m=sample.n)
             missed_logs[k] = stores.combined(parts, added_logs)
 
-    def evaluate(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    def evaluate(points: Array, others: np.ndarray) -> Array:
+        xp = foreign.namespace(points)
         logs = on_lattice(points)
-        logs[np.isnan(logs)] = others[:, 0]
-        return logs if log else np.exp(logs)
+        logs[xp.flatnonzero(xp.isnan(logs))] = xp.asarray(others[:, 0])
+        return logs if log else xp.exp(logs)
 
     return blocks.lazily(evaluate, np.full(1, np.nan), missed_logs)

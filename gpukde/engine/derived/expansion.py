@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukde.backends.base import Array
+from gpukde.data import foreign
 from gpukde.data.sample import Sample
 from gpukde.data.scattered import on_worker
 from gpukde.data.sources import Sources
@@ -65,24 +67,24 @@ class Expander:
             bend[:, j, k] = bend[:, k, j] = found[:, d + 1 :]
         return Expansion(found[:, 0], slope, bend)
 
-    def for_workers(self) -> Callable[[np.ndarray], np.ndarray]:
+    def for_workers(self) -> Callable[[Array], Array]:
         """The first kept lattice's log densities, or NaN, as a function that Dask can send."""
         if not self._kept.lattices:
-            return lambda points: np.full(len(points), np.nan)
+            return lambda points: foreign.namespace(points).full(len(points), np.nan)
         request = self.request
         settings = self.sample.settings
         _, patch, kept = self._kept.lattices[0]
         on_host = [list(map(self.sources.backend.to_host, each)) for each in kept]
 
-        def logs(points: np.ndarray) -> np.ndarray:
+        def logs(points: Array) -> Array:
+            xp = foreign.namespace(points)
             if not len(points):
-                return np.zeros(0)
+                return xp.zeros(0)
             own = on_worker(settings, points, None)
             surfaces = [(own.backend.to_device(a), own.backend.to_device(b)) for a, b in on_host]
-            targets = own.backend.to_device(points)
             with np.errstate(all="ignore"):
-                found = lattice.gathered(request, patch, surfaces, own, targets)
-            return own.backend.to_host(found)[:, 0]
+                found = lattice.gathered(request, patch, surfaces, own, own.rows)[:, 0]
+            return foreign.to_host(found) if xp is np else found
 
         return logs
 

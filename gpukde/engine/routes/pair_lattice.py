@@ -139,6 +139,7 @@ class Spectrum:
         self.frequencies = Sources(backend, rows, power)
         self.frequencies.centre = np.zeros(sources.d)
         self.matrix = patch.frame.matrix
+        self._tree = tiles.tree_over(self.frequencies, self.matrix, power, is_ordered=False)
 
     def sum(
         self, g: Radial, A: np.ndarray, scales: np.ndarray, moments: tuple[Monomial, ...]
@@ -195,7 +196,7 @@ class Spectrum:
 
     def _totals(self, whiten: np.ndarray, summand: Summand) -> np.ndarray:
         backend = self.frequencies.backend
-        tree = tiles.tree_over(self.frequencies, whiten, self.frequencies.weights, is_ordered=False)
+        tree = self._tree._replace(frame=self._tree.frame._replace(matrix=whiten))
         cut = (self.highest * BASE2) ** 2 / min(summand.rates)
         with Progress("spectrum", 1) as progress:
             totals = TileDriver(backend, tree, summand, progress).at_origin(cut)
