@@ -26,7 +26,7 @@ _LEAST_TARGETS = 64
 
 
 def on_worker(settings: Settings, rows: Array, weights: Array, m: int = 0) -> Sources:
-    """A block on the worker's best backend for sums at m targets: its GPU, if the block is there."""
+    """A block on the GPU that it is on, or else on the best backend for sums at m targets."""
     if foreign.namespace(rows) is not np:
         return _where_it_is(rows, weights)
     settings = replace(settings, n_jobs=settings.n_jobs or 1)  # Dask supplies the threads.
