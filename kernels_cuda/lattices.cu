@@ -11,31 +11,39 @@ template <int D> INLINE void locate(const double* row, const double* lattice, do
 template <int D, int ORDER, class Visit>
 INLINE Index for_stencil(const double* row, const double* lattice, const Index* shape,
                          const double* table, Visit visit) {
-  double y[D], window[D][ORDER];
+  double y[D];
   locate<D>(row, lattice, y);
   Index corner = 0;
   FOR_AXES(k, D) {
     if (!(y[k] >= 0 && y[k] < shape[k] - ORDER + 1)) return -1;
-    const double first = floor(y[k]), t = y[k] - first;
-    corner = corner * shape[k] + (Index)first;
-#pragma unroll
-    for (int j = 0; j < ORDER; ++j) {
-      window[k][j] = 0;
-#pragma unroll
-      for (int power = ORDER - 1; power >= 0; --power)
-        window[k][j] = window[k][j] * t + table[power * ORDER + j];
-    }
+    corner = corner * shape[k] + (Index)floor(y[k]);
   }
-  // Three loops serve every D: with fewer axes, the outer ones run once.
-  const Index line = shape[D - 1], plane = D > 2 ? line * shape[D > 2 ? 1 : 0] : 0;
-  for (int a = 0; a < (D > 2 ? ORDER : 1); ++a)
+  const auto window = [&](int k, int j) {
+    double value = 0;
 #pragma unroll
-    for (int b = 0; b < (D > 1 ? ORDER : 1); ++b) {
-      const double outer = (D > 2 ? window[0][a] : 1.0) * (D > 1 ? window[D > 2][b] : 1.0);
+    for (int power = ORDER - 1; power >= 0; --power)
+      value = value * (y[k] - floor(y[k])) + table[power * ORDER + j];
+    return value;
+  };
+  // Three loops serve every D: with fewer axes, the outer ones run once. Only the inner two are
+  // unrolled, so only their windows can be kept in registers.
+  const int OUTER = D > 1 ? ORDER : 1, MIDDLE = D > 2 ? ORDER : 1;
+  double middle[MIDDLE], inner[ORDER];
+#pragma unroll
+  for (int j = 0; j < ORDER; ++j) {
+    inner[j] = window(D - 1, j);
+    if (j < MIDDLE) middle[j] = D > 2 ? window(D / 2, j) : 1.0;
+  }
+  const Index line = shape[D - 1], plane = D > 2 ? line * shape[D / 2] : line;
+#pragma unroll 1
+  for (int a = 0; a < OUTER; ++a) {
+    const double outer = D > 1 ? window(0, a) : 1.0;
+#pragma unroll
+    for (int b = 0; b < MIDDLE; ++b)
 #pragma unroll
       for (int c = 0; c < ORDER; ++c)
-        visit(corner + a * plane + b * line + c, outer * window[D - 1][c]);
-    }
+        visit(corner + a * plane + b * line + c, outer * middle[b] * inner[c]);
+  }
   return corner;
 }
 

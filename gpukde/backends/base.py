@@ -36,7 +36,7 @@ LARGEST_EXPONENT = 900.0
 #: The most axes that a lattice has. Beyond three, stencils and nodes are too many.
 MOST_LATTICE_AXES = 3
 #: Float64 counts as slow if a pair takes more than this many times as long as in float32.
-_SLOW_FLOAT64 = 20
+_SLOW_FLOAT64 = 4
 
 
 class Frame(NamedTuple):
@@ -162,7 +162,7 @@ class Costs(NamedTuple):
 
     @property
     def is_float64_slow(self) -> bool:
-        """As on most GPUs outside data centres. It then pays to look harder for ways round it."""
+        """As on a GPU, most of all outside data centres. It then pays to find ways round it."""
         return self.pair64[0] > _SLOW_FLOAT64 * self.pair32[0]
 
 

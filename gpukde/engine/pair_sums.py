@@ -7,6 +7,7 @@ only when a search leaves it.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -41,6 +42,9 @@ _MOST_REFINEMENT = 3
 #: About how many sums a search takes from one set of parts, and how many follow `expect`.
 _SEARCH_USES = 12
 _EXPECTED_USES = 3
+#: An order of the rows suits kernels whose variances, along any two directions, have changed by
+#: factors within this ratio.
+_MOST_RESHAPING = 1.5
 #: A search takes at least as long as so many single sums.
 _SEARCH_PASSES = 4
 #: A lattice's error as a multiple of the tolerance. Its bound is for the worst sample at the
@@ -94,7 +98,12 @@ class PairSums:
     """
 
     def __init__(
-        self, sample: Sample, tolerance: float, searching: bool, diagonal: bool = False, rounding: float = 0.0
+        self,
+        sample: Sample,
+        tolerance: float,
+        searching: bool,
+        diagonal: bool = False,
+        rounding: float = 0.0,
     ) -> None:
         self.searching = searching
         self.diagonal = diagonal
@@ -108,6 +117,7 @@ class PairSums:
         self.sample = sample
         self._parts: list[Part] = []
         self._range: _Range | None = None
+        self._ordered_for: np.ndarray | None = None  # the kernel that the rows' order suits
         vars(self).pop("sources", None)
 
     @cached_property
@@ -205,7 +215,7 @@ class PairSums:
         # The old parts' memory is freed first, and an interrupt leaves no range that is untrue.
         self._parts = []
         self._range = None
-        request = self._request(needed, columns, uses)
+        request = replace(self._request(needed, columns, uses), ordered_by=self._ordering(needed))
         job = PairJob(request=request, sources=self.sources, algorithm=self.sample.settings.route)
         refinements = []
         with np.errstate(all="ignore"):
@@ -217,6 +227,15 @@ class PairSums:
                 else:
                     self._parts.append(route.run())
         self._range = needed._replace(narrowest=needed.narrowest / min(refinements, default=1) ** 2)
+
+    def _ordering(self, kernels: _Range) -> np.ndarray:
+        """The whitener by which to order the rows. It stays while the kernels keep their shape."""
+        if self._ordered_for is not None:
+            ratios = gaussian.ratios(kernels.narrowest, self._ordered_for)
+            if ratios[-1] <= _MOST_RESHAPING * ratios[0]:
+                return gaussian.whitener(self._ordered_for)
+        self._ordered_for = kernels.narrowest
+        return gaussian.whitener(kernels.narrowest)
 
     def _request(self, kernels: _Range, columns: int, uses: int) -> PairRequest:
         d = self.sample.d

@@ -185,4 +185,6 @@ class PairRequest:
     uses: float  # about how many sums will be taken
     #: The precision for tiles of some sources, from the mean number within reach of each.
     dtype_for: Callable[[Sources, float], type[np.floating]]
+    #: The whitener by which tiles order the rows, if not `whiten`: one that they already follow.
+    ordered_by: np.ndarray | None = None
     rounding: float = 0.0  # for tiles, in place of `tolerance` if it is larger

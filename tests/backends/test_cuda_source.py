@@ -10,7 +10,7 @@ import pytest
 from gpukde.backends import cuda_backend
 from tests.conftest import STAND_IN
 from tests.cuda_host import arrays, kernels
-from tests.cuda_host.machine_code import compiled
+from tests.cuda_host.machine_code import compiled, disassembled, uses_local_memory
 from tests.cuda_workout import workout
 
 ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)
@@ -39,8 +39,11 @@ def test_the_workout_reaches_every_kernel(launched):
 def test_nvrtc_compiles_it_and_launches_match_the_ptx(launched, architecture):
     for code in {code for code, _ in launched.values()}:
         names = [name for name in launched if launched[name][0] == code]
-        ptx, cubin, mangled = compiled(code, names, architecture)
+        ptx, cubin, mangled = program = compiled(code, names, architecture)
         assert cubin
+        if architecture == 90:
+            each = zip(names, disassembled(program), strict=True)
+            assert not [name for name, own in each if uses_local_memory(own)]
         for name, entry in zip(names, mangled, strict=True):
             parameters = re.findall(rf"\.param \.(\w+) [^\n]*{entry}_param_\d+[,\n]", ptx)
             assert parameters == ["f64" if letter == "d" else "u64" for letter in launched[name][1]]

@@ -59,7 +59,7 @@ class DirectPairs(Route[PairJob]):
         sources, others = self.between or (self.job.sources, None)
         tiled = partial(
             TiledPairs,
-            whiten=request.whiten,
+            whiten=request.whiten if request.ordered_by is None else request.ordered_by,
             cut=request.cut if self.prunes else math.inf,
             dtype=self.dtype,
             visited_share=self.visited_share,
