@@ -1,5 +1,8 @@
 # docker build -t gpukde .
-# docker run --rm --gpus all -v "$PWD:/data" gpukde demo     (leave out --gpus for the CPU)
+# docker run --rm --gpus all -v gpukde-cache:/cache gpukde info --check
+# docker run --rm --gpus all -v gpukde-cache:/cache -v "$PWD:/data" gpukde demo
+#
+# Leave out --gpus for the CPU. The volume keeps compiled kernels, and the check of each card.
 #
 # The CUDA libraries come as wheels, so the host needs only a driver and the NVIDIA
 # Container Toolkit. For a driver older than 580, add --build-arg CUDA=cuda12.
@@ -12,13 +15,16 @@ ENV NVIDIA_VISIBLE_DEVICES=all \
 COPY pyproject.toml README.md /source/
 COPY gpukde /source/gpukde
 COPY kernels_cuda /source/kernels_cuda
-# The demo leaves its compiled CPU kernels in the image.
+ENV CUPY_CACHE_DIR=/cache/cupy NUMBA_CACHE_DIR=/cache/numba MPLCONFIGDIR=/cache/matplotlib
+
+# The demo leaves its compiled CPU kernels in /cache, with which Docker fills a new volume. Any user
+# can write there, so the image also works with --user.
 RUN pip install --no-cache-dir "/source[$CUDA]" \
     && gpukde demo --backend numba --plot /source/demo.png \
-    && rm -r /source
+    && rm -r /source \
+    && chmod -R a+rwX /cache
+VOLUME /cache
 
-# Any user can write here, so the image also works with --user.
-ENV CUPY_CACHE_DIR=/tmp/cupy MPLCONFIGDIR=/tmp/matplotlib
 WORKDIR /data
 ENTRYPOINT ["gpukde"]
 CMD ["info"]

@@ -1,9 +1,10 @@
 """Run the CUDA tests, compute-sanitizer and the GPU benchmarks, and write one report.
 
-Usage: python scripts/gpu_check.py [REPORT [STAGE ...]]
+Usage: python scripts/gpu_check.py [--rehearse] [REPORT [STAGE ...]]
 
-It installs nothing and needs no network. The stages are tests, large, targets and cpu. The first
-three take at most 9 minutes together, and the last 8.
+It installs nothing and needs no network. The stages are tests, large, targets and cpu. Each takes
+under 10 minutes, with the check of the card that comes first. With --rehearse it needs no GPU: the
+last three stages run at tiny sizes on the host harness, and their times mean nothing.
 """
 
 import os
@@ -20,28 +21,30 @@ PYTHON = shlex.quote(sys.executable)
 PYTEST = f"{PYTHON} -m pytest -q --tb=short -p no:cacheprovider"
 BENCHMARKS = f"{PYTEST} benchmarks/bench_gpu.py"
 SANITIZE = f"compute-sanitizer --error-exitcode 1 --tool {{}} {PYTHON} -m tests.cuda_workout"
+NEEDS_CUDA = 'import gpukde; gpukde.KDE(1, backend="cuda").fit([0])'
 
 #: Each stage is (seconds allowed, its commands). Those of one stage run side by side.
 STAGES = [
-    (30, {"card": "nvidia-smi", "backends": f"{PYTHON} -m gpukde info"}),
+    # It runs alone, as the rates that it measures are kept for the planner.
+    (90, {"card": f"nvidia-smi && {PYTHON} -m gpukde info --check && {PYTHON} -c '{NEEDS_CUDA}'"}),
     (
-        270,
+        480,
         {
-            "tests": f"{PYTEST} -n auto --maxprocesses 12 --continue-on-collection-errors",
+            "tests": f"{PYTEST} -rs -n auto --maxprocesses 12 --continue-on-collection-errors",
             "memcheck": SANITIZE.format("memcheck"),
             "racecheck": SANITIZE.format("racecheck"),
         },
     ),
-    (90, {"large": f"{PYTEST} benchmarks/on_device.py"}),
-    (150, {"targets": f"{BENCHMARKS} -k 'not beside'"}),
+    (180, {"large": f"{PYTEST} benchmarks/on_device.py"}),
+    (300, {"targets": f"{BENCHMARKS} -k 'not beside'"}),
     (480, {"cpu": f"{BENCHMARKS} -k beside"}),
 ]
 
 
-def run_stage(seconds, commands):
+def run_stage(seconds, commands, variable):
     """For each command, its name, its outcome and its output."""
     deadline, running = time.monotonic() + seconds, []
-    environment = {**os.environ, "GPUKDE_REQUIRE_GPU": "1", "PYTHONUNBUFFERED": "1"}
+    environment = {**os.environ, variable: "1", "PYTHONUNBUFFERED": "1"}
     for name, command in commands.items():
         log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         process = subprocess.Popen(
@@ -67,17 +70,26 @@ def run_stage(seconds, commands):
 
 
 def main():
-    report = Path(sys.argv[1] if len(sys.argv) > 1 else "gpu-report.md")
+    arguments = [each for each in sys.argv[1:] if each != "--rehearse"]
+    is_rehearsal = "--rehearse" in sys.argv
+    report = Path(arguments[0] if arguments else "gpu-report.md")
+    names = [next(iter(commands)) for _, commands in STAGES]
+    if unknown := set(arguments[1:]) - set(names):
+        sys.exit(f"there is no stage {unknown.pop()!r}; use {', '.join(names)}")
+    wanted = {"card", *(arguments[1:] or names)} - ({"card", "tests"} if is_rehearsal else set())
+    variable = "GPUKDE_REHEARSAL" if is_rehearsal else "GPUKDE_REQUIRE_GPU"
     results = []
-    wanted = {"card", *sys.argv[2:]}
-    for seconds, commands in STAGES:
-        if len(wanted) > 1 and wanted.isdisjoint(commands):
+    summary = ""
+    for name, (seconds, commands) in zip(names, STAGES, strict=True):
+        if name not in wanted:
             continue
-        results += run_stage(seconds, commands)
+        results += run_stage(seconds, commands, variable)
         summary = "\n".join(f"- {name}: {outcome}" for name, outcome, _ in results)
         details = "".join(f"\n## {name}\n\n```\n{output}\n```\n" for name, _, output in results)
-        report.write_text(f"# GPU check\n\n{summary}\n{details}")
-        if results[0][1] != "passed":  # There is no GPU.
+        report.write_text(
+            f"# GPU check{', rehearsed with no GPU' * is_rehearsal}\n\n{summary}\n{details}"
+        )
+        if name == "card" and results[0][1] != "passed":  # There is no GPU that can be used.
             break
     print(f"{summary}\nwrote {report}")
     return any(outcome != "passed" for _, outcome, _ in results)

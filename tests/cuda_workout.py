@@ -24,6 +24,10 @@ def workout():
     X, H, _ = case("mixture", 300, 8)
     assert np.isfinite(gpukde.KDE(H, backend="cuda", algorithm="matmul").fit(X).logpdf(X)).all()
     X = case("mixture", 300, 2).X
+    assert (
+        gpukde.KDE(1.0, backend="cuda", algorithm="pruned").fit(np.r_[X, -X]).pdf(np.r_[X, X]).min()
+        > 0
+    )
     settings = {"backend": "cuda", "algorithm": "pruned", "kernel": "double-exponential"}
     assert np.isfinite(gpukde.KDE(0.3, **settings).fit(X).logpdf(np.r_[X, X[:2] + 1e4])).all()
     assert gpukde.KDE(0.3, **settings | {"kernel": "biweight"}).fit(X).pdf(X).min() > 0

@@ -295,10 +295,14 @@ def test_on_a_gpu(name, gpu, downloads):
     assert_like_the_hosts(name, found)
 
 
-@pytest.mark.parametrize("name", sorted({*EXACT, *SUBSAMPLED} - GATHER))
+@pytest.mark.parametrize(
+    "name", ["gaussian densities", "linear masses", "regression", "criterion", "unweighted draws"]
+)
 def test_in_dask_on_a_gpu(name, in_gpu_blocks, downloads):
     with dask.config.set(scheduler="synchronous"):
         found = answers(name, in_gpu_blocks)
+    # Each block has half of the rows.
+    assert (N // 2 in downloads or N in downloads) == (name in GATHER_FROM_A_GPU)
     assert_like_the_hosts(name, found)
 
 

@@ -95,7 +95,14 @@ def _side_by_side(first: Any, second: Any) -> Any:
 
         if not foreign.is_dask(second):
             second = dask.array.from_array(foreign.to_host(second))
-        return dask.array.concatenate([first, second.rechunk((first.chunks[0], -1))], axis=1)
+        # Block by block, as one table's may be on a GPU and the other's not.
+        return dask.array.map_blocks(
+            _side_by_side,
+            first,
+            second.rechunk((first.chunks[0], -1)),
+            chunks=(first.chunks[0], (first.shape[1] + second.shape[1],)),
+            meta=np.empty((0, 0)),
+        )
     xp = foreign.namespace(first)
     second = foreign.to_host(second) if xp is np else xp.asarray(second)
     return xp.concatenate([first.astype(np.float64), second.astype(np.float64)], axis=1)

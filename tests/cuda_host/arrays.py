@@ -1,5 +1,6 @@
 """A stand-in for CuPy: a short allow-list, with arrays that never mix with NumPy's."""
 
+import contextlib
 import inspect
 import operator
 import types
@@ -272,7 +273,13 @@ def make_module(raw_module):
         config=space(get_plan_cache=lambda: fft.plans),
     )
     cupy.__version__ = "stand-in"
-    pool = space(free_bytes=lambda: 0, used_bytes=lambda: memory.used, get_limit=lambda: 0)
+    pool = space(
+        free_all_blocks=lambda: None,
+        free_bytes=lambda: 0,
+        get_limit=lambda: 0 if memory.limit == np.inf else memory.limit,
+        set_limit=lambda size: setattr(memory, "limit", size or np.inf),
+        used_bytes=lambda: memory.used,
+    )
     cupy.get_default_memory_pool = lambda: pool
     cupy.cuda = space(
         runtime=space(
@@ -280,8 +287,9 @@ def make_module(raw_module):
             getDeviceCount=lambda: 1,
             getDeviceProperties=lambda device: {"name": b"Host harness", "major": 9, "minor": 0},
             driverGetVersion=lambda: 13000,
-            memGetInfo=lambda: (min(memory.limit, _CARD_BYTES) - memory.used, _CARD_BYTES),
+            memGetInfo=lambda: (_CARD_BYTES - memory.used, _CARD_BYTES),
         ),
+        Stream=lambda non_blocking: contextlib.nullcontext(),
         nvrtc=space(getVersion=lambda: (13, 0)),
         get_current_stream=lambda: space(synchronize=_synchronize),
     )

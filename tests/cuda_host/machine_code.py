@@ -3,7 +3,6 @@
 import re
 import subprocess
 import tempfile
-from importlib.metadata import files
 from typing import NamedTuple
 
 #: CuPy adds the second. The third allows constants that only other kernels use.
@@ -38,11 +37,14 @@ def compiled(code, names, architecture):
 
 def disassembled(program):
     """The instructions of each of a `Compiled`'s kernels, in the order of its names."""
-    (tool,) = (file for file in files("nvidia-cuda-nvdisasm") if file.stem == "nvdisasm")
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    tool = find_nvidia_binary_utility("nvdisasm")
+    assert tool, "reading machine code needs nvdisasm: pip install nvidia-cuda-nvdisasm"
     with tempfile.NamedTemporaryFile() as file:
         file.write(program.cubin + b"\0")  # CuPy drops the last byte, as if it ended a string.
         file.flush()
-        text = subprocess.check_output([tool.locate(), "--print-code", file.name], text=True)
+        text = subprocess.check_output([tool, "--print-code", file.name], text=True)
     sections = dict(re.findall(r"^\.text\.(\w+):\n(.*?)(?=^//-----|\Z)", text, re.M | re.S))
     return [_instructions(sections[name]) for name in program.mangled]
 

@@ -15,6 +15,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import gpukde
+from gpukde.backends import cuda_backend
+from gpukde.data import foreign
 from gpukde.engine.derived import dask_points
 from tests import oracle
 from tests.known import assert_matrix_close
@@ -184,3 +186,16 @@ def test_every_pair_is_summed_at_points_in_dask():
     with dask.config.set(scheduler="synchronous"), gpukde.explain() as steps:
         kde.pdf(unevenly(X)).compute()
     assert {step.route for step in steps} == {"direct"}
+
+
+@pytest.mark.parametrize("is_sample_in_dask", [False, True])
+def test_densities_at_blocks_on_a_gpu_stay_there(in_gpu_blocks, downloads, is_sample_in_dask):
+    cupy = cuda_backend.load_cupy()
+    X, H, _ = case("mixture", 3002, 2)
+    kde = gpukde.KDE(H, algorithm="grid").fit(in_gpu_blocks(X) if is_sample_in_dask else X)
+    P = X[:2002] + 0.01
+    blocks = da.from_array(P, (1001, 2)).map_blocks(cupy.asarray, meta=cupy.zeros((0, 2)))
+    found = dask.compute(*kde.logpdf(blocks).to_delayed().ravel())
+    assert not {1001, 2002} & set(downloads) and all(map(foreign.is_on_gpu, found))
+    logs = np.concatenate([cupy.asnumpy(block) for block in found])
+    np.testing.assert_allclose(logs[::40], oracle.logpdf(X, H, P[::40]), atol=1e-5)
