@@ -99,10 +99,11 @@ def in_gpu_blocks(gpu):
     import dask.array as da
 
     cupy = cuda_backend.load_cupy()
+    da.core.concatenate_lookup.register(arrays.DeviceArray, STAND_IN.concatenate)  # as for CuPy
 
     def make(array):
         blocks = da.from_array(array, (-(-len(array) // 2), *array.shape[1:]))
-        # Dask cannot work with the stand-in's arrays, so it is told that they are NumPy's.
+        # Dask can do little with the stand-in's arrays, so it is told that they are NumPy's.
         kind = cupy.asarray(array[:0]) if HAS_GPU else array[:0]
         return blocks.map_blocks(cupy.asarray, meta=kind)
 
