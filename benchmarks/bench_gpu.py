@@ -16,6 +16,7 @@ from benchmarks.everything.cases import Case, skewed
 from benchmarks.everything.clocks import best_of
 from benchmarks.everything.jobs import JOBS
 from gpukde.backends import cards
+from gpukde.data import foreign
 from tests.samples import mixture, normal_reference
 
 cupy = cupy_or_skip()
@@ -29,7 +30,7 @@ def own_rows(X, H, **settings):
 
 
 def error_of(X, H):
-    return lambda density: peers.relative_error(X, H, X, count=4)(cupy.asnumpy(density))
+    return lambda density: peers.relative_error(X, H, X, count=4)(foreign.to_host(density))
 
 
 @pytest.mark.parametrize("who", ["float32", "float64", "PyTorch", "KeOps"])
