@@ -21,9 +21,11 @@ from benchmarks.densities import random_mixture
 from gpukde import KDE, LocalDensity, theory
 
 SEED = 2027
-#: How many samples of each size are drawn from each density. The peers get only the first few.
-SAMPLES = {1000: 16, 10_000: 8, 100_000: 4}
+#: How many samples of each size are drawn from each density. The peers get only the first few,
+#: at one size.
+SAMPLES = {1000: 24, 10_000: 8, 100_000: 4}
 PEER_SAMPLES = 2
+PEER_SIZE = 10_000
 SMOOTH = [
     stats.t(5),
     stats.logistic(),
@@ -48,7 +50,9 @@ for (job in commandArgs(TRUE)[-1]) {
     matrix(readBin(path, "double", file.size(path) / 8), ncol = as.integer(commandArgs(TRUE)[1]))
   }
   x <- read(".rows"); points <- read(".points")
-  seconds <- system.time(f <- suppressWarnings(predict(locfit.raw(x), points)))[["elapsed"]]
+  start <- Sys.time()
+  f <- suppressWarnings(predict(locfit.raw(x, maxk = 10000), points))
+  seconds <- as.numeric(Sys.time() - start, units = "secs")
   writeBin(c(seconds, f), paste0(job, ".out"))
 }
 """
@@ -119,6 +123,7 @@ def ratios(truth, n, count, seed, optimal, peers):
 
 
 def row(title, truths, n, count, optimal=False, peers=True):
+    peers = peers and n == PEER_SIZE
     found = [ratios(truth, n, count, k, optimal, peers) for k, truth in enumerate(truths)]
     scores = {name: [each[name] for each in found] for name in found[0]}
     cells = [f"{name} {stats.gmean(s):.2f} ({max(s):.2f})" for name, s in scores.items()]
@@ -132,7 +137,7 @@ def mixtures():
     for n, count in SAMPLES.items():
         row("Marron-Wand", marron_wand, n, count, optimal=True)
     for n, count in SAMPLES.items():
-        row("random mixtures", unseen, n, count // 2, optimal=True)
+        row("random mixtures", unseen, n, min(count // 2, 6), optimal=True)
 
 
 def families():

@@ -21,8 +21,11 @@ from gpukde.kernels.gaussian import log_peak, whitener
 
 #: Each bandwidth is this many times the last.
 _STEP = math.sqrt(2)
-#: The integrals are over a Gaussian window of so many bandwidths.
-_WINDOW = 1.5
+#: The integrals are over a Gaussian window of so many bandwidths. A larger sample can afford a
+#: smaller one. That would often chase noise, so a row's own part counts so many times.
+_SIZES = (1e3, 1e4, 1e5)
+_WINDOWS = (2.5, 1.5, 1.3)
+_PENALTIES = (1.4, 1.7, 1.9)
 #: Detail under this share of the fixed bandwidth is seldom real, so it needs more evidence.
 _FINE = 0.9
 _FINE_PENALTY = 2
@@ -71,8 +74,9 @@ class Ladder:
         self._observed = np.concatenate([each.observed for each in mesh])
         self._rungs = list(self._fitted(mesh, narrowest))
 
-    def blend(self, penalty: float) -> Blend:
-        """What a row adds at its own place is counted `penalty` times."""
+    def blend(self, strictness: float = 1.0) -> Blend:
+        """The penalty is multiplied by `strictness`."""
+        penalty = strictness * self._for_size(_PENALTIES)
         # The blend's density, its own part and its log width all mix in the same shares.
         blend = np.zeros((3, len(self.nodes)))
         for rung in self._rungs:
@@ -87,6 +91,9 @@ class Ladder:
             shares = np.expm1(shares * np.log1p(rise)) / rise
             blend[:, rung.nodes] = before + change * shares
         return Blend(blend[0], np.exp(blend[2]))
+
+    def _for_size(self, values: tuple[float, ...]) -> float:
+        return float(np.interp(math.log(self.rows.sample.size), np.log(_SIZES), values))
 
     def _fitted(self, mesh: list[Lattice], narrowest: float) -> Iterator[_Rung]:
         d = self.rows.sample.d
@@ -134,7 +141,7 @@ class Ladder:
         self, rung: _Rung, gains: np.ndarray, costs: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The sums of each over a window around each of the rung's nodes."""
-        window = _WINDOW * rung.width
+        window = self._for_size(_WINDOWS) * rung.width
         points = self._whitened[rung.nodes] / window
         place = cells.distinct(np.floor(points / _MERGED + PHASE))[1]
         volumes = self.volumes[rung.nodes]

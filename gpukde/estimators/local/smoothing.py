@@ -28,11 +28,7 @@ _NARROWEST = {1: 2**-1.5, 2: 2**0.5, 3: 2**0.5}
 _SHARPER = 1.4
 #: The finest spacing of nodes, as a share of the narrowest fit's bandwidth, by dimension.
 _FINEST = {1: 0.6, 2: 0.85, 3: 1.0}
-#: A row's own part counts more than once, as a small window would often chase noise. A larger
-#: sample has more windows to do so, so this factor grows between these two powers of ten.
-_PENALTIES = (1.6, 1.9)
-_POWERS_OF_TEN = (3, 5)
-#: Against a comb, it is multiplied by these in turn.
+#: Against a comb, the ladder's penalty is multiplied by these in turn.
 _STRICTER = (2, 4, 8, 16, 32)
 #: The nodes' weights are corrected so many times for the blur of their own Gaussians.
 _CORRECTIONS = {1: 1, 2: 2, 3: 3}
@@ -54,8 +50,7 @@ def local_mixture(
     narrowest = max(_NARROWEST[sample.d], _SHARPER * min((tied_widths / h).max(), 1))
     mesh = mesh_over(rows, _FINEST[sample.d] * narrowest)
     ladder = Ladder(rows, mesh, narrowest)
-    penalty = float(np.interp(math.log10(sample.size), _POWERS_OF_TEN, _PENALTIES))
-    density, widths = _without_comb(ladder, penalty) if sample.d == 1 else ladder.blend(penalty)
+    density, widths = _without_comb(ladder) if sample.d == 1 else ladder.blend()
 
     low_density = low_density_of(rows.sample, rows.H)
 
@@ -97,7 +92,7 @@ def _placed(
     return Rows(sample, bounded.uncorrelated(H, mirrors), mirrors), coordinates
 
 
-def _without_comb(ladder: Ladder, penalty: float) -> Blend:
+def _without_comb(ladder: Ladder) -> Blend:
     """On a line, the blend; or, if it draws a comb, one that asks for more evidence.
 
     Rows that depend on each other bunch at every scale, and are worth fewer than they seem.
@@ -110,12 +105,12 @@ def _without_comb(ladder: Ladder, penalty: float) -> Blend:
         typical = np.quantile(blend.density, 0.5, weights=masses, method="inverted_cdf")
         return combs.prominent_peaks(blend.density[order], typical)
 
-    first = ladder.blend(penalty)
+    first = ladder.blend()
     if (count := peaks(first)) <= combs.MOST_PEAKS:
         return first
-    if peaks(ladder.blend(_STRICTER[1] * penalty)) >= combs.LASTING * count:
+    if peaks(ladder.blend(_STRICTER[1])) >= combs.LASTING * count:
         return first
-    stricter = (ladder.blend(factor * penalty) for factor in _STRICTER)
+    stricter = (ladder.blend(factor) for factor in _STRICTER)
     return next((blend for blend in stricter if peaks(blend) <= combs.MOST_PEAKS), first)
 
 
