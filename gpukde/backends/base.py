@@ -33,6 +33,8 @@ MOST_ADDITIONS = 24
 UNDERFLOWS = 2000.0
 #: The exponent of a product of factors is capped at this, which leaves float64 room to add terms.
 LARGEST_EXPONENT = 900.0
+#: With more entries in a frame's matrix than this, a pass over the rows for each is too slow.
+_MANY_ENTRIES = 256
 #: The most axes that a lattice has. Beyond three, stencils and nodes are too many.
 MOST_LATTICE_AXES = 3
 #: Float64 counts as slow if a pair takes more than this many times as long as in float32.
@@ -372,6 +374,8 @@ class Backend(ABC):
 def coordinates(xp: ModuleType, rows: Array, frame: Frame) -> Array:
     """The rows in the frame, one axis after another: (d, n)."""
     # Not a matrix product: BLAS would start threads of its own, and its bits depend on them.
+    if np.count_nonzero(frame.matrix) > max(_MANY_ENTRIES, len(frame.matrix)):
+        return xp.einsum("kj,nj->kn", xp.asarray(frame.matrix), rows - xp.asarray(frame.origin))
     centred = [rows[:, k] - float(centre) for k, centre in enumerate(frame.origin)]
     result = xp.zeros((len(centred), len(rows)))
     for k, j in zip(*np.nonzero(frame.matrix), strict=True):
