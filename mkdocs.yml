@@ -14,6 +14,7 @@ nav:
   - plates.md
   - cytometry.md
   - moving.md
+  - gpu.md
   - containers.md
   - gallery.md
   - accuracy.md

@@ -13,9 +13,12 @@ IS_REHEARSAL = bool(os.environ.get("GPUKDE_REHEARSAL"))
 _REHEARSED_ROWS = 600
 
 if IS_REHEARSAL:
+    from dask.array.core import concatenate_lookup
+
     from tests.conftest import STAND_IN
     from tests.cuda_host.arrays import DeviceArray
 
+    concatenate_lookup.register(DeviceArray, STAND_IN.concatenate)
     sys.modules["stand_in"] = STAND_IN
     cuda_backend.load_cupy = lambda: STAND_IN
     foreign._library = lambda values: "stand_in" if isinstance(values, DeviceArray) else None

@@ -40,7 +40,9 @@ template <int D> struct Walk {
   Index node, level;  // The next node to try, and how many leaves it holds.
 
   // The sources of a node that holds so many leaves.
-  INLINE Index begin(Index of, Index count = 1) { return larger((of * count - leaves) * leaf, low); }
+  INLINE Index begin(Index of, Index count = 1) {
+    return larger((of * count - leaves) * leaf, low);
+  }
   INLINE Index end(Index of, Index count = 1) {
     return smaller(((of + 1) * count - leaves) * leaf, high);
   }
@@ -102,6 +104,12 @@ INLINE int rank_among_kept(bool keep, int* counts, int& kept) {
   Index first_column, Index stride, Index offset, Index columns,                                   \
   double *sums, double *radii, double *square_sums
 
+// Left to itself, the compiler spills registers to fit more blocks on a multiprocessor. Two blocks
+// leave each thread 128, which is enough if its points and totals take about half.
+#define SUM_BOUNDS(targets)                                                                        \
+  __launch_bounds__(THREADS, (targets + 1) * S::DIMENSIONS * sizeof(typename S::Real) / 4 +        \
+                                 4 * targets * S::SUMS <= 60 ? 2 : 1)
+
 #define FOR_TARGETS(t) _Pragma("unroll") for (int t = 0; t < TARGETS; ++t)
 
 template <class S> struct alignas(16) Source { typename S::Real y[S::DIMENSIONS], weight; };
@@ -149,13 +157,13 @@ const double NARROW_TILE = 50;
 // A thread sums for its own target. In a float32 point sum with one column and no positions it may
 // have several TARGETS, which share its loads. So many groups of threads then share out the runs.
 template <class S, int TARGETS, bool PRUNE>
-__global__ void __launch_bounds__(THREADS) tile_sums(SUM_PARAMETERS) {
+__global__ void SUM_BOUNDS(TARGETS) tile_sums(SUM_PARAMETERS) {
   typedef typename S::Real T;
   const int D = S::DIMENSIONS, GROUP = THREADS / TARGETS;
   const int ROOM = STAGED_BYTES / sizeof(Source<S>);
-  const int LENGTH = ROOM >= 4 * RUN ? RUN : 1;  // of a run
-  const int STAGE = ROOM - LENGTH < THREADS ? ROOM / LENGTH * LENGTH - LENGTH : THREADS;
-  __shared__ Source<S> staged[STAGE + LENGTH];
+  const int LENGTH = ROOM >= 4 * RUN ? RUN : 1, PADDING = LENGTH - 1;  // of a run
+  const int STAGE = ROOM - PADDING < THREADS ? (ROOM - PADDING) / LENGTH * LENGTH : THREADS;
+  __shared__ Source<S> staged[STAGE + PADDING];
   __shared__ int counts[2 * THREADS + 1];
 
   const Whitener<D> whiten = {matrix, band};
@@ -209,10 +217,11 @@ __global__ void __launch_bounds__(THREADS) tile_sums(SUM_PARAMETERS) {
         if (keep) FOR_AXES(k, D) staged[slot].y[k] = source.y[k];
       } else if (keep) {
 #pragma unroll (D <= 3 ? D : 1)
-        for (int k = 0; k < D; ++k) staged[slot].y[k] = whiten.coordinate(k, rows + row * D, centre);
+        for (int k = 0; k < D; ++k)
+          staged[slot].y[k] = whiten.coordinate(k, rows + row * D, centre);
       }
       if (keep) staged[slot].weight = S::weigh(weight_of(weights, weight_step, row), shifts[tile]);
-      if (threadIdx.x < LENGTH) {  // Sources of no weight fill up the last run.
+      if ((int)threadIdx.x < PADDING) {  // Sources of no weight fill up the last run.
         FOR_AXES(k, D) staged[kept + threadIdx.x].y[k] = 0;
         staged[kept + threadIdx.x].weight = S::no_weight();
       }
@@ -241,7 +250,7 @@ __global__ void __launch_bounds__(THREADS) tile_sums(SUM_PARAMETERS) {
 }
 
 // For tiles of one target, which is their centre. The block's threads share out the sources.
-template <class S> __global__ void __launch_bounds__(THREADS) lone_sums(SUM_PARAMETERS) {
+template <class S> __global__ void SUM_BOUNDS(1) lone_sums(SUM_PARAMETERS) {
   const int D = S::DIMENSIONS;
   const Whitener<D> whiten = {matrix, band};
   const Index target = chosen[blockIdx.x];
@@ -279,7 +288,7 @@ __global__ void largest_terms(const double* rows, Index n, const double* weights
   const auto gap_to = [&](Index node) {
     return gap<D>(boxes + 2 * D * node, [&](int k) { return x[k]; });
   };
-  // A bit for each level down to the node, which is set while the sibling there is still to be tried.
+  // A bit for each level down to the node, set while the sibling there is still to be tried.
   Index untried = 0;
   for (Index node = 1;;) {
     const bool may_win = !(-gap_to(node) < best);

@@ -26,7 +26,7 @@ launches = {}
 
 def names_in(code):
     """The names of the kernels in some source."""
-    return re.findall(r"__global__ void (?:__\S+ )?(\w+)", code)
+    return re.findall(r"__global__ void (?:\S+ )?(\w+)\(", code)
 
 
 class RawModule:

@@ -1,7 +1,7 @@
 """Predicted times, in nanoseconds, from a backend's costs.
 
-A price depends on the input and the settings alone: never on the number of threads, nor on what
-has been compiled or cached. The plain factors in prices are fitted to timings, which
+A price depends on the input, the settings and a GPU's measured rates: never on the number of
+threads, nor on what has been compiled. The plain factors in prices are fitted to timings, which
 benchmarks/bench_planner.py checks. A wrong one costs time and never accuracy.
 """
 
