@@ -74,7 +74,8 @@ class Mixture:
             share * (self.shape.pdf((X - centre)[:, columns] / width) / width).prod(axis=1)
             for share, centre, width in zip(self.shares, self.centres, self.widths, strict=True)
         ]
-        return np.log(sum(parts))
+        with np.errstate(divide="ignore"):
+            return np.log(sum(parts))
 
 
 class Wave:
@@ -147,6 +148,8 @@ def main():
         random = np.random.default_rng(1)
         pairs = [[case.draw(options.rows, random) for _ in "12"] for _ in range(options.repeats)]
         for measure, (truth, ours, peer) in measures(case).items():
+            if np.isinf(truth):  # The stretched density is 0 at some of the rows.
+                continue
             found = [ours(*pair) for pair in pairs]
             errors = np.array([each.value for each in found]) - truth
             theirs = np.array([peer(*pair) for pair in pairs]) - truth
