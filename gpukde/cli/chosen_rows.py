@@ -80,18 +80,19 @@ def _read(arguments: Namespace, keep_table: bool) -> ChosenRows:
     # Missing values are let through here, so that the error can count them all.
     sample.allow_missing = True
     dimensions = sample.dimensions(names)
-    notes = list(map(sample.describe, dimensions)) if sample.is_fcs or arguments.transform else []
-    notes += reader.notes
+    notes = list(reader.notes)
     rows = sample.values_for(dimensions)
     labels = list(names)
     for k in {options.position_among(names, sample, name, "--log") for name in arguments.log}:
         notes += _blank_non_positive(rows[:, k], sample.name, names[k], arguments.drop_missing)
         dimensions[k] = dimensions[k]._replace(scale=_LOG10)
         labels[k] = f"log10({names[k]})"
+    if sample.is_fcs or arguments.transform:
+        notes = [*map(sample.describe, dimensions), *notes]
     scales = [dimension.scale for dimension in dimensions]
     bounds = options.bounds(arguments, sample, names)
     if bounds:
-        _check_within(bounds, rows, sample.name, names)
+        _check_within(bounds, rows, sample.name, names, arguments.boundary == "periodic")
         bounds = [_on_scale(ends, scale) for ends, scale in zip(bounds, scales, strict=True)]
     if any(scale != Linear() for scale in scales):
         rows = on_scales(rows, dimensions)
@@ -150,9 +151,15 @@ def _blank_non_positive(values: np.ndarray, file: str, name: str, may_drop: bool
 
 
 def _check_within(
-    bounds: list[tuple[float, float]], rows: np.ndarray, file: str, names: list[str]
+    bounds: list[tuple[float, float]],
+    rows: np.ndarray,
+    file: str,
+    names: list[str],
+    is_periodic: bool,
 ) -> None:
     for name, values, (low, high) in zip(names, rows.T, bounds, strict=True):
+        if is_periodic and np.isfinite([low, high]).all():  # On 0:360, -10 means 350.
+            continue
         is_outside = np.isfinite(values) & ((values < low) | (values > high))
         if is_outside.any():
             row = int(is_outside.argmax())

@@ -13,13 +13,18 @@ import numpy as np
 import gpukde
 from gpukde.cytometry.scales import Scale
 from gpukde.cytometry.ticks import set_ticks
+from gpukde.estimators.grid import enclosing
 
 _SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 _DOTS_PER_INCH = 130
 _POINTS_PER_INCH = 72
 _PANELS_ACROSS = 3
+#: In inches: each of several panels, the legend beside them, and a picture of one panel.
+_PANEL_WIDTH = 4.6
 _PANEL_HEIGHT = 4
-#: The picture of a density in three or more columns, in inches.
+_LEGEND_WIDTH = 1
+_ONE_PANEL_SIZE = (7, 5.8)
+#: The picture of a density in three or more columns.
 _PAIRS_SIZE = (11.3, 10.4)
 #: With more columns than this, each pair's panel would be too small to read.
 _MOST_PAIRED_COLUMNS = 8
@@ -42,8 +47,7 @@ def check_format(path: Path | None) -> None:
 @contextmanager
 def panels(file: IO[bytes], path: Path, title: str, count: int) -> Iterator[list[Any]]:
     """So many axes, which are saved to `file` in the format of `path` when the block ends."""
-    rows = math.ceil(count / _PANELS_ACROSS)
-    columns = min(count, _PANELS_ACROSS)
+    rows, columns = _layout(count)
     with _figure(file, path, title, _size_for_panels(count)) as figure:
         yield [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
 
@@ -98,10 +102,10 @@ def _draw_one_panel(ax: Any, fits: Mapping[str, Any], d: int, by: str | None) ->
 
     # These plots reach to the farthest row, as seaborn's do, and one stray would dwarf the rest.
     frames = [frame(fit, NEARLY_ALL, None) for fit in fits.values()]
-    windows = np.array([each.window for each in frames])
-    window = np.column_stack([windows[..., 0].min(axis=0), windows[..., 1].max(axis=0)])
+    window = enclosing([each.window for each in frames])
     if len(fits) > _MOST_COLOURS:
-        gpukde.plot.ridgeline(fits, ax=ax)
+        # On one scale, a narrow group would flatten all the others.
+        gpukde.plot.ridgeline(fits, density_norm="width", ax=ax)
         ax.set_xlim(window[0])
         ax.set_ylabel(by, parse_math=False)
     else:
@@ -135,14 +139,17 @@ def _figure(file: IO[bytes], path: Path, title: str, size: tuple[float, float]) 
     )
 
 
+def _layout(count: int) -> tuple[int, int]:
+    """The rows and the columns of so many panels."""
+    return math.ceil(count / _PANELS_ACROSS), min(count, _PANELS_ACROSS)
+
+
 def _size_for_panels(count: int) -> tuple[float, float]:
     """Width and height in inches."""
     if count == 1:
-        return 7, 5.8
-    legend_width = 1
-    return 4.6 * min(count, _PANELS_ACROSS) + legend_width, _PANEL_HEIGHT * math.ceil(
-        count / _PANELS_ACROSS
-    )
+        return _ONE_PANEL_SIZE
+    rows, columns = _layout(count)
+    return _PANEL_WIDTH * columns + _LEGEND_WIDTH, _PANEL_HEIGHT * rows
 
 
 def _size_in_inches(path: Path) -> np.ndarray | None:

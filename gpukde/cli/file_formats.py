@@ -25,6 +25,7 @@ _FORMATS = {
 #: By Arrow's names for them.
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
 TEXT_DELIMITERS = {"csv": ",", "tsv": "\t"}
+FCS_SUFFIXES = (".fcs", ".lmd")
 _SHEET_ROWS = 1 << 20
 
 

@@ -203,6 +203,8 @@ class Notation(NamedTuple):
             return "is not a number, and may or may not be negative; write it plainly, as -1.5"
         if cell.endswith("%"):
             return "is not a number, and may stand for a share or for a percentage; remove the %"
+        if _DATE_OR_RANGE.fullmatch(cell):
+            return "is not a number; give a date, a time or a range as one, such as a count of days"
         return "is not a number; correct it, or choose columns with -c"
 
 

@@ -42,7 +42,7 @@ class Outputs:
         sources = list(inputs)
         for option, path in self._paths.items():
             refuse_if_input(path, sources)
-            if path.suffix.lower() in (".fcs", ".lmd"):
+            if path.suffix.lower() in file_formats.FCS_SUFFIXES:
                 raise ValueError(
                     f"{path} would be overwritten with something that is not FCS; write to "
                     "another name"

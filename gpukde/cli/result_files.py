@@ -12,7 +12,7 @@ import numpy as np
 from gpukde.cli import file_formats
 from gpukde.cli.chosen_rows import ChosenRows
 from gpukde.cytometry import Gating
-from gpukde.estimators.grid import Grid
+from gpukde.estimators.grid import Grid, enclosing
 
 _COUNTS_HEADER = ["file", "population", "parent", "count", "share", "at_limit"]
 _OPTIONAL_COUNTS = re.compile("median |percent_of_parent$")
@@ -97,11 +97,13 @@ def write_grid(
     """For `density --grid`. With `by`, the groups' estimates share one grid."""
     grids = _on_one_grid(list(fits.values()), size)
     if path.suffix.lower() == ".npz":
-        arrays: dict[str, Any] = {"values": [grid.values for grid in grids]}
-        arrays["H"] = [fit.bandwidth_.H for fit in fits.values()]
-        arrays = arrays | {"groups": list(fits)} if by else {k: v[0] for k, v in arrays.items()}
+        values = [grid.values for grid in grids]
+        H = [fit.bandwidth_.H for fit in fits.values()]
         axes: dict[str, Any] = {f"axis{k}": axis for k, axis in enumerate(grids[0].axes)}
-        np.savez(file, columns=names, **arrays, **axes)
+        if by:
+            np.savez(file, columns=names, values=values, H=H, groups=list(fits), **axes)
+        else:
+            np.savez(file, columns=names, values=values[0], H=H[0], **axes)
         return
     import pyarrow as pa
 
@@ -118,8 +120,7 @@ def _on_one_grid(fits: list[Any], size: int | None) -> list[Grid]:
     grids = [fit.grid(size) for fit in fits]
     if len(grids) == 1:
         return grids
-    ends = np.array([[axis[[0, -1]] for axis in grid.axes] for grid in grids])
-    window = np.column_stack([ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)])
+    window = enclosing([[axis[[0, -1]] for axis in grid.axes] for grid in grids])
     return [fit.grid(size, window) for fit in fits]
 
 
@@ -188,10 +189,8 @@ def _label_batches(result: Gating) -> Iterator[list[Any]]:
     # Shifted by one place, so that the label -1 has no name.
     names = pa.array([None, *result.names], pa.string())
     for counts, all_labels in zip(result.counts, result.labels, strict=True):
-        for start in range(0, len(all_labels), _ROWS_AT_ONCE):
-            labels = all_labels[start : start + _ROWS_AT_ONCE]
+        for event_numbers, labels in _in_parts([np.arange(1, len(all_labels) + 1), all_labels]):
             files = pa.repeat(counts[0].file, len(labels))
-            event_numbers = start + 1 + np.arange(len(labels))
             yield [files, event_numbers, labels, names.take(labels + 1)]
 
 

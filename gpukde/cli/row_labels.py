@@ -19,6 +19,13 @@ _IDENTIFIER_NAMES = {"subject", "patient", "participant", "respondent", "serial"
 _DATE_WORDS = {"date", "datetime", "timestamp", "dob", "datum", "fecha"}
 #: From 1970 to 2050, in a spreadsheet's days.
 _SERIAL_DATES = (25_569, 54_789)
+#: Unix's seconds and milliseconds from 1973 to 2052, and days of five digits, which R, SAS and
+#: Stata count from later starts than a spreadsheet. These suggest dates only if they are in order.
+_TIME_COUNTS = [(1e8, 2.6e9), (1e11, 2.6e12), (10_000, _SERIAL_DATES[1])]
+#: Times that are in order go one way in this share of their steps. The rest start another series.
+_SHARE_IN_ORDER = 0.8
+#: In fewer steps than this, measurements may well do so by chance.
+_LEAST_STEPS = 8
 #: Years follow each other as row numbers do, and are measurements.
 _YEARS = (1500, 2100)
 #: In fewer rows than this, real values may well run 1, 2, 3 by chance.
@@ -44,9 +51,11 @@ def find(table: Table) -> tuple[dict[int, str], dict[int, str]]:
         with suppress(ValueError):  # A spoiled value is reported only if its column is used.
             first = table.numbers(k, _FIRST_ROWS)
             first = first[np.isfinite(first)]
-            if reason := len(first) and _reason(table, k, first):
+            if not len(first):
+                continue
+            if reason := _reason(table, k, first):
                 reasons[k] = reason
-            elif len(first) and _are_whole(first) and _are_within(first, _SERIAL_DATES):
+            elif _may_be_dates(table, k, first):
                 doubts[k] = "dates"
     if others and all(k in reasons for k in others):
         doubts[others[-1]] = reasons.pop(others[-1])  # There is nothing else to estimate.
@@ -77,6 +86,27 @@ def _reason(table: Table, k: int, first: np.ndarray) -> str | None:
     if has_no_gaps or expected_ties >= _EXPECTED_TIES or _POSSIBLE_LABEL_NAMES.fullmatch(name):
         return "dates" if _are_within(values, _SERIAL_DATES) else "row numbers"
     return None
+
+
+def _may_be_dates(table: Table, k: int, first: np.ndarray) -> bool:
+    """Whether column k, which starts with the values `first`, could count days or seconds."""
+    if _are_whole(first) and _are_within(first, _SERIAL_DATES):
+        return True
+    if not any(_are_within(first, limits) for limits in _TIME_COUNTS):
+        return False
+    directions = _directions(first)
+    if len(directions) < _LEAST_STEPS:  # Each date may have many rows.
+        directions = _directions(table.numbers(k))
+    if len(directions) < _LEAST_STEPS:
+        return False
+    share_rising = np.mean(directions > 0)
+    return bool(max(share_rising, 1 - share_rising) >= _SHARE_IN_ORDER)
+
+
+def _directions(values: np.ndarray) -> np.ndarray:
+    """1 or -1, for each step from a value to another."""
+    steps = np.diff(values[np.isfinite(values)])
+    return np.sign(steps[steps != 0])
 
 
 def _are_whole(values: np.ndarray) -> bool:

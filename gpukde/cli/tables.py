@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpukde.cli.file_formats import FCS_SUFFIXES
 from gpukde.cli.table_options import TableOptions
 from gpukde.cytometry import Sample, read_fcs
 from gpukde.cytometry.channels import Channel
@@ -104,10 +105,8 @@ def table_of(sample: Sample) -> "Table":
 
 def _is_fcs(path: Path) -> bool:
     with path.open("rb") as file:
-        return bool(HEADER.match(file.read(HEADER_BYTES))) or path.suffix.lower() in (
-            ".fcs",
-            ".lmd",
-        )
+        start = file.read(HEADER_BYTES)
+    return bool(HEADER.match(start)) or path.suffix.lower() in FCS_SUFFIXES
 
 
 def _refuse_summary_row(table: "Table") -> None:

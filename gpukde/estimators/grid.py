@@ -41,6 +41,11 @@ def around(limits: np.ndarray, h: np.ndarray) -> np.ndarray:
     return limits + np.array([[-MARGIN], [MARGIN]]) * h
 
 
+def enclosing(windows: Any) -> np.ndarray:
+    """The least window, (d, 2), that holds all of these, (k, d, 2)."""
+    return np.column_stack([np.min(windows, axis=(0, 2)), np.max(windows, axis=(0, 2))])
+
+
 def shown_limits(sample: Sample, h: np.ndarray) -> np.ndarray:
     """The limits, (2, d), of the rows that a grid of the default size shows at bandwidths h."""
     return bulk_limits(sample, h, _DEFAULT_SIZES.get(sample.d, min(_DEFAULT_SIZES.values())))

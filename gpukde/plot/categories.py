@@ -19,7 +19,7 @@ from gpukde.plot.canvas import (
     swatch,
 )
 from gpukde.plot.colours import group_colours, next_colour
-from gpukde.plot.columns import CATEGORY, Categories, is_vector
+from gpukde.plot.columns import CATEGORY, Categories, Column, is_vector
 from gpukde.plot.smoothing import Smoothing, density_at
 from gpukde.plot.tables import Table, long_form, wide_form
 from gpukde.runtime.settings import check_choice
@@ -86,7 +86,7 @@ def violin(
     check_factor("width", width)
     check_choice("inner", inner, ("box", None))
     smoothing = Smoothing(bw_method, bw_adjust, cut)
-    table, along = _read(data, {"x": x, "y": y}, hue, weights, (order, hue_order), along="y")
+    table, along = _read(data, {"x": x, "y": y}, hue, weights, order, hue_order, along="y")
     picture = _Picture(table, along, log_scale, current_axes(ax))
     shapes = picture.shapes(smoothing, density_norm, palette, color, legend)
     side_by_side = len(table.groupings[1].levels) if _share_places(shapes) else 1
@@ -140,7 +140,7 @@ def ridgeline(
     """
     check_factor("height", height)
     smoothing = Smoothing(bw_method, bw_adjust, cut)
-    table, along = _read(data, {"x": x, "y": y}, hue, weights, (order, hue_order), along="x")
+    table, along = _read(data, {"x": x, "y": y}, hue, weights, order, hue_order, along="x")
     picture = _Picture(table, along, log_scale, current_axes(ax))
     shapes = picture.shapes(smoothing, density_norm, palette, color, legend)
     style = {"alpha": _SHARED_RIDGE_ALPHA if _share_places(shapes) else _RIDGE_ALPHA} | style
@@ -176,6 +176,7 @@ class _Picture:
         self.ax = ax
         (self.scale,) = scales_for(ax, table, along, log_scale)
         self.places = self._mark_places()
+        self._has_filled = False
 
     def shapes(
         self, smoothing: Smoothing, density_norm: str, palette: Any, color: Any, legend: bool
@@ -183,7 +184,8 @@ class _Picture:
         check_choice("density_norm", density_norm, ("area", "count", "width"))
         colours = self._colours(palette, color)
         shapes = []
-        for group in self.table.split([self.scale])[0]:
+        groups, _ = self.table.split([self.scale])
+        for group in groups:
             kde = smoothing.fit(group)
             if kde and (axes := smoothing.nodes(kde)):
                 (nodes,), heights = density_at(kde, axes)
@@ -193,10 +195,11 @@ class _Picture:
             else:
                 nodes = group.sample.limits[0]
                 heights = np.ones(1)
-            key = group.key or (0,)
-            place = self.places[key[0]]
+            levels = group.key or (0,)  # of the grouping by place, and then of any by hue
+            place = self.places[levels[0]]
+            hue = levels[-1]
             nodes = self.scale.inverted().transform(nodes)
-            shape = _Shape(place, key[-1], colours[key[-1]], group.sample, nodes, heights)
+            shape = _Shape(place, hue, colours[hue], group.sample, nodes, heights)
             shapes.append(shape)
             for value, mass in piles_of(kde):  # The length of its line is its share.
                 shapes.append(shape._replace(nodes=np.array([value]), heights=np.array([mass])))
@@ -219,6 +222,9 @@ class _Picture:
             self.line(shape.nodes.repeat(2), [*start, *end], color=shape.colour, linewidth=2)
             return
         own = {"facecolor": shape.colour, "edgecolor": _OUTLINE, "linewidth": 0.8}
+        if self._has_filled:  # A legend should list the label once, and not for each group.
+            style = style | {"label": None}
+        self._has_filled = True
         fill_between: Any = self.ax.fill_between if self.along == "x" else self.ax.fill_betweenx
         fill_between(shape.nodes, start, end, **own | cbook.normalize_kwargs(style, PolyCollection))
 
@@ -253,13 +259,12 @@ class _Picture:
 
 
 def _read(
-    data: Any, given: dict[str, Any], hue: Any, weights: Any, orders: tuple[Any, Any], along: str
+    data: Any, given: dict[str, Any], hue: Any, weights: Any, order: Any, hue_order: Any, along: str
 ) -> tuple[Table, str]:
     """The table, grouped by place and then by any hue, and the axis of its values.
 
     `along` is that axis unless the columns show otherwise.
     """
-    order, hue_order = orders
     if is_vector(data) and given[along] is None:
         given = given | {along: data}
         data = None
@@ -272,7 +277,9 @@ def _read(
         return table, along
     found = long_form(data, **given, hue=hue, weights=weights)
     across = _OTHER_AXIS[along]
-    if along not in found or (across in found and found[along].kind == CATEGORY):
+    if along not in found or (
+        across in found and _suits_groups_better(found[along], found[across])
+    ):
         along, across = across, along
     groupings = []
     if across in found:
@@ -284,10 +291,15 @@ def _read(
     return Table([found[along]], groupings, found.get("weights")), along
 
 
+def _suits_groups_better(column: Column, other: Column) -> bool:
+    return column.kind == CATEGORY or (column.holds_truth_values and other.kind != CATEGORY)
+
+
 def _share_places(shapes: list[_Shape]) -> bool:
-    return len({shape.place for shape in shapes}) < len(
-        {(shape.place, shape.hue) for shape in shapes}
-    )
+    """Whether any place on the axis has shapes of several hues."""
+    places = {shape.place for shape in shapes}
+    places_and_hues = {(shape.place, shape.hue) for shape in shapes}
+    return len(places_and_hues) > len(places)
 
 
 def _draw_box(picture: _Picture, sample: Sample, place: float) -> None:

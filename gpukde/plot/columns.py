@@ -62,6 +62,10 @@ class Column:
         return CATEGORY if type_name.startswith(_CATEGORY_TYPES) else NUMBER
 
     @property
+    def holds_truth_values(self) -> bool:
+        return str(self.values.dtype).lower().startswith("bool")
+
+    @property
     def time_zone(self) -> Any:
         dtype = self.values.dtype
         return getattr(dtype, "tz", None) or getattr(dtype, "time_zone", None)
@@ -109,7 +113,12 @@ class Categories:
             levels = _declared_levels(column.values.dtype) or found
         else:
             levels = sorted(found) if is_ordered else found
-        code_of = dict.fromkeys(found, len(levels)) | {level: k for k, level in enumerate(levels)}
+        # An order may name a number or a date by its label, as in ["0.5", "2020-01-31"].
+        positions = {_label(level): k for k, level in enumerate(levels)}
+        positions |= {level: k for k, level in enumerate(levels)}
+        code_of = {
+            each: positions.get(each, positions.get(_label(each), len(levels))) for each in found
+        }
 
         def encode(block: Any) -> np.ndarray:
             codes = map(code_of.get, _as_list(block), repeat(np.nan))
@@ -121,7 +130,7 @@ class Categories:
 
     @property
     def labels(self) -> list[str]:
-        return [str(level) for level in self.levels]
+        return [_label(level) for level in self.levels]
 
 
 def named_columns(table: Any) -> dict[Any, Any] | None:
@@ -218,6 +227,12 @@ def _as_list(values: Any) -> list[Any]:
 def _distinct(values: Any) -> list[Any]:
     """The values that are not missing, in the order in which they first appear."""
     return [each for each in dict.fromkeys(_as_list(values)) if not _is_missing(each)]
+
+
+def _label(level: Any) -> str:
+    """A group's name in a picture. Tables store a day as its midnight, which is left unsaid."""
+    is_a_day = isinstance(level, datetime.datetime) and level.time() == datetime.time()
+    return str(level.date() if is_a_day else level)
 
 
 def _declared_levels(dtype: Any) -> list[Any]:

@@ -27,7 +27,7 @@ from gpukde.plot.canvas import (
     swatch,
 )
 from gpukde.plot.colours import group_colours, next_colour
-from gpukde.plot.columns import CATEGORY, Categories, Column, columns_of, named_columns
+from gpukde.plot.columns import CATEGORY, DATE, Categories, Column, columns_of, named_columns
 from gpukde.plot.density import SHARES, draw_levels, draw_rows, widest_first
 from gpukde.plot.framing import frame, grid_over, note_hidden, view
 from gpukde.plot.smoothing import Smoothing
@@ -80,7 +80,7 @@ def pairs(
     hue_order, palette, color, bw_method, bw_adjust : optional
         As for `kdeplot`.
     log_scale : bool or sequence of columns
-        Draw all columns, or these, on log axes.
+        Draw all columns of numbers, or these, on log axes.
     ax : array of matplotlib.axes.Axes, shape (d, d), optional
     **style
         For Matplotlib's `contourf`, or with groups `contour`.
@@ -156,7 +156,8 @@ class _Picture(NamedTuple):
         """One for each group that has rows with a value in these columns."""
         table = replace(self.table, measured=[self.table.measured[k] for k in columns])
         parts = []
-        for group in table.split([self.scales[k] for k in columns])[0]:
+        groups, _ = table.split([self.scales[k] for k in columns])
+        for group in groups:
             if group.estimate:
                 group = group._replace(sample=group.sample.projected(columns))
             parts.append(self._part(group, self._fitted(group, columns)))
@@ -167,7 +168,8 @@ class _Picture(NamedTuple):
         curves = []
         hidden = 0.0
         for part in parts:
-            _, sample, share, _ = part.group
+            sample = part.group.sample
+            share = part.group.share
             if part.kde is None:
                 (value,) = self._unscaled([column], sample.limits[:1])
                 ax.axvline(value[0], color=self._colour(part))
@@ -260,11 +262,15 @@ def _scales(table: Table, log_scale: bool | Sequence[int | str]) -> list[Any]:
     from matplotlib.transforms import IdentityTransform
 
     names = [column.name for column in table.measured]
-    if isinstance(log_scale, bool):
-        log_scale = range(len(names) * log_scale)
-    chosen = [log_scale] if isinstance(log_scale, str) else list(log_scale)
-    if unknown := [each for each in chosen if each not in [*names, *range(len(names))]]:
-        raise ValueError(f"log_scale has {unknown}, and the columns are {names}")
+    of_numbers = [k for k, column in enumerate(table.measured) if column.kind != DATE]
+    chosen: list[Any]
+    if log_scale is None or isinstance(log_scale, bool | np.bool_):
+        chosen = of_numbers if log_scale else []
+    else:
+        chosen = [log_scale] if isinstance(log_scale, str | int) else list(log_scale)
+    allowed = [names[k] for k in of_numbers]
+    if unknown := [each for each in chosen if each not in [*allowed, *of_numbers]]:
+        raise ValueError(f"log_scale has {unknown}, and the columns of numbers are {allowed}")
     return [
         LogTransform(10, "mask") if k in chosen or name in chosen else IdentityTransform()
         for k, name in enumerate(names)

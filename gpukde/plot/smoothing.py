@@ -18,7 +18,7 @@ from gpukde.data.nodes import grid_nodes
 from gpukde.data.sample import Sample
 from gpukde.engine import OF_PEAK, KernelSums
 from gpukde.estimators.base import Estimator
-from gpukde.estimators.grid import MARGIN, Grid
+from gpukde.estimators.grid import MARGIN, Grid, enclosing
 from gpukde.estimators.kde import KDE
 from gpukde.kernels.gaussian import whitener
 from gpukde.plot.columns import in_days
@@ -91,8 +91,7 @@ class Smoothing:
         if self.is_seaborns and whole and (whole.is_weighted or whole.n > first.n):
             pooled = self._fitted(whole.rewritten(lambda rows, _: (rows, None)) or whole)
             estimates = [pooled] if pooled else estimates
-        ends = np.array([self._ends(kde) for kde in estimates])
-        widest = np.array([ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)])
+        widest = enclosing([self._ends(kde).T for kde in estimates]).T
         return self._nodes_within(widest, estimates)
 
     def _fitted(self, sample: Sample) -> KDE | None:

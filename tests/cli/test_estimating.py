@@ -201,3 +201,27 @@ def test_a_log_axis_is_marked_in_the_files_units(run, figures_drawn, exponent, l
     ticks = figures_drawn[0].axes[0].get_xticklabels()
     places = {tick.get_text(): tick.get_position()[0] for tick in ticks}
     assert places[label] == pytest.approx(exponent)
+
+
+def test_a_periodic_column_takes_values_beyond_its_period(run):
+    Path("u.csv").write_text("angle\n-10\n350\n710\n20\n")
+    run("density u.csv --bounds 0:360 --boundary periodic --bandwidth 9 --out o.csv --plot")
+    kde = gpukde.KDE(9, bounds=(0, 360), boundary="periodic").fit([350, 350, 350, 20])
+    rows = pd.read_csv("o.csv")
+    assert rows.angle.tolist() == [-10, 350, 710, 20]
+    assert np.allclose(rows.density, kde.pdf([350, 350, 350, 20]))
+    assert "outside the bounds" in run("density u.csv --bounds 0:360", 2)
+
+
+def test_a_narrow_group_does_not_flatten_the_other_ridges(run, figures_drawn):
+    groups = np.arange(len(X)) % 12
+    pd.DataFrame({"a": X[:, 0] * (1 + groups**2), "g": groups}).to_csv("u.csv", index=False)
+    run("density u.csv --by g --bandwidth normal --plot")
+    ridges = figures_drawn[0].axes[0].collections
+    assert np.allclose([np.ptp(each.get_paths()[0].vertices[:, 1]) for each in ridges], [1.8] * 12)
+
+
+def test_the_scale_that_is_named_is_the_one_that_is_used(capsys):
+    main("density in.csv --transform arcsinh:5 --log a --drop-missing --bandwidth 1".split())
+    printed = capsys.readouterr().out
+    assert "a: log" in printed and "b: arcsinh" in printed

@@ -106,3 +106,29 @@ def test_what_may_be_dates_or_pay_is_used_aloud(capsys):
     assert_reads_as("u.csv", frame)
     main(["bandwidth", "u.csv", "--method", "normal"])
     assert "used, though perhaps not measured: x (dates)" in capsys.readouterr().out
+
+
+WEEKS = 7 * np.arange(120)
+
+
+@pytest.mark.parametrize(
+    ("values", "is_doubted"),
+    [
+        (18_262 + WEEKS, True),
+        (18_262 - WEEKS, True),
+        (18_262 + WEEKS % 70, True),
+        (44_000 + WEEKS / 24, True),
+        (1.6e9 + 3600 * WEEKS, True),
+        (1.6e12 + 3600 * WEEKS, True),
+        (18_262 + 7 * SHUFFLED, False),
+        (1.6e9 + 3600 * SHUFFLED, False),
+        (WEEKS / 3, False),
+    ],
+)
+def test_counts_of_days_or_seconds_in_order_are_not_used_silently(values, is_doubted):
+    # Many rows to a date, so that the first rows alone do not show the order.
+    pd.DataFrame({"t": np.repeat(values, 150), "a": np.resize(X[:, 0], 18_000)}).to_csv(
+        "u.csv", index=False
+    )
+    notes = tables.read(Path("u.csv"), TableOptions()).notes_on_default_columns([])
+    assert notes == ["used, though perhaps not measured: t (dates)"] * is_doubted

@@ -11,7 +11,7 @@ import gpukde
 from gpukde.backends.base import Backend
 from gpukde.data.preparing import prepare
 from gpukde.engine import PairSums
-from gpukde.engine.routes import pair_lattice
+from gpukde.engine.routes import cdf, pair_lattice
 from gpukde.runtime.settings import Settings
 from tests import oracle
 from tests.samples import case
@@ -58,6 +58,41 @@ def test_the_cdf_is_right_among_the_rows_that_its_lattice_has_moved(backend):
     exact = ndtr((X[:, None] - X) / np.sqrt(H.diagonal())).prod(axis=2).mean(axis=1)
     assert steps[0].route == "grid" and 0 < steps[1].targets < len(X)
     assert np.abs(found - exact).max() < 1e-5
+
+
+@pytest.fixture
+def cdf_lattices(monkeypatch):
+    """The route of each cdf lattice that is made."""
+    made = []
+    totals = cdf.CdfLattice._totals
+    monkeypatch.setattr(cdf.CdfLattice, "_totals", lambda own: made.append(own) or totals(own))
+    return made
+
+
+def assert_cdf_is_right(kde, X, H, count):
+    exact = ndtr((X[:, None] - X) / np.sqrt(H.diagonal())).prod(axis=2).mean(axis=1)
+    found = kde.cdf(np.resize(X, (count, X.shape[1])))
+    assert np.abs(found - np.resize(exact, count)).max() < 1e-5
+
+
+@pytest.mark.parametrize(("kind", "changed"), [("uniform", "order"), ("cauchy", "box")])
+def test_a_cdf_lattice_is_kept_until_another_is_planned(cdf_lattices, kind, changed):
+    X, H, _ = case(kind, 300, 2)
+    kde = gpukde.KDE(H, algorithm="grid", backend="numpy").fit(X)
+    for count in 5, 6, 30_000:
+        assert_cdf_is_right(kde, X, H, count)
+    first, second = cdf_lattices
+    for name in "order", "box":
+        assert np.array_equal(getattr(first, name), getattr(second, name)) == (name != changed)
+
+
+def test_a_cdf_lattice_is_not_kept_for_another_backend(cdf_lattices, backend, monkeypatch):
+    X, H, _ = case("uniform", 300, 2)
+    kde = gpukde.KDE(H, algorithm="grid").fit(X)
+    for name in "numpy", backend:
+        monkeypatch.setenv("GPUKDE_BACKEND", name)
+        assert_cdf_is_right(kde, X, H, 5)
+    assert len(cdf_lattices) == len({"numpy", backend})
 
 
 def test_a_looser_tolerance_takes_a_coarser_lattice():

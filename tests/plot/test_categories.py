@@ -81,3 +81,29 @@ def test_hue_alone_gives_each_group_a_place_and_a_colour(draw):
     assert len({tuple(each.get_facecolor()[0]) for each in ax.collections}) == 3
     assert_allclose(list(map(area, outlines(ax))), area(outlines(ax)[0]), rtol=0.01)
     assert "Jul" in ticks(ax.xaxis)
+
+
+@pytest.mark.parametrize(("draw", "values", "groups"), [(violin, "x", "y"), (ridgeline, "y", "x")])
+def test_truth_values_are_the_groups_on_either_axis(draw, values, groups):
+    ax = draw(**{values: TABLE.a, groups: TABLE.b > TABLE.b.median()}, ax=axes())
+    assert ticks(getattr(ax, f"{groups}axis")) == ["False", "True"]
+
+
+@pytest.mark.parametrize(
+    ("levels", "labels"),
+    [
+        (np.array([0.5, 2]), ["2.0", "0.5"]),
+        (np.array(["2020-01-31", "2020-02-29"], "datetime64[ns]"), ["2020-02-29", "2020-01-31"]),
+    ],
+)
+def test_an_order_may_name_groups_as_they_are_labelled(levels, labels):
+    rows = {"x": levels.repeat(3), "y": [1, 2, 4, 10, 20, 40]}
+    assert ticks(violin(**rows, ax=axes()).xaxis) == labels[::-1]
+    ax = violin(**rows, order=labels, ax=axes())
+    assert [median.get_ydata()[0] for median in ax.lines[2::3]] == [20, 2]
+
+
+@pytest.mark.parametrize("draw", [violin, ridgeline])
+def test_a_label_is_listed_once(draw):
+    ax = draw(TABLE, x="a", y="g", label="all", bw_method="scott", ax=axes())
+    assert ax.get_legend_handles_labels()[1] == ["all"]

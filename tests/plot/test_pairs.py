@@ -61,3 +61,12 @@ def test_columns_with_no_spread_are_drawn_as_their_rows():
     grid = pairs({"a": TABLE.a, "twice": 2 * TABLE.a, "one": np.ones(len(TABLE))}, ax=panels(3))
     assert_allclose(grid[1, 0].lines[0].get_xydata(), np.c_[TABLE.a, 2 * TABLE.a])
     assert list(grid[2, 2].lines[0].get_xdata()) == [1, 1]
+
+
+def test_dates_never_go_on_a_log_axis():
+    days = np.datetime64("2020-01-01") + np.arange(len(TABLE)).astype("timedelta64[D]")
+    table = {"day": days, "size": TABLE.positive.to_numpy()}
+    panel = pairs(table, log_scale=True, bw_method="scott", ax=panels(2))[1, 0]
+    assert (panel.get_xscale(), panel.get_yscale()) == ("linear", "log")
+    with pytest.raises(ValueError, match="columns of numbers"):
+        pairs(table, log_scale=["day"])
