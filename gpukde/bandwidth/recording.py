@@ -18,7 +18,7 @@ from gpukde.bandwidth.spread import at_least, has_spread, in_form, rows_with_spr
 from gpukde.bandwidth.subsample import fetched, representative
 from gpukde.bandwidth.ties import Piled, Ties, columns_of, may_have_ties
 from gpukde.data.sample import Sample
-from gpukde.kernels.gaussian import whitener
+from gpukde.kernels.gaussian import widths_along_axes
 
 #: The most rows that a choice of bandwidth looks at, by dimension. More would barely change it.
 _MOST_ROWS = {1: 1 << 22, 2: 1 << 20, 3: 1 << 17}
@@ -107,7 +107,7 @@ class Recording:
         """Whether exact ties put more error in the estimate with this H than chance does."""
         if self._ties is None:
             return False
-        widths = _widths_along_axes(H)
+        widths = widths_along_axes(H)
         twins = self._ties.repeats + max(
             column.twins_in_piles + column.ripple(np.array([h]))[0]
             for column, h in zip(self._columns, widths, strict=True)
@@ -134,7 +134,7 @@ class Recording:
         to_one_column = self.size ** (1 / (self.sample.d + 2 * r + 4) - 1 / 5)
         least = [
             column.least_width(to_one_column * h, self._share)
-            for column, h in zip(self._columns, _widths_along_axes(H), strict=True)
+            for column, h in zip(self._columns, widths_along_axes(H), strict=True)
         ]
         return at_least(H, _floor(np.array(least), form))
 
@@ -156,7 +156,7 @@ class Recording:
 
     def note_if_under_unit(self, H: np.ndarray) -> tuple[str, ...]:
         """For an H that was chosen on the rows as they were recorded."""
-        if (self.units <= _widths_along_axes(H)).all():
+        if (self.units <= widths_along_axes(H)).all():
             return ()
         return (f"h is under one unit, as the columns are rounded to {self._units_in_words}.",)
 
@@ -227,11 +227,6 @@ class Recording:
     @property
     def _quiet_widths(self) -> np.ndarray:
         return np.array([column.quiet_width for column in self._columns] or np.zeros(self.sample.d))
-
-
-def _widths_along_axes(H: np.ndarray) -> np.ndarray:
-    """The kernel's standard deviation along each axis, with the other coordinates held: (d,)."""
-    return 1 / np.linalg.norm(whitener(H), axis=0)
 
 
 def _floor(widths: np.ndarray, form: str) -> np.ndarray:

@@ -8,7 +8,7 @@ from gpukde.backends.base import Array
 from gpukde.bandwidth.subsample import fetched
 from gpukde.data.foreign import beside, namespace
 from gpukde.data.sample import Sample
-from gpukde.kernels.gaussian import whitener
+from gpukde.kernels.gaussian import widths_along_axes
 
 #: Sides of cells, in bandwidths. Every row shares a cell of the first size with a row of the
 #: cover. The smaller ones trace the borders between labels.
@@ -26,7 +26,7 @@ class Cover:
 
     def __init__(self, sample: Sample, H: np.ndarray) -> None:
         self.sample = sample
-        self.widths = 1 / np.linalg.norm(whitener(H), axis=0)
+        self.widths = widths_along_axes(H)
         self.rows = fetched(sample).rows
         while len(self.rows) < sample.n:
             covered = _CellTable(self.rows, np.zeros(len(self.rows), int), _SIDES[0] * self.widths)

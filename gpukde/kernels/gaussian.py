@@ -29,6 +29,11 @@ def whitener(covariance: np.ndarray) -> np.ndarray:
     return _whitener(np.asarray(covariance, float).tobytes(), len(covariance)).copy()
 
 
+def widths_along_axes(H: np.ndarray) -> np.ndarray:
+    """The kernel's standard deviation along each axis, with the other coordinates held: (d,)."""
+    return 1 / np.linalg.norm(whitener(H), axis=0)
+
+
 @lru_cache(16)  # A search asks for the same few many times at each step.
 def _whitener(entries: bytes, d: int) -> np.ndarray:
     covariance = np.frombuffer(entries).reshape(d, d)

@@ -20,7 +20,7 @@ from gpukde.engine import OF_PEAK, KernelSums
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.grid import MARGIN, Grid, enclosing
 from gpukde.estimators.kde import KDE
-from gpukde.kernels.gaussian import whitener
+from gpukde.kernels.gaussian import widths_along_axes
 from gpukde.plot.columns import in_days
 from gpukde.plot.framing import on_host
 from gpukde.plot.tables import Group
@@ -178,8 +178,7 @@ def _clip_limits(clip: Any, d: int) -> np.ndarray:
 def _resolving_nodes(estimates: Sequence[Estimator], k: int, low: float, high: float) -> np.ndarray:
     """Nodes on axis k that show every bump: even ones if few enough do, or else more near rows."""
     d = len(estimates[0].estimate_.H)
-    # Along an axis, a tilted kernel is narrower than its standard deviation.
-    widths = [1 / np.linalg.norm(whitener(kde.estimate_.H)[:, k]) for kde in estimates]
+    widths = [widths_along_axes(kde.estimate_.H)[k] for kde in estimates]
     steps = np.array(widths) / _NODES_PER_BANDWIDTH[d]
     needed = (high - low) / steps.min()
     if needed <= _MOST_NODES[d]:

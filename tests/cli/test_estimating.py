@@ -222,6 +222,7 @@ def test_a_narrow_group_does_not_flatten_the_other_ridges(run, figures_drawn):
 
 
 def test_the_scale_that_is_named_is_the_one_that_is_used(capsys):
-    main("density in.csv --transform arcsinh:5 --log a --drop-missing --bandwidth 1".split())
+    command = "density in.csv --transform arcsinh:5 --log a --drop-missing --bandwidth 1"
+    main(command.split())
     printed = capsys.readouterr().out
     assert "a: log" in printed and "b: arcsinh" in printed

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from gpukde.data.sample import Sample
-from gpukde.kernels.gaussian import whitener
+from gpukde.kernels.gaussian import widths_along_axes
 
 #: k is this many times the root of n, but no more than this share of n.
 _ROWS_PER_ROOT = 2.5
@@ -38,5 +38,5 @@ def strips_at_edges(sample: Sample, H: np.ndarray) -> np.ndarray:
         crowding = np.log(distances[:, :, -1:] / distances[:, :, :-1]).mean(axis=2)
     is_edge = crowding[:, 0] > _SOFT_CROWDING + _STANDARD_ERRORS / math.sqrt(count)
     is_edge &= crowding[:, 1] > _SOFT_CROWDING
-    width_left = 1 / np.linalg.norm(whitener(H), axis=0) / np.sqrt(H.diagonal())
+    width_left = widths_along_axes(H) / np.sqrt(H.diagonal())
     return np.where(is_edge & (width_left > _LEAST_WIDTH_LEFT), distances[:, 0, -1] / count, 0)
