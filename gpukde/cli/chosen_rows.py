@@ -134,6 +134,11 @@ def _read(arguments: Namespace, keep_table: bool) -> ChosenRows:
     )
 
 
+def _cell(file: str, row: int, column: str) -> str:
+    """Where a value is, for an error."""
+    return f"{file}, data row {row + 1}, column {column!r}"
+
+
 def _blank_non_positive(values: np.ndarray, file: str, name: str, may_drop: bool) -> list[str]:
     """Make the values that have no logarithm missing, in place. Returns a note on them."""
     has_no_log = values <= 0
@@ -143,7 +148,7 @@ def _blank_non_positive(values: np.ndarray, file: str, name: str, may_drop: bool
     extent = f"{has_no_log.sum():,} value(s) of {name} are 0 or less"
     if not may_drop:
         raise ValueError(
-            f"{file}, data row {row + 1}, column {name!r}: {values[row]:g} has no logarithm. In "
+            f"{_cell(file, row, name)}: {values[row]:g} has no logarithm. In "
             f"all, {extent}; add --drop-missing to skip them, or use --transform arcsinh:1"
         )
     values[has_no_log] = np.nan
@@ -164,7 +169,7 @@ def _check_within(
         if is_outside.any():
             row = int(is_outside.argmax())
             raise ValueError(
-                f"{file}, data row {row + 1}, column {name!r}: {values[row]} is outside the "
+                f"{_cell(file, row, name)}: {values[row]} is outside the "
                 f"bounds {low:g}:{high:g}, as are {is_outside.sum():,} value(s) in all"
             )
 
@@ -189,7 +194,7 @@ def _complete_rows(
         row = int(incomplete.argmax())
         column = next(name for name, mask in is_missing.items() if mask[row])
         raise ValueError(
-            f"{file}, data row {row + 1}, column {column!r}: the value is missing or infinite. "
+            f"{_cell(file, row, column)}: the value is missing or infinite. "
             f"In all, {extent}; add --drop-missing to skip them, or choose columns with -c"
         )
     return ~incomplete, [f"{extent}, and are skipped"]

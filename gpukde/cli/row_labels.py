@@ -117,7 +117,7 @@ def _are_distinct(values: np.ndarray) -> bool:
     return bool(np.diff(np.sort(values)).all())
 
 
-def _are_within(values: np.ndarray, limits: tuple[int, int]) -> bool:
+def _are_within(values: np.ndarray, limits: tuple[float, float]) -> bool:
     return bool(limits[0] <= values.min() and values.max() <= limits[1])
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import cycle, islice
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -49,6 +51,9 @@ _WHITE = np.array([0.19784, 0.46834])
 #: (X, Y, Z) is Y / (4 v') times this matrix times (u', v', 1).
 _CHROMATICITY_TO_XYZ = np.array([[9, 0, 0], [0, 4, 0], [-3, -20, 12]])
 
+#: For each axes: the column and palette that coloured its groups, and each level's colour.
+_COLOURED: WeakKeyDictionary[Axes, tuple[str, dict[Any, Any]]] = WeakKeyDictionary()
+
 
 def next_colour(ax: Axes, filled: bool = False) -> Any:
     """Take the next colour of the axes' cycle. Lines and filled areas each have their own."""
@@ -91,6 +96,29 @@ def group_colours(groups: Categories, palette: Any, norm: Any = None) -> list[An
         return list(map(tuple, palette(np.linspace(0, 1, count + 2)[1:-1])))
     scale = norm if isinstance(norm, Normalize) else Normalize(*norm or ())
     return list(map(tuple, palette(scale(np.array(groups.levels, np.float64)))))
+
+
+def shared_colours(ax: Axes, groups: Categories, palette: Any) -> list[Any]:
+    """As `group_colours`, but a level keeps any colour that it has in the figure's other panels.
+
+    The rows of each panel have their own order, and one legend may stand for them all.
+    """
+    from matplotlib.colors import to_rgba_array
+
+    scheme = repr((groups.name, palette))
+    known: dict[Any, Any] = {}
+    for panel in ax.figure.axes:
+        if panel is not ax and panel in _COLOURED and _COLOURED[panel][0] == scheme:
+            known |= _COLOURED[panel][1]
+    levels = list(dict.fromkeys([*known, *groups.levels]))
+    fresh = group_colours(replace(groups, levels=levels), palette)
+    colours = dict(zip(levels, fresh, strict=True)) | known
+    own = [colours[level] for level in groups.levels]
+    # Colours from a map depend on how many there are, so a new one may repeat a known one.
+    if len(np.unique(to_rgba_array(own), axis=0)) < len(own):
+        own = group_colours(groups, palette)
+    _COLOURED[ax] = scheme, dict(zip(groups.levels, own, strict=True))
+    return own
 
 
 def shades(colour: Any, lightness: tuple[float, float] = _FILLED_LIGHTNESS) -> Colormap:

@@ -22,7 +22,7 @@ from gpukde.plot.canvas import (
     scales_for,
     swatch,
 )
-from gpukde.plot.colours import group_colours, next_colour, shades
+from gpukde.plot.colours import group_colours, next_colour, shades, shared_colours
 from gpukde.plot.columns import Categories, is_vector
 from gpukde.plot.smoothing import Smoothing, density_at, mass_below
 from gpukde.plot.tables import Group, Table, long_form, wide_form
@@ -162,7 +162,11 @@ def kdeplot(
     (grouping,) = table.groupings or (None,)
     colours: dict[tuple[int, ...], Any]
     if grouping:
-        palette = group_colours(grouping, palette, hue_norm)
+        is_on_a_scale = grouping.are_numbers or hue_norm is not None
+        if grouping.name and hue_order is None and not is_on_a_scale:
+            palette = shared_colours(ax, grouping, palette)
+        else:
+            palette = group_colours(grouping, palette, hue_norm)
         colours = {(k,): colour for k, colour in enumerate(palette)}
     else:
         color = style.pop("c", color)

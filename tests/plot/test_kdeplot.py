@@ -123,7 +123,10 @@ def facets_of_two(draw):
 
 
 def facets_by_name(draw):
-    return seaborn.FacetGrid(TABLE, row="flag").map_dataframe(draw, **BY_GROUP, bw_method="scott")
+    grid = seaborn.FacetGrid(TABLE, row="flag")
+    # Without an order, seaborn gives a group a different colour in each panel.
+    order = sorted(TABLE.g.dropna().unique())
+    return grid.map_dataframe(draw, **BY_GROUP, hue_order=order, bw_method="scott")
 
 
 def pair_grid(draw):
@@ -294,3 +297,22 @@ from gpukde.plot import kdeplot
 assert len(kdeplot(x=[1, 2, 4, 7], hue=list("aabb"), palette="deep", bw_method=1).lines) == 2
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("palette", [None, "viridis"])
+def test_a_grids_legend_is_true_of_every_panel(palette):
+    rows = TABLE[:40].assign(panel=np.repeat([0, 1], 20), kind=list("pq" * 10 + "rq" * 10))
+    grid = seaborn.FacetGrid(rows, col="panel")
+    grid.map_dataframe(kdeplot, x="a", hue="kind", palette=palette, bw_method=1).add_legend()
+    listed = {line.get_label(): line.get_color() for line in grid.legend.legend_handles}
+    assert len(set(listed.values())) == 3
+    for line in [*grid.axes[0, 0].lines, *grid.axes[0, 1].lines]:
+        assert line.get_color() == listed[line.get_label()]
+
+
+def test_groups_in_a_later_panel_never_share_a_colour():
+    panels = axes().figure.subplots(2)
+    rows = TABLE[:30].assign(kind=list("pqr" * 10))
+    for ax, shown in zip(panels, [rows[rows.kind == "p"], rows], strict=True):
+        kdeplot(shown, x="a", hue="kind", palette="viridis", bw_method=1, ax=ax)
+    assert len({line.get_color() for line in panels[1].lines}) == 3
