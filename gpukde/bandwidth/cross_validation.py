@@ -99,7 +99,7 @@ class Uncapped:
     def gain(self, H: np.ndarray, over: np.ndarray) -> float:
         """How much lower UCV is at H than at `over`, in units of R(f) / n.
 
-        With few rows or many columns, UCV can fit its few closest pairs alone, which counts as no gain.
+        With few rows or many columns, UCV can fit its few closest pairs alone, which is no gain.
         """
         ucv = criteria.ucv(self.sums)
         better, worse = (ucv.values(self.working.into(each), np.ones(1))[0] for each in (H, over))
