@@ -3,13 +3,13 @@
     python -m benchmarks.study_local [mixtures] [families] [dimensions] [columns] [speed]
 
 Every estimator runs with its defaults. A cell is a geometric mean over densities, with the worst
-in brackets. None of these seeds was used in tuning. locfit needs Rscript on the PATH.
+in brackets. The constants were tuned on other seeds. locfit needs Rscript on the PATH.
 """
 
 import subprocess
 import sys
 import tempfile
-import time
+import timeit
 from pathlib import Path
 
 import fastkde
@@ -171,14 +171,12 @@ def columns():
     print("least gains:", np.sort(gains)[:5].round(3))
 
 
-def speed(peers=True):
-    """Seconds to fit a million rows and evaluate at each of them."""
+def speed():
+    """Seconds to fit a million rows and evaluate at each of them: the better of two runs."""
 
     def seconds(work, X):
         work(X[:30_000])
-        start = time.perf_counter()
-        work(X)
-        return time.perf_counter() - start
+        return min(timeit.repeat(lambda: work(X), number=1, repeat=2))
 
     random = np.random.default_rng(SEED)
     for d in (1, 2):
@@ -191,7 +189,7 @@ def speed(peers=True):
                 "LocalDensity": seconds(lambda X: LocalDensity().fit(X).pdf(X), X),
                 "KDE": seconds(lambda X: KDE().fit(X).pdf(X), X),
             }
-            if peers and name == "mixture":
+            if name == "mixture":
                 times["locfit"] = by_locfit([X], X)[0][0]
                 times["fastkde"] = seconds(lambda X: by_fastkde(X, X), X)
             cells = [f"{key} {value:.2f} s" for key, value in times.items()]
