@@ -28,6 +28,9 @@ _LEAST_WIDTH_LEFT = 0.5
 
 def strips_at_edges(sample: Sample, H: np.ndarray) -> np.ndarray:
     """For the low and the high end of each column, the rows' spacing at an edge, or 0: (2, d)."""
+    if sample.is_weighted and not sample.are_counts:
+        # Weights do not move an edge, but a few heavy rows in a tail would pass for one.
+        sample = sample.rewritten(lambda rows, _: (rows, None)) or sample
     count = min(_ROWS_PER_ROOT * math.sqrt(sample.size), _MOST_SHARE * sample.size)
     steps = np.append((np.arange(_MARKS) + 0.5) / _MARKS, 1)
     shares = np.outer([1, 1 / _SHORTER], steps).ravel() * count / sample.size

@@ -29,7 +29,7 @@ def test_it_smooths_a_spike_less_than_its_base():
 @pytest.mark.parametrize("d", [2, 3])
 def test_it_halves_the_error_in_more_columns(d):
     truth = theory.NormalMixture([1], np.zeros((1, d)), [np.eye(d) + 2])
-    assert error_ratio(truth, truth.sample(600, seed=0), truth.sample(500, seed=1)) < 0.5
+    assert error_ratio(truth, truth.sample(300, seed=0), truth.sample(500, seed=1)) < 0.5
 
 
 @pytest.mark.parametrize("truth", [stats.expon(), stats.uniform()])
@@ -44,8 +44,11 @@ def test_a_hard_edge_is_found(truth):
 def test_tails_have_no_bumps(truth):
     x = truth.rvs(5000, random_state=0)
     points = np.linspace(x.min() - 3, x.max() + 3, 3000)
-    assert peaks(KDE().fit(x), points, 0.05) > 8
-    assert peaks(LocalDensity().fit(x), points, 0.05) == 1
+    is_inside = truth.pdf(points) > 0
+    estimate = LocalDensity().fit(x)
+    assert peaks(KDE().fit(x), points[is_inside], 0.05) > 8
+    assert peaks(estimate, points[is_inside], 0.05) == 1
+    assert (estimate.pdf(points[~is_inside] - 0.2) < 1e-5).all()
 
 
 @pytest.mark.parametrize("far", [[1e4], [-1e30, 1e100]])
