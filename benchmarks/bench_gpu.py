@@ -10,7 +10,7 @@ import pytest
 
 import gpukde
 from benchmarks import peers
-from benchmarks.device import IS_REHEARSAL, cupy_or_skip, sized
+from benchmarks.device import IS_REHEARSAL, cupy_or_skip, peer_or_skip, sized
 from benchmarks.everything import learning
 from benchmarks.everything.cases import Case, skewed
 from benchmarks.everything.clocks import best_of
@@ -40,7 +40,7 @@ def test_all_pairs(timed, d, who):
     X = mixture(n, d)
     H, rows = normal_reference(X), cupy.asarray(X)
     if who in ("PyTorch", "KeOps"):
-        pytest.importorskip({"PyTorch": "torch", "KeOps": "pykeops"}[who])
+        peer_or_skip({"PyTorch": "torch", "KeOps": "pykeops"}[who])
     call, target = {
         "float32": (lambda: own_rows(rows, H, algorithm="direct"), "<= 0.303 s" * (d <= 3)),
         "float64": (lambda: own_rows(rows, H, rtol=0), "<= 1.67 s" * (d <= 3)),
@@ -69,7 +69,7 @@ def test_own_rows_in_five_dimensions(timed, who):
     if who == "gpukde":
         timed(group, who, lambda: own_rows(rows, H), error=error_of(X, H), rounds=2)
         return
-    pytest.importorskip("pykeops")
+    peer_or_skip("pykeops")
     timed(
         group, who, lambda: peers.keops_pdf(X, H, X, np.float32, "GPU"), target=">= 2.5", rounds=2
     )
@@ -86,7 +86,7 @@ def test_own_rows_in_many_dimensions(timed, d, who):
         kde = gpukde.KDE(H, backend="cuda")
         timed(group, who, lambda: float(kde.fit(rows).logpdf(rows)[-1]), rounds=2)
         return
-    torch = pytest.importorskip("torch")
+    torch = peer_or_skip("torch")
     sources, targets = (torch.as_tensor(a, device="cuda") for a in peers.numpy_factors(X, H, X))
 
     def product_and_exp():

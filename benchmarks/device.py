@@ -33,5 +33,11 @@ def cupy_or_skip():
     return cuda_backend.load_cupy()
 
 
+def peer_or_skip(module):
+    if IS_REHEARSAL:
+        pytest.skip("other libraries cannot use the harness")
+    return pytest.importorskip(module)
+
+
 def sized(n):
     return min(n, _REHEARSED_ROWS) if IS_REHEARSAL else n

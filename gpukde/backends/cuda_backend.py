@@ -3,7 +3,6 @@
 import ctypes
 import os
 from functools import cache
-from itertools import product
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,10 +18,10 @@ from gpukde.backends.base import (
     Frame,
     Lattice,
     PolynomialTree,
-    Summand,
     TileJob,
     Tree,
 )
+from gpukde.backends.cuda_instances import TYPES, batches, listed, sums_instance
 from gpukde.backends.cuda_products import BlockSums
 from gpukde.backends.product_rows import ProductRows
 from gpukde.backends.rates import ESTIMATED, costs_of
@@ -33,11 +32,6 @@ from gpukde.kernels.gaussian import exp2_coefficients
 
 #: The threads in a block, which is also the targets in a tile and the sources in a leaf.
 THREADS = 256
-#: More monomials or rates than these in one launch would not fit in registers. Beyond so many
-#: axes, a target's coordinates take most of them.
-_MONOMIALS = 24
-_RATES = 16
-_MANY_AXES = 20
 #: A block takes at least so many sources for a tile, or for a lone target.
 _LEAST_PIECE = THREADS
 _LEAST_LONE_PIECE = 8 * THREADS
@@ -45,7 +39,6 @@ _LEAST_LONE_PIECE = 8 * THREADS
 MOST_PLAN_BYTES = 1 << 28
 #: The headers that each file needs, besides common.cuh.
 _HEADERS = {"sums.cu": ["totals.cuh"]}
-_TYPES = {np.float32: "float", np.float64: "double"}
 
 
 def load_cupy() -> ModuleType:
@@ -102,7 +95,7 @@ def source(file: str) -> str:
         "LARGEST_EXPONENT": LARGEST_EXPONENT,
         "NEAR_EDGE": NEAR_EDGE,
         "PASSENGER": PASSENGER,
-        "EXP2_COEFFICIENTS": _listed(*exp2_coefficients(64)),
+        "EXP2_COEFFICIENTS": listed(*exp2_coefficients(64)),
     }
     defines = [f"#define {name} {value}" for name, value in constants.items()]
     names = "common.cuh", *_HEADERS.get(file, ()), file
@@ -214,7 +207,7 @@ class CudaBackend(Backend):
             table = np.zeros(1) if summand.radial is None else summand.radial
         edges = self._pieces(int(edges[0]), int(edges[-1]), len(chosen), tiles.size)
         stride = 1 + len(summand.monomials)
-        for first_rate, offset, batch in _batches(summand, d):
+        for first_rate, offset, batch in batches(summand, d):
             # The lines of SUM_PARAMETERS in sums.cu.
             whitener = _whitener(tree.frame.matrix)
             sources = tree.rows, *_with_step(tree.weights), *_boxes(tree), *whitener
@@ -225,7 +218,7 @@ class CudaBackend(Backend):
             results = job.sums, job.squared_radii, job.square_sums
             arguments = *sources, *targets, *work, *terms, *layout, *results
             grid = len(chosen), len(edges) - 1
-            self._queue("sums.cu", _sums_instance(job._replace(summand=batch)), grid, arguments)
+            self._queue("sums.cu", sums_instance(job._replace(summand=batch)), grid, arguments)
 
     def largest_terms(self, tree: Tree, targets: Array, skips: Array) -> Array:
         m, d = targets.shape
@@ -242,7 +235,7 @@ class CudaBackend(Backend):
         sources = *_weighted(tree.rows, tree.weights), *_boxes(tree), tree.frame.matrix
         polynomials = coefficients, kernel.powers, len(kernel.powers)
         arguments = *sources, *polynomials, np.array(kernel.in_depth or [1.0]), targets, m, out
-        form = _listed(kernel.d, len(kernel.in_depth), str(kernel.is_product).lower())
+        form = listed(kernel.d, len(kernel.in_depth), str(kernel.is_product).lower())
         self._launch("polynomials.cu", f"polynomial_sums<{form}>", _blocks(m), arguments)
         return out
 
@@ -288,7 +281,7 @@ class CudaBackend(Backend):
     ) -> None:
         kernel = whiten, float(cut), packed([factor] if factor else [], 0)
         arguments = *_weighted(rows, weights), *_nodes(lattice, out), *kernel, out
-        name = f"scatter<{_TYPES[dtype]}, {out.ndim}>"
+        name = f"scatter<{TYPES[dtype]}, {out.ndim}>"
         self._queue("lattices.cu", name, _blocks(len(rows)), arguments)
 
     def moments(
@@ -343,62 +336,10 @@ def _checked(argument: Any) -> Any:
     return argument
 
 
-def _batches(summand: Summand, d: int) -> list[tuple[int, int, Summand]]:
-    """Parts of a summand that each fit one launch, with their first rate and first monomial."""
-    monomials, _, rates, _ = summand
-    most_monomials = _MONOMIALS if d <= _MANY_AXES else _MONOMIALS // 3
-    most_rates = max(1, min(_RATES, most_monomials // (1 + len(monomials))))
-    firsts = product(
-        range(0, len(rates), most_rates), range(0, len(monomials) or 1, most_monomials)
-    )
-    return [
-        (
-            r,
-            k,
-            summand._replace(
-                rates=rates[r:][:most_rates], monomials=monomials[k:][:most_monomials]
-            ),
-        )
-        for r, k in firsts
-    ]
-
-
-def _sums_instance(job: TileJob) -> str:
-    """The name of the template instance that does a job."""
-    monomials, radial, rates, factors = job.summand
-    d = job.tree.rows.shape[1]
-    if factors:
-        totals = f"FactorTotals<{d}>"
-    else:
-        terms = 0 if radial is None else radial.shape[1]
-        batch = [f"Monomial<{_listed(*axes)}>" for axes in monomials]
-        totals = f"Totals<{_listed(_TYPES[job.dtype], d, terms, len(rates), *batch)}>"
-    if job.tiles.size == 1:
-        return f"lone_sums<{totals}>"
-    prunes = len(job.tree.boxes) > 2
-    is_plain = (
-        job.dtype == np.float32 and not monomials and radial is None and job.positions is None
-    )
-    targets = _targets_each(d, prunes) if is_plain else 1
-    return f"tile_sums<{totals}, {targets}, {str(prunes).lower()}>"
-
-
-def _targets_each(d: int, prunes: bool) -> int:
-    """How many targets a thread takes in a plain float32 point sum."""
-    if d <= 3:
-        return 8
-    # With one each, a warp's targets lie close together, and it skips many more leaves.
-    return 4 if d <= 16 and not prunes else 1
-
-
 def _whitener(matrix: np.ndarray) -> tuple[np.ndarray, int]:
     """A lower-triangular matrix, and how far below its diagonal it has entries."""
     rows, columns = np.nonzero(matrix)
     return matrix, int((rows - columns).max(initial=0))
-
-
-def _listed(*items: object) -> str:
-    return ", ".join(map(str, items))
 
 
 def _blocks(threads: int) -> tuple[int]:

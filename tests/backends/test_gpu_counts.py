@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpukde
-from gpukde.backends import cards, cuda_backend
+from gpukde.backends import cards, cuda_backend, cuda_instances
 from gpukde.backends.base import Frame, Summand
 from gpukde.backends.rates import ESTIMATED
 from gpukde.data.sources import placed
@@ -142,7 +142,7 @@ def test_a_curve_of_many_bandwidths_is_in_float32_and_within_its_promise():
 def test_the_largest_kernels_use_no_local_memory():
     """test_cuda_source.py has the usual ones."""
     # A search in the most columns has the most sums in each launch.
-    _, _, batch = cuda_backend._batches(Summand(tuple((k, k) for k in range(64))), 64)[0]
+    _, _, batch = cuda_instances.batches(Summand(tuple((k, k) for k in range(64))), 64)[0]
     monomials = ", ".join(f"Monomial<{j}, {k}>" for j, k in batch.monomials)
     sums = machine_code_of(
         "tile_sums<Totals<float, 64, 0, 1>, 1, true>",
