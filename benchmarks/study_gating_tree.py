@@ -1,7 +1,7 @@
 """The gating tree's accuracy and speed, beside FlowSOM's.
 
     python -m benchmarks.study_gating_tree nulls
-    python -m benchmarks.study_gating_tree speed [--flowsom PYTHON]
+    python -m benchmarks.study_gating_tree speed [--flowsom PYTHON] [--shape N D]
     python -m benchmarks.study_gating_tree scores FOLDER
 
 PYTHON is an interpreter that has the `flowsom` package. FOLDER has .npz files of `X` and `labels`,
@@ -20,6 +20,7 @@ import numpy as np
 from gpukde.features.tree import gating_tree
 
 POPULATIONS = 12
+SHAPES = [[100_000, 8], [1_000_000, 30]]
 #: Prints FlowSOM's seconds on the clock and of CPU, after a small fit has compiled its code.
 FLOWSOM = f"""
 import sys, time, numpy, flowsom
@@ -40,9 +41,9 @@ def simulated_panel(n: int, d: int) -> np.ndarray:
     return 2.0 * phenotypes[truth] + rng.normal(0, 0.3, (n, d))
 
 
-def speed(flowsom: str | None) -> None:
+def speed(flowsom: str | None, shapes: list[list[int]]) -> None:
     gating_tree(simulated_panel(50_000, 8))  # This compiles the engine's code.
-    for n, d in (100_000, 8), (1_000_000, 30):
+    for n, d in shapes:
         X = simulated_panel(n, d)
         start = np.array([time.perf_counter(), time.process_time()])
         found = len(gating_tree(X).names)
@@ -58,8 +59,12 @@ def speed(flowsom: str | None) -> None:
 
 def nulls(samples: int = 40) -> None:
     rng = np.random.default_rng(0)
-    for cloud in rng.normal, rng.lognormal, rng.uniform:
-        for shape in (500, 2), (5000, 2), (2000, 8), (20_000, 8), (5000, 30):
+
+    def correlated_lognormal(size: tuple[int, int]) -> np.ndarray:
+        return np.exp(rng.normal(size=size) + rng.normal(size=(size[0], 1)))
+
+    for cloud in rng.normal, rng.lognormal, rng.uniform, correlated_lognormal:
+        for shape in (500, 2), (5000, 2), (2000, 8), (20_000, 8), (300, 30), (4000, 30):
             whole = sum(not gating_tree(cloud(size=shape)).splits for _ in range(samples))
             print(f"{cloud.__name__} {shape}: {whole} of {samples} stay whole")
 
@@ -76,10 +81,11 @@ if __name__ == "__main__":
     parser.add_argument("study", choices=["nulls", "speed", "scores"])
     parser.add_argument("folder", type=Path, nargs="?", default=Path())
     parser.add_argument("--flowsom", metavar="PYTHON")
+    parser.add_argument("--shape", type=int, nargs=2, metavar=("N", "D"))
     arguments = parser.parse_args()
     if arguments.study == "nulls":
         nulls()
     elif arguments.study == "speed":
-        speed(arguments.flowsom)
+        speed(arguments.flowsom, [arguments.shape] if arguments.shape else SHAPES)
     else:
         scores(arguments.folder)

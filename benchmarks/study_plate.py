@@ -1,4 +1,4 @@
-"""`gpukde autogate` on a simulated plate: its time, start-up included, and what it gets right.
+"""`gpukde autogate` on a simulated plate: its time, start-up included.
 
     python -m benchmarks.study_plate FOLDER [--wells 96] [--events 100000]
 

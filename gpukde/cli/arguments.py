@@ -14,6 +14,7 @@ from gpukde.cli import estimating, gate_editing, gating, information
 from gpukde.cli.outputs import output_path
 from gpukde.cli.summaries import Report
 from gpukde.cli.table_options import DECIMAL_MARKS, DELIMITERS
+from gpukde.cytometry.automatic import DEFAULT_MIN_SHARE
 from gpukde.cytometry.defining import DEFAULT_PERCENTILE
 from gpukde.runtime.settings import DEFAULT_RTOL
 
@@ -121,6 +122,13 @@ def _autogate(parser: ArgumentParser) -> None:
             f"--no-{kind}-gate", action="store_false", dest=f"{kind}_gate", help=f"keep {events}"
         )
     parser.add_argument("--max-populations", type=int, metavar="N", help="stop the tree at so many")
+    parser.add_argument(
+        "--min-share",
+        type=float,
+        default=DEFAULT_MIN_SHARE,
+        metavar="SHARE",
+        help="of the cleaned events, that a population must have (%(default)s)",
+    )
 
 
 def _populations(parser: ArgumentParser) -> None:

@@ -29,6 +29,7 @@ def autogate(arguments: Namespace) -> Report:
         read=files.read,
         alpha=arguments.alpha,
         max_populations=arguments.max_populations,
+        min_share=arguments.min_share,
         **options.engine_settings(arguments),
     )
     if arguments.gates:

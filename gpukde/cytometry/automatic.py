@@ -22,6 +22,9 @@ from gpukde.cytometry.tree import tree_gates
 from gpukde.data.labels import NamedRows
 from gpukde.features.tree import GatingTree, gating_tree
 
+#: Among a plate's pooled events, specks that no analyst would gate are significant. This share is
+#: 2% of one well in 96.
+DEFAULT_MIN_SHARE = 2e-4
 #: Debris and doublets are common, so this many events show where they lie.
 _EVENTS_TO_CLEAN = 1 << 16
 _DEBRIS_STEP = "debris"
@@ -69,7 +72,7 @@ def autogate(
     read : callable
         As for `gate_populations`.
     **options
-        For `gpukde.gating_tree`, such as `alpha` and `max_populations`.
+        For `gpukde.gating_tree`, such as `alpha` and `max_populations`. `min_share` is 0.0002.
 
     Returns
     -------
@@ -100,6 +103,7 @@ def autogate(
         pool = chain.narrow(pool, _doublet_gate(pool, roles), "doublet")
 
     d = len(split_on)
+    options.setdefault("min_share", DEFAULT_MIN_SHARE)
     tree = gating_tree(NamedRows(pool.points[:, :d], markers), zeros=pool.zeros[:d], **options)
     leaves = chain.add_tree(tree, pool, names)
     reported = list(dict.fromkeys([*roles.reported, *split_on]))

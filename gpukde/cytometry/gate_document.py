@@ -3,7 +3,8 @@
 import itertools
 import re
 from collections.abc import Iterable
-from copy import deepcopy
+from copy import copy, deepcopy
+from dataclasses import replace
 from typing import Any
 from xml.etree import ElementTree as ET
 
@@ -40,8 +41,14 @@ class GateDocument:
         self._index()
 
     def copy(self) -> "GateDocument":
-        result = GateDocument(deepcopy(self._document), self.source)
+        return GateDocument(deepcopy(self._document), self.source)
+
+    def with_replaced(self, gates: Iterable[Gate]) -> "GateDocument":
+        """A copy with these gates replaced. It shares the others' elements, so it is quick."""
+        result = GateDocument(replace(self._document, root=copy(self._root)), self.source)
         result._parsed.update(self._parsed)
+        for gate in gates:
+            result.replace(gate)
         return result
 
     def to_bytes(self) -> bytes:

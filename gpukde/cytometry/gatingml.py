@@ -68,12 +68,7 @@ class Gates:
             theirs = self.workspace.gates(self.workspace.find(sample))
             added = [placed.get(gate.name, gate) for gate in self._added]
             return Gates.of([*theirs, *added], self._source)
-        if not placed:
-            return self
-        document = self._document.copy()
-        for gate in placed.values():
-            document.replace(gate)
-        return self._holding(document)
+        return self._holding(self._document.with_replaced(placed.values())) if placed else self
 
     def write(self, path: str | PathLike, *, force: bool = False) -> None:
         """To a Gating-ML 2.0 file, whole or not at all.

@@ -1,5 +1,6 @@
 """Pool events from all the files of a batch, so that they get the same scales and gates."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -101,11 +102,12 @@ def pool_events(
 
     `most_events` limits their total in 1, 2, ... channels. Its last entry serves for any more.
     Ties are spread, and there must be enough events within the limits to choose a bandwidth,
-    unless the events are wanted `as_recorded`.
+    unless the events are wanted `as_recorded`. Then a copy of an earlier file gives none.
     """
     reference: Sample | None = None  # The first good file, which names the channels.
     parent_bits = {}
     notes: list[str] = []
+    digests: set[bytes] = set()
 
     def take_share(position: int, sample: Sample) -> _Share:
         nonlocal reference
@@ -137,6 +139,10 @@ def pool_events(
             some = spread_indices(sample.n, quota)
             ungated_values = sample.compensated(detectors, compensations, some)
         is_complete = np.isfinite(values).all(axis=1)
+        digest = hashlib.sha256(values.tobytes()).digest()
+        if as_recorded and digest in digests:
+            is_complete[:] = False  # A file's copy would make every chance dip look significant.
+        digests.add(digest)
         reached = [sample.at_limit(detector, events[is_complete]) for detector in detectors]
         reference = reference or sample
         notes.extend(sample.notes)

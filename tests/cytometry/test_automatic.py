@@ -93,6 +93,11 @@ def test_a_run_within_a_parent_and_a_repeated_run(plate):
         autogate(paths[0], ["CD3"], gates=again.gates)
 
 
+def test_copies_of_a_file_add_no_evidence(plate):
+    paths, _, _ = plate
+    assert autogate([paths[5]] * 20).names == autogate(paths[5]).names
+
+
 def test_wells_that_stand_out(plate):
     paths, _, result = plate
     reasons = cytometry.outlying_files(result)

@@ -52,6 +52,7 @@ def test_populations_are_found_and_named_by_phenotype():
     restored = pickle.loads(pickle.dumps(found))
     np.testing.assert_array_equal(restored.predict(frame[frame.columns[::-1]]), found.labels)
     assert len(gating_tree(frame, max_populations=3).names) == 3
+    assert len(gating_tree(frame, min_share=0.1).names) == 3
 
 
 @pytest.mark.parametrize("d", [2, 30])
@@ -215,6 +216,9 @@ def test_scores_against_experts():
         with np.load(path) as events:
             if path.stem != "samusik_01":
                 scores.append(score(events["labels"], gating_tree(events["X"]).labels))
+            else:
+                found = gating_tree(events["X"]).labels
+                assert (np.array(score(events["labels"], found)) >= [0.88, 0.6, 0.88]).all()
     assert len(scores) == 7
     assert (np.mean(scores, axis=0) >= [0.91, 0.78, 0.85]).all()
 

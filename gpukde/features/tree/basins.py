@@ -12,6 +12,8 @@ EMPTY = -1
 SHALLOWEST_VALLEY = 0.9
 #: Every way to part so many populations in two is tried. Any more go with their neighbours.
 _MOST_PARTED = 10
+#: Which neighbours a cell touches, on one axis and on two.
+_SIDE_BY_SIDE = {1: np.ones(3, bool), 2: np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], bool)}
 
 
 class PeakTest(NamedTuple):
@@ -49,11 +51,11 @@ def peaks_of(density: np.ndarray) -> np.ndarray:
     """The flat indices of the cells above 0 that no neighbour exceeds."""
     highest_near = density
     for axis in range(density.ndim):
-        near = np.moveaxis(highest_near, axis, 0)
+        near = highest_near.swapaxes(axis, 0)
         wider = near.copy()
         np.maximum(wider[1:], near[:-1], out=wider[1:])
         np.maximum(wider[:-1], near[1:], out=wider[:-1])
-        highest_near = np.moveaxis(wider, 0, axis)
+        highest_near = wider.swapaxes(0, axis)
     return np.flatnonzero((density == highest_near) & (density > 0))
 
 
@@ -65,7 +67,7 @@ def populations_of(density: np.ndarray, events: np.ndarray, test: PeakTest) -> n
     peaks = peaks_of(density)
     heights = density.take(peaks)
     valleys = test.highest_valley(heights, events.take(peaks))
-    if np.count_nonzero(valleys) < 2:
+    if np.count_nonzero(valleys) < 2 or _all_join_a_higher_peak(density, peaks, valleys):
         return None
     climbed = climb(density)
     basins = np.where(climbed == EMPTY, EMPTY, np.searchsorted(peaks, climbed))
@@ -83,6 +85,19 @@ def populations_of(density: np.ndarray, events: np.ndarray, test: PeakTest) -> n
     return filled_from_nearest(np.where(basins == EMPTY, EMPTY, numbers[basins]))
 
 
+def _all_join_a_higher_peak(density: np.ndarray, peaks: np.ndarray, valleys: np.ndarray) -> bool:
+    """Whether each peak but the highest does so above its valley. This is quicker than climbing."""
+    from scipy.ndimage import label
+
+    heights = density.take(peaks)
+    for k in np.argsort(-heights)[1:]:
+        if valleys[k] > 0:
+            islands = label(density > valleys[k], _SIDE_BY_SIDE[density.ndim])[0].take(peaks)
+            if heights[islands == islands[k]].max() == heights[k]:
+                return False
+    return True
+
+
 def filled_from_nearest(owners: np.ndarray) -> np.ndarray:
     """Give each EMPTY cell to the owner of the nearest cell that has one."""
     from scipy.ndimage import distance_transform_edt
@@ -92,11 +107,12 @@ def filled_from_nearest(owners: np.ndarray) -> np.ndarray:
 
 
 def best_parting(
-    owners: np.ndarray, density: np.ndarray, counts: np.ndarray, widths: np.ndarray
+    owners: np.ndarray, density: np.ndarray, counts: np.ndarray, widths: np.ndarray, least: float
 ) -> tuple[float, np.ndarray]:
     """The parting with the fewest events near its border, for its sides' sizes.
 
     Returns that ratio, and which cells are on one side. `widths` are the kernel's, in cells.
+    The ratio is infinite if no parting leaves each side the `least` share of the events.
     """
     k = owners.max() + 1
     near_border = np.zeros((k, k))
@@ -111,14 +127,15 @@ def best_parting(
     shares = sides @ np.bincount(owners.ravel(), counts.ravel(), k) / counts.sum()
     with np.errstate(divide="ignore", invalid="ignore"):
         costs = ((sides @ near_border) * ~sides).sum(axis=1) / (shares * (1 - shares))
-    best = np.argmin(np.where(costs >= 0, costs, np.inf))
+    costs = np.where((costs >= 0) & (np.minimum(shares, 1 - shares) >= least), costs, np.inf)
+    best = np.argmin(costs)
     return float(costs[best]), sides[best][owners]
 
 
 def _borders(owners: np.ndarray, density: np.ndarray, axis: int) -> tuple[np.ndarray, ...]:
     """Where neighbours along an axis have different owners: those two, and the lower density."""
-    owners = np.moveaxis(owners, axis, 0)
-    density = np.moveaxis(density, axis, 0)
+    owners = owners.swapaxes(axis, 0)
+    density = density.swapaxes(axis, 0)
     differ = (owners[:-1] != owners[1:]) & (np.minimum(owners[:-1], owners[1:]) != EMPTY)
     heights = np.minimum(density[:-1][differ], density[1:][differ])
     return owners[:-1][differ], owners[1:][differ], heights

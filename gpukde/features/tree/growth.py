@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,9 +38,10 @@ _RESOLUTION = 0.03
 _RANGE = np.array([0.005, 0.995])
 #: Noise is symmetric about zero, so its upper half is at most this many times as far from it.
 _LOPSIDED = 2
-#: A tail that spills over a gate is at most this share of the node that it lands in. Most of its
-#: events lie within a few of the narrowest kernels of that gate.
+#: A tail that spills over a gate is at most this share of the node that it lands in, or the
+#: second of all the events. Most of it lies within a few of the narrowest kernels of that gate.
 _MOST_SPILL = 0.02
+_MOST_SPILL_OF_ALL = 0.001
 _SHARE_NEAR_GATE = 2 / 3
 _NEAR_GATE = 2
 _QUARTILES = np.array([0.25, 0.5, 0.75])
@@ -61,6 +62,7 @@ def gating_tree(
     *,
     alpha: float = 0.05,
     max_populations: int | None = None,
+    min_share: float = 0.0,
     zeros: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     counts: ArrayLike | None = None,
@@ -80,6 +82,8 @@ def gating_tree(
         At most about this share of samples from a unimodal density are split.
     max_populations : int, optional
         Stop at so many. The cleanest splits are made first.
+    min_share : float
+        Make no population with less than about this share of the events.
     zeros : array_like of shape (d,), optional
         Where no signal lies on each column's scale. A logicle or arcsinh scale whose linear part
         is too narrow gives negative events a peak on each side of it, and those are not parted.
@@ -95,8 +99,10 @@ def gating_tree(
         isinstance(max_populations, Integral) and max_populations >= 1
     ):
         raise ValueError(f"max_populations is {max_populations!r}; give a whole number from 1")
+    if not (isinstance(min_share, Real) and 0 <= min_share < 1):
+        raise ValueError(f"min_share is {min_share!r}; give a share from 0 to 1, such as 0.001")
     sample = prepare(X, sample_weight, counts, Settings(**settings))
-    return grow(sample, alpha, checked_zeros(zeros, sample.d), max_populations)
+    return grow(sample, alpha, checked_zeros(zeros, sample.d), max_populations, min_share)
 
 
 def checked_zeros(zeros: ArrayLike | None, d: int) -> np.ndarray:
@@ -107,14 +113,19 @@ def checked_zeros(zeros: ArrayLike | None, d: int) -> np.ndarray:
 
 
 def grow(
-    sample: Sample, alpha: float, zeros: np.ndarray, most: int | None = None, spare: int = 0
+    sample: Sample,
+    alpha: float,
+    zeros: np.ndarray,
+    most: int | None = None,
+    min_share: float = 0.0,
+    spare: int = 0,
 ) -> GatingTree:
     """The tree, with up to `most` leaves. The last `spare` columns are tried only if the rest fail.
 
     Rows on a GPU or in Dask stay there, and the gates are placed on a subsample of them.
     """
     local = fetched(sample)
-    planner = _Planner(local, alpha, zeros, spare)
+    planner = _Planner(local, alpha, zeros, min_share, spare)
 
     # Nodes are numbered as they are made, so split k makes 2k + 1 and 2k + 2.
     leaves = {0: np.arange(local.n)}
@@ -187,7 +198,10 @@ def _weights_in_leaves(cuts: list[Cut], rows: Array, weights: Array) -> Array:
 class _Planner:
     """Finds the best split of any set of a sample's rows."""
 
-    def __init__(self, sample: Sample, alpha: float, zeros: np.ndarray, spare: int) -> None:
+    def __init__(
+        self, sample: Sample, alpha: float, zeros: np.ndarray, min_share: float, spare: int
+    ) -> None:
+        self.least_total = min_share * sample.total
         first_spare = sample.d - spare
         self.groups = [range(first_spare), *([range(first_spare, sample.d)] if spare else [])]
         self.zeros = zeros
@@ -208,7 +222,11 @@ class _Planner:
         return len(rows) if self.sample.weights is None else float(self.sample.weights[rows].sum())
 
     def plan(self, rows: np.ndarray, ancestors: list[_Plan]) -> _Plan | None:
+        least_share = self.least_total / self.total(rows)
+        if least_share > 1 / 2:
+            return None
         events = self._with_ties_spread(self._events(rows, _MOST_EVENTS))
+        events = replace(events, least_share=least_share)
         by_group = (
             candidates(events, group, self.alpha, self.least_widths) for group in self.groups
         )
@@ -229,7 +247,8 @@ class _Planner:
 
     def _is_spill(self, side: np.ndarray, rows: np.ndarray, ancestors: list[_Plan]) -> bool:
         """Whether a side is only the tail of a population that lies across an earlier gate."""
-        if self.total(side) > _MOST_SPILL * self.total(rows):
+        most = max(_MOST_SPILL * self.total(rows), _MOST_SPILL_OF_ALL * self.sample.total)
+        if self.total(side) > most:
             return False
         is_near_gate = np.zeros(len(side), bool)
         for ancestor in ancestors:

@@ -28,7 +28,7 @@ EMPTY_SHARE = 0.05
 #: A pile, as at a detector's floor, is a population only across a valley as low as this.
 _VALLEY_BESIDE_PILE = 0.1
 #: A threshold that costs less than this is as clean as any polygon, so no pair is tried.
-_CLEAN = 0.004
+_CLEAN = 0.01
 #: A threshold is easier to read than a polygon, and wins at up to this multiple of its cost.
 _POLYGON_PENALTY = 1.2
 #: All the pairs of 12 channels. Of more, the most promising are tried.
@@ -39,6 +39,8 @@ _EVENTS_TO_RANK = 4096
 _TRIES = 4
 #: A valley of so many standard errors is worth a look at the other channels.
 _WEAK_VALLEY = 2.0
+#: Such splits get this share of the chance of a false one.
+_SUPPORTED_SHARE = 0.25
 #: Among more events than this, a valley that is not significant is too shallow to gate on.
 _MOST_FOR_SUPPORT = 4096
 
@@ -83,6 +85,7 @@ class Events:
     recorded: np.ndarray  # (d, n)
     restored: np.ndarray  # (d, n): with ties spread out, and NaN in piles
     weights: np.ndarray | None  # (n,): sampling weights
+    least_share: float = 0.0  # of them, that each side of a split must have
 
     @cached_property
     def size(self) -> float:
@@ -131,7 +134,7 @@ def candidates(
             scores = dict(
                 zip(channels, support.normal_scores(events.recorded[channels]), strict=True)
             )
-            needed = -ndtri(alpha / (2 * len(weak) * (d - 1)))
+            needed = -ndtri(_SUPPORTED_SHARE * alpha / (2 * len(weak) * (d - 1)))
             supported = [each for each in weak if _support(each, scores) > needed]
             yield from sorted(supported, key=_penalised_cost)
 
@@ -212,6 +215,7 @@ class _View:
 
     def __init__(self, events: Events, axes: tuple[Axis, ...]) -> None:
         self.axes = axes
+        self.least_share = events.least_share
         cells = axes[0].cells if len(axes) == 1 else axes[0].cells * (CELLS + 1) + axes[1].cells
         weights = events.weights
         self.counts = self._histogram(cells, weights)
@@ -229,8 +233,10 @@ class _View:
         if owners is None:
             return None
         widths = np.array([axis.width for axis in self.axes])
-        cost, side = basins.best_parting(owners, self.density, self.counts, widths)
-        return Candidate(cost, self.axes, side)
+        cost, side = basins.best_parting(
+            owners, self.density, self.counts, widths, self.least_share
+        )
+        return Candidate(cost, self.axes, side) if cost < np.inf else None
 
     def _histogram(self, cells: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         d = len(self.axes)

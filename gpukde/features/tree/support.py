@@ -10,9 +10,13 @@ import numpy as np
 def normal_scores(values: np.ndarray) -> np.ndarray:
     """Each row's ranks as normal quantiles. Skewed channels then depend on each other linearly."""
     from scipy.special import ndtri
-    from scipy.stats import rankdata
 
-    return ndtri((rankdata(values, axis=1) - 0.5) / values.shape[1])
+    scores = np.empty(values.shape)
+    for row, ordered, result in zip(values, np.sort(values), scores, strict=True):
+        # Tied values share the middle of their ranks. Importing scipy.stats for this is slow.
+        below = ordered.searchsorted(row, "left")
+        result[:] = ndtri((below + ordered.searchsorted(row, "right")) / (2 * len(row)))
+    return scores
 
 
 def largest_step(viewed: np.ndarray, others: np.ndarray, is_inside: np.ndarray) -> float:
