@@ -64,7 +64,11 @@ def cancellation(whiten: np.ndarray) -> float:
 
 def in_coordinates(matrix: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """matrix covariance matrix', keeping the digits of a thin covariance that `matrix` whitens."""
-    units = np.ldexp(1.0, np.frexp(np.sqrt(covariance.diagonal()))[1])  # Powers of 2 are exact.
+    widths = np.sqrt(covariance.diagonal())
+    plain = matrix @ covariance @ matrix.T
+    if ((np.abs(matrix) @ widths / _THIN) ** 2 <= plain.diagonal()).all():  # Little has cancelled.
+        return plain
+    units = np.ldexp(1.0, np.frexp(widths)[1])  # Powers of 2 are exact.
     matrix = matrix * units
     covariance = covariance / units / units[:, None]
     # The first product cancels. That of the leading bits is exact, and the rest is small.
