@@ -7,6 +7,7 @@ from gpukde.bandwidth.select import select_bandwidth
 from gpukde.estimators.adaptive import AdaptiveKDE
 from gpukde.estimators.ash import ASH
 from gpukde.estimators.classifier import KernelClassifier
+from gpukde.estimators.geo import GeoKDE
 from gpukde.estimators.grid import Grid
 from gpukde.estimators.kde import KDE
 from gpukde.estimators.local.estimator import LocalDensity
@@ -36,6 +37,7 @@ __all__ = [
     "Comparison",
     "CriticalPoints",
     "GatingTree",
+    "GeoKDE",
     "Grid",
     "Information",
     "KernelClassifier",

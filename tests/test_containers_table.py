@@ -153,6 +153,12 @@ def local_density(c):
     return [local.pdf(c.points(1)), local.bandwidth_at(c.make(ROWS[:2, 0]))]
 
 
+def on_a_map(c):
+    kde = gpukde.GeoKDE(200).fit(c.make(ROWS * [80, 360]), sample_weight=c.weights)
+    places = c.make(ROWS[:6] * [80, 360])
+    return [kde.pdf(places), kde.grid(3, [(15, 25), (60, 90)]).values, kde.sample(5, seed=0)]
+
+
 def plotted(ax):
     return [ax.get_xlim(), ax.get_ylim()]
 
@@ -166,6 +172,7 @@ EXACT = {
     "classifier": classified,
     "regression": lambda c: regressed(c, 0.05, c.weights),
     "information": information,
+    "GeoKDE": on_a_map,
     "zero-bias": lambda c: [AdaptiveKDE(0.05, kind="zero-bias").fit(c.x).pdf([0.2, 0.5])],
     "leave_one_out": lambda c: [c.fit(KDE(0.05, **ON_A_LATTICE), 1).leave_one_out()],
     "quantiles": lambda c: [KDE(0.05).fit(c.x).quantile([0.1, 0.5])],

@@ -34,12 +34,9 @@ def auto(sample: Sample, form: str, r: int, floor: np.ndarray | None) -> np.ndar
     search = Uncapped(sample, form, "ucv", spread=spread, floor=floor)
     sharp = search.minimum()
     gain = 0.0 if sharp is None else search.gain(sharp, start)
-    # Fitting noise alone gains about as much whatever n and the density are.
-    entries = {"scalar": 1, "diagonal": d, "full": d * (d + 1) // 2}[form]
-    noise = entries * _NOISE.get(d, d)
-    if sharp is None or gain <= noise:
+    trust = trust_in(gain, form, d)
+    if sharp is None or not trust:
         return _plug_in(sample, form, r, spread) if r else start
-    trust = 1 - noise / gain
     widest = 1 if d <= _MOST_FOR_PLUGIN else 2
     implied = sharp / rules.normal_factor(sample, 0)
     reference = stretched(spread, implied, lambda ratio: np.minimum(ratio, widest) ** trust)
@@ -49,6 +46,14 @@ def auto(sample: Sample, form: str, r: int, floor: np.ndarray | None) -> np.ndar
         return thicker
     # Derivatives need a wider kernel in every direction than the density does.
     return at_least(_plug_in(sample, form, r, reference), thicker)
+
+
+def trust_in(gain: float, form: str, d: int) -> float:
+    """The share of cross-validation's gain that is more than noise."""
+    # Fitting noise alone gains about as much whatever n and the density are.
+    entries = {"scalar": 1, "diagonal": d, "full": d * (d + 1) // 2}[form]
+    noise = entries * _NOISE.get(d, d)
+    return 1 - noise / gain if gain > noise else 0.0
 
 
 def steady(sample: Sample, form: str, r: int) -> np.ndarray:

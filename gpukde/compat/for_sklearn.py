@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpukde import kernels
+from gpukde.compat.great_circles import GreatCircleSums, check_radians
 from gpukde.compat.precision import rtol_for
 from gpukde.estimators.kde import KDE
 from gpukde.kernels.forms import form_of
@@ -32,8 +33,8 @@ _KERNELS = {
 class KernelDensity(sklearn.neighbors.KernelDensity):
     """`sklearn.neighbors.KernelDensity`, in which `score_samples` is fast.
 
-    It takes the same parameters. `bandwidth` is the kernel's radius or scale, as there. Only
-    the Euclidean metric is supported, and the parameters of the tree have no effect on the sums.
+    It takes the same parameters. `bandwidth` is the kernel's radius or scale, as there. The
+    metric may be the Euclidean or "haversine". The tree's parameters have no effect on the sums.
     """
 
     __module__ = "gpukde.compat"
@@ -41,12 +42,14 @@ class KernelDensity(sklearn.neighbors.KernelDensity):
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Keep the sample X, shape (n, d), and its weights, shape (n,)."""
         self._validate_params()
-        is_euclidean = self.metric in ("euclidean", "l2", "minkowski", "p")
-        if not is_euclidean or (self.metric_params or {"p": 2}) != {"p": 2}:
+        is_known = self.metric in ("euclidean", "l2", "minkowski", "p", "haversine")
+        if not is_known or (self.metric_params or {"p": 2}) != {"p": 2}:
             raise ValueError(
                 f"metric={self.metric!r} with metric_params={self.metric_params!r} is not "
-                "supported; use the metric 'euclidean', or scikit-learn's own KernelDensity"
+                "supported; use 'euclidean' or 'haversine', or scikit-learn's own KernelDensity"
             )
+        if self.metric == "haversine" and self.algorithm == "kd_tree":
+            raise ValueError("invalid metric for KDTree: 'haversine'; use algorithm='auto'")
         rows = self._checked(X, reset=True)
         n, d = rows.shape
         # Each of scikit-learn's rules is a power of this.
@@ -71,6 +74,8 @@ class KernelDensity(sklearn.neighbors.KernelDensity):
         kde = self._kde
         sample = kde.estimate_.sample
         rtol = self.rtol if 0 < self.rtol < 1 else rtol_for(sample.n, len(points))
+        if self.metric == "haversine":
+            return GreatCircleSums(sample, self.kernel, self.bandwidth_).log_densities(points, rtol)
         if rtol:  # The fitted estimator is exact.
             kde = KDE(kde.bandwidth_, kernel=kde.kernel).fit(sample.with_settings(rtol=rtol))
         return kde.logpdf(points)
@@ -79,7 +84,10 @@ class KernelDensity(sklearn.neighbors.KernelDensity):
         # For a small clean array, scikit-learn's conversions would take longer than the sums.
         is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size
         is_clean = bool(is_plain and np.isfinite(X).all())
-        return validate_data(self, X, reset=reset, skip_check_array=is_clean, dtype=np.float64)
+        rows = validate_data(self, X, reset=reset, skip_check_array=is_clean, dtype=np.float64)
+        if self.metric == "haversine":
+            check_radians(rows)
+        return rows
 
     @cached_property
     def tree_(self) -> Any:
@@ -88,6 +96,8 @@ class KernelDensity(sklearn.neighbors.KernelDensity):
             raise AttributeError("tree_ is set by fit")
         sample = self._kde.estimate_.sample
         weights = None if sample.weights is None else sample.weights * sample.weight_unit
+        if self.metric == "haversine":
+            return sklearn.neighbors.BallTree(sample.rows, self.leaf_size, "haversine", weights)
         return sklearn.neighbors.KDTree(sample.rows, self.leaf_size, sample_weight=weights)
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> np.ndarray:

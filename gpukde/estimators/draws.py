@@ -39,6 +39,8 @@ _SPARE = 1.1
 _BLOCK = 4
 #: Half the spacing of Sobol's numbers, which keeps them off 0.
 _HALF_STEP = 2.0**-31
+#: Each draw takes the row this far into its share of the weight. Even weights never tie with it.
+_PHASE = 0.618
 #: No cloud is better than the share of one draw.
 LEAST_ERROR = 1 / _MOST_DRAWS
 
@@ -174,6 +176,22 @@ def even_draws(smoother: Smoother) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             noise = ndtri(uniform[:, 1:]) if smoother.is_gaussian else form.draw(uniform[:, 1:])
             yield _placed(smoother, sample.rows.take(chosen, axis=0), noise), uniform[:, 1:]
             progress.advance(_BATCH)
+
+
+def even_rows(sample: Sample, H: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows taken evenly by weight, and even uniform numbers for their noise: each (count, d)."""
+    # Steps by the inverse powers of the root of x^(d + 1) = 1 + x fill the unit cube evenly.
+    root = 2.0
+    for _ in range(40):
+        root = (1 + root) ** (1 / (sample.d + 1))
+    steps = root ** -np.arange(1.0, sample.d + 1)
+    uniform = (0.5 + np.arange(1, count + 1)[:, None] * steps) % 1
+    # Sorted along one direction, the rows give the same draws however they were ordered.
+    along = np.einsum("nk,k->n", sample.rows - sample.limits[0], steps / np.sqrt(H.diagonal()))
+    order = np.argsort(along)
+    mass = np.cumsum(np.ones(len(order)) if sample.weights is None else sample.weights[order])
+    chosen = order[np.searchsorted(mass, (np.arange(count) + _PHASE) / count * mass[-1])]
+    return sample.rows[chosen], uniform
 
 
 def _placed(smoother: Smoother, rows: np.ndarray, noise: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from gpukde.data.sample import Sample
 from gpukde.engine import KernelSums
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.default import fitted
+from gpukde.estimators.draws import even_rows
 from gpukde.features.gaps import with_gaps_closed
 from gpukde.runtime.settings import check_choice
 
@@ -20,8 +21,6 @@ from gpukde.runtime.settings import check_choice
 _DRAWS = 1 << 16
 #: Any other estimate is weighed against a Gaussian one with this multiple of H, which covers it.
 _COVERING = 2.5
-#: Each draw takes the row this far into its share of the weight. Even weights never tie with it.
-_PHASE = 0.618
 
 
 def contour_levels(
@@ -102,15 +101,5 @@ def _even_draws(sample: Sample, H: np.ndarray) -> np.ndarray:
     """Points, (draws, d), that follow a Gaussian estimate more evenly than random ones would."""
     from scipy.special import ndtri
 
-    # Steps by the inverse powers of the root of x^(d + 1) = 1 + x fill the unit cube evenly.
-    root = 2.0
-    for _ in range(40):
-        root = (1 + root) ** (1 / (sample.d + 1))
-    steps = root ** -np.arange(1.0, sample.d + 1)
-    noise = ndtri((0.5 + np.arange(1, _DRAWS + 1)[:, None] * steps) % 1)
-    # Sorted along one direction, the rows give the same draws however they were ordered.
-    along = np.einsum("nk,k->n", sample.rows - sample.limits[0], steps / np.sqrt(H.diagonal()))
-    order = np.argsort(along)
-    mass = np.cumsum(np.ones(len(order)) if sample.weights is None else sample.weights[order])
-    chosen = order[np.searchsorted(mass, (np.arange(_DRAWS) + _PHASE) / _DRAWS * mass[-1])]
-    return sample.rows[chosen] + np.einsum("nk,jk->nj", noise, np.linalg.cholesky(H))
+    rows, uniform = even_rows(sample, H, _DRAWS)
+    return rows + np.einsum("nk,jk->nj", ndtri(uniform), np.linalg.cholesky(H))

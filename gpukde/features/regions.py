@@ -13,6 +13,8 @@ from gpukde.data import cells
 from gpukde.data.whitened import Whitened
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.default import fitted
+from gpukde.estimators.geo import GeoEstimate, GeoKDE
+from gpukde.features import map_outlines
 from gpukde.features.cover import Cover
 from gpukde.features.gaps import with_gaps_closed
 from gpukde.features.landscape import linked
@@ -37,9 +39,12 @@ class Region:
     probability, level : float
     area : float
         Its length, area or volume. Above two dimensions this is good to a few percent.
+        For a `GeoKDE` it is in km².
     intervals : ndarray of shape (k, 2), or None unless d = 1
     polygons : list of ndarrays of shape (length, 2), or None unless d = 2
         Closed rings: anticlockwise around a part of the region, clockwise around a hole.
+    is_geographic : bool
+        Whether the rings' columns are latitude and longitude. They then end at the date line.
     """
 
     probability: float
@@ -47,6 +52,16 @@ class Region:
     area: float
     intervals: np.ndarray | None = None
     polygons: list[np.ndarray] | None = None
+    is_geographic: bool = False
+
+    @property
+    def __geo_interface__(self) -> dict[str, Any]:
+        """A GeoJSON MultiPolygon, with its holes. For a `GeoKDE`, longitude comes first."""
+        if self.polygons is None:
+            raise AttributeError("only a region in two dimensions has polygons")
+        rings = list(map(_transposed, self.polygons)) if self.is_geographic else self.polygons
+        parts = [[ring.tolist() for ring in part] for part in _with_their_holes(rings)]
+        return {"type": "MultiPolygon", "coordinates": parts}
 
 
 def density_regions(
@@ -68,6 +83,8 @@ def density_regions(
     kde, gaps = with_gaps_closed(fitted(kde))
     levels = contour_levels(kde, probabilities, of=of)
     wanted = list(zip(check_shares(probabilities).tolist(), levels.tolist(), strict=True))
+    if isinstance(kde, GeoKDE):
+        return _on_sphere(kde.estimate_, wanted)
     sample = kde.estimate_.centres
     if sample.d > 2:
         draws = Draws.of(kde)
@@ -90,6 +107,36 @@ def density_regions(
 def signed_area(ring: np.ndarray) -> float:
     x, y = (ring - ring[0]).T
     return float((x[:-1] * y[1:] - x[1:] * y[:-1]).sum() / 2)
+
+
+def _on_sphere(estimate: GeoEstimate, wanted: list[tuple[float, float]]) -> list[Region]:
+    regions = []
+    outlines = map_outlines.outlines(estimate, np.array(wanted)[:, 1])
+    for (share, level), rings in zip(wanted, outlines, strict=True):
+        area = sum(map(map_outlines.area_within, rings)) * estimate.radius**2
+        polygons = list(map(_transposed, rings))
+        regions.append(Region(share, level, area, polygons=polygons, is_geographic=True))
+    return regions
+
+
+def _transposed(ring: np.ndarray) -> np.ndarray:
+    """With its columns swapped, and still turning the same way."""
+    return ring[::-1, ::-1].copy()
+
+
+def _with_their_holes(rings: list[np.ndarray]) -> list[list[np.ndarray]]:
+    """Each outer ring, followed by the holes for which it is the smallest one around them."""
+    import shapely
+
+    areas = np.array([signed_area(ring) for ring in rings])
+    outer = np.flatnonzero(areas > 0)
+    parts = {k: [rings[k]] for k in outer}
+    tree = shapely.STRtree([shapely.Polygon(rings[k]) for k in outer])
+    for k in np.flatnonzero(areas < 0):
+        around = outer[tree.query(shapely.LineString(rings[k]), "covered_by")]
+        if len(around):
+            parts[around[areas[around].argmin()]].append(rings[k])
+    return list(parts.values())
 
 
 def _islands(kde: Estimator, space: Whitened, level: float) -> Iterator[tuple[list, np.ndarray]]:

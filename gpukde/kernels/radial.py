@@ -1,9 +1,11 @@
 """The functions of a pair's difference that cross-validation sums, in space and in frequency."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial import Polynomial
 
 from gpukde.kernels.gaussian import laplacian_polynomial
 
@@ -13,28 +15,45 @@ class Radial(NamedTuple):
 
     p(q) phi_A is phi_A after `laplacians` Laplacians in whitened coordinates. Only one of
     `laplacians` and `half` may be non-zero. The second term costs no second exponential.
+    `lower` holds the multiples of phi_A after 0, 1, ... Laplacians that are added to the first.
     """
 
     laplacians: int = 0
     half: float = 0.0
+    lower: tuple[float, ...] = ()
+
+    @classmethod
+    def of_polynomial(cls, p: Polynomial, d: int) -> tuple["Radial", float]:
+        """The g of which p(q) phi_A is a multiple, and that multiple."""
+        multiples = np.linalg.solve(_laplacians(d, p.degree()), p.coef.astype(float))
+        return cls(p.degree(), lower=tuple(multiples[:-1] / multiples[-1])), float(multiples[-1])
+
+    @property
+    def _multiples(self) -> np.ndarray:
+        return np.append(self.lower or np.zeros(self.laplacians), 1.0)
 
     def at_zero(self, d: int) -> float:
         """g(0) / phi_A(0)."""
-        return float(laplacian_polynomial(d, self.laplacians).coef[0]) + self.half * 2 ** (d / 2)
+        return float(self.in_space(d).polynomial[0]) + self.half * 2 ** (d / 2)
 
     def in_space(self, d: int) -> "DecayingPolynomial":
         """g / phi_A(0) as a function of q."""
-        return DecayingPolynomial(
-            0.5, laplacian_polynomial(d, self.laplacians).coef, self.half * 2 ** (d / 2)
-        )
+        polynomial = _laplacians(d, self.laplacians) @ self._multiples
+        return DecayingPolynomial(0.5, polynomial, self.half * 2 ** (d / 2))
 
     def in_frequency(self) -> "DecayingPolynomial":
         """g's Fourier transform as a function of q = w' A w."""
         if self.half:
             return DecayingPolynomial(0.25, np.array([self.half]), 1.0)
-        return DecayingPolynomial(
-            0.5, np.append(np.zeros(self.laplacians), (-1.0) ** self.laplacians), 0.0
-        )
+        signs = (-1.0) ** np.arange(self.laplacians + 1)
+        return DecayingPolynomial(0.5, signs * self._multiples, 0.0)
+
+
+@cache
+def _laplacians(d: int, most: int) -> np.ndarray:
+    """Column k holds the coefficients of p for k Laplacians."""
+    columns = [np.pad(laplacian_polynomial(d, k).coef, (0, most - k)) for k in range(most + 1)]
+    return np.column_stack(columns)
 
 
 class DecayingPolynomial(NamedTuple):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 #: Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#777777"]
-BLUE, RED, GREEN, PINK, ORANGE, SKY = COLOURS[:6]
+BLUE, RED, _, _, ORANGE, SKY = COLOURS[:6]
 DASHES = ["-", "--", "-.", ":"]
 #: Keywords that make `imshow` fill the axes, with y going up.
 AS_A_MAP: dict[str, Any] = {"origin": "lower", "aspect": "auto"}

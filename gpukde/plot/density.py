@@ -32,6 +32,7 @@ from gpukde.plot.canvas import (
 )
 from gpukde.plot.colours import next_colour, shades
 from gpukde.plot.framing import frame, note_hidden, on_host, view
+from gpukde.plot.maps import density_label, keep_shapes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -170,7 +171,7 @@ def contour(
     label : str, optional
         For `ax.legend()`, in place of the legend of shares.
     window : array_like of shape (2, 2), optional
-        (low, high) for each axis. The default fits the widest region, less any far tails.
+        (low, high) for each column. The default fits the widest region, less any far tails.
     ax : matplotlib.axes.Axes, optional
     **style
         For Matplotlib's `contourf` or `contour`.
@@ -184,6 +185,7 @@ def contour(
         if points:
             draw_rows(ax, estimator.estimate_.centres, "0.7")
         colours = draw_levels(ax, grid, shares, levels, fill, color, style)
+    keep_shapes(ax, estimator)
     if label is not None:
         add_to_legend(ax, swatch(color, fill), label)
     elif not ax.get_legend():
@@ -276,7 +278,9 @@ def image(
     edges = extent(axes)
     with showing(ax, np.reshape(edges, (2, 2))):
         drawn = ax.imshow(np.maximum(values.T, lowest), extent=edges, **style)
-    ax.figure.colorbar(drawn, ax=ax, label="density", extend="min" if log else "neither")
+    keep_shapes(ax, estimator)
+    extend = "min" if log else "neither"
+    ax.figure.colorbar(drawn, ax=ax, label=density_label(estimator), extend=extend)
     return ax
 
 
@@ -307,7 +311,8 @@ def scatter(
     style = {"norm": "log" if log else "linear"} | style
     with showing(ax, ends):
         drawn = dots(ax, rows, estimator.pdf(rows), **style)
-    ax.figure.colorbar(drawn, ax=ax, label="density")
+    keep_shapes(ax, estimator)
+    ax.figure.colorbar(drawn, ax=ax, label=density_label(estimator))
     return ax
 
 
@@ -344,6 +349,6 @@ def wireframe(
     if "colors" not in style:
         style["colors"] = next_colour(solid)
     solid.plot_wireframe(*nodes, values, rstride=step, cstride=step, **style)
-    label_axis(solid.zaxis, "density")
+    label_axis(solid.zaxis, density_label(estimator))
     solid.set_box_aspect(None, zoom=0.9)
     return solid

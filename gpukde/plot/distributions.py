@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gpukde.data.nodes import grid_nodes
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.grid import Grid
 from gpukde.plot.canvas import (
@@ -24,6 +25,7 @@ from gpukde.plot.canvas import (
 )
 from gpukde.plot.colours import group_colours, next_colour, shades, shared_colours
 from gpukde.plot.columns import Categories, is_vector
+from gpukde.plot.maps import Map, keep_shapes
 from gpukde.plot.smoothing import Smoothing, density_at, mass_below
 from gpukde.plot.tables import Group, Table, long_form, wide_form
 from gpukde.runtime.settings import check_choice
@@ -182,8 +184,11 @@ def kdeplot(
             mark_piles(ax, kde, colours[group.key], along, group.share if common_norm else 1)
     else:
         painter = _Contours(ax, along, fill, bool(grouping), style)
-        heights = _heights(layers, outside, common_norm, by_area=not smoothing.is_seaborns)
-        artists = painter.draw(layers, heights)
+        by_area = not smoothing.is_seaborns
+        on_map = any(isinstance(kde, Map) for kde in table.estimates)
+        artists = painter.draw(layers, _heights(layers, outside, common_norm, by_area, on_map))
+        if on_map:
+            keep_shapes(ax, table.estimates[0])
         for contours in artists if cbar else ():
             ax.figure.colorbar(contours, cbar_ax, ax, **cbar_kws or {})
 
@@ -366,7 +371,7 @@ def _shares_outside(levels: Any, thresh: float | None) -> np.ndarray:
 
 
 def _heights(
-    layers: list[_Layer], outside: np.ndarray, are_common: bool, by_area: bool
+    layers: list[_Layer], outside: np.ndarray, are_common: bool, by_area: bool, on_map: bool
 ) -> list[np.ndarray]:
     """Each layer's contour levels, which leave these shares of its mass, or of all, below them.
 
@@ -379,6 +384,9 @@ def _heights(
         if by_area:
             areas = [np.outer(*map(np.gradient, grid.axes)).ravel() for grid in grids]
             masses = masses * np.concatenate(areas)
+        if on_map:  # A degree of longitude narrows towards the poles.
+            latitudes = np.concatenate([grid_nodes(grid.axes)[:, 1] for grid in grids])
+            masses = masses * np.cos(np.radians(latitudes))
         order = np.argsort(-values)
         inside = np.cumsum(masses[order])
         found = values[order].take(np.searchsorted(inside, (1 - outside) * inside[-1]), mode="clip")

@@ -13,8 +13,9 @@ from gpukde.data.window import bulk_limits
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.grid import Grid, around, window_for
 from gpukde.features.levels import Draws
-from gpukde.kernels.gaussian import log_peak, whitener
+from gpukde.kernels.gaussian import log_peak, whitener, widths_along_axes
 from gpukde.plot.columns import in_days
+from gpukde.plot.maps import Map
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -56,14 +57,22 @@ def frame(kde: Estimator, shares: ArrayLike, window: ArrayLike | None) -> Frame:
     estimate = kde.estimate_
     draws = Draws.of(kde)
     levels = draws.levels(np.asarray(shares))
+    if window is not None and isinstance(kde, Map):
+        return Frame(kde.window_for(window), levels, 0.0)
     if window is not None:
         return Frame(window_for(in_days(window), estimate.centres), levels, 0.0)
     wanted = draws.heights >= levels.min()
+    if isinstance(kde, Map):  # Its H is in degrees, so its heights must be too.
+        draws = draws._replace(
+            heights=draws.heights * kde.square_degree, volumes=draws.volumes / kde.square_degree
+        )
     in_view = _worth_showing(estimate.centres, estimate.H, draws)
     # A pile on a far value may be all that is above the lowest level.
     shown = draws.points[in_view & wanted if (in_view & wanted).any() else in_view]
     margin = np.sqrt(estimate.H.diagonal()) + _PADDING * np.ptp(shown, axis=0)
     box = np.array([shown.min(axis=0) - margin, shown.max(axis=0) + margin])
+    if isinstance(kde, Map):
+        box = kde.on_globe(box)
     outside = ~_are_inside(draws.points, box)
     hidden = draws.shares[outside].sum() if (outside & wanted).any() else 0.0
     return Frame(box.T, levels, float(hidden))
@@ -128,7 +137,7 @@ def grid_over(kde: Estimator, window: np.ndarray) -> Grid:
     """A grid that shows the estimate in full detail in this window, (d, 2)."""
     most_nodes = _MOST_NODES[len(window)]
     # Along an axis, a tilted kernel is narrower than its standard deviation.
-    widths = np.ptp(window, axis=1) * np.linalg.norm(whitener(kde.estimate_.H), axis=0)
+    widths = np.ptp(window, axis=1) / widths_along_axes(kde.estimate_.H)
     size = np.clip(_NODES_PER_BANDWIDTH * widths, most_nodes // 4, most_nodes).astype(int)
     return on_host(kde, size.tolist(), window)
 

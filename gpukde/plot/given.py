@@ -8,14 +8,16 @@ from typing import Any
 from gpukde.data import foreign, labels
 from gpukde.data.labels import NamedRows
 from gpukde.estimators.base import Estimator
+from gpukde.estimators.geo import GeoKDE
 from gpukde.estimators.kde import KDE
 from gpukde.plot.columns import DATE, Column, columns_of, is_vector, named_columns, side_by_side
+from gpukde.plot.maps import as_drawn
 
 
 def estimate_of(given: Any) -> Any:
-    """An estimator as it is, or the default `KDE` of a sample's complete rows."""
+    """An estimator as it is drawn, or the default `KDE` of a sample's complete rows."""
     if isinstance(given, Estimator):
-        return given
+        return as_drawn(given)
     return KDE(nan_policy="omit").fit(as_numbers_only(given))
 
 
@@ -23,6 +25,8 @@ def rows_of(given: Any) -> dict[str, Any]:
     """The arguments that pass a sample, or the one that an estimator was fitted to, to a test."""
     if not isinstance(given, Estimator):
         return {"X": as_numbers_only(given), "nan_policy": "omit"}
+    if isinstance(given, GeoKDE):
+        raise TypeError("this picture tests rows on a plane, and so takes no GeoKDE; use contour")
     sample = given.estimate_.centres
     rows = NamedRows(sample.rows, sample.names) if sample.names else sample.rows
     return {"X": rows, "counts" if sample.are_counts else "sample_weight": sample.weights}

@@ -26,6 +26,7 @@ from gpukde.plot.columns import (
     named_columns,
     side_by_side,
 )
+from gpukde.plot.maps import as_drawn
 from gpukde.runtime.settings import Settings
 
 
@@ -135,6 +136,7 @@ def fitted_table(data: Any, order: Sequence[Any] | None) -> Table | None:
         return None
     if not estimates or not all(isinstance(each, Estimator) for each in estimates):
         raise TypeError("give a fitted estimator for every group that is to be drawn")
+    estimates = list(map(as_drawn, estimates))
     first, *others = (each.estimate_.centres for each in estimates)
     share_names = all(other.names == first.names for other in others)
     # Single columns of different names are drawn on one axis, as those of a wide table are.

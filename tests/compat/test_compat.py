@@ -91,7 +91,7 @@ def test_the_cosine_kernel_and_other_metrics():
     np.testing.assert_allclose(
         np.exp(found), shapes.pdf("cosine", False, rows, h * h * np.eye(4), rows)
     )
-    for options in {"metric": "haversine"}, {"metric": "minkowski", "metric_params": {"p": 1}}:
+    for options in {"metric": "manhattan"}, {"metric": "minkowski", "metric_params": {"p": 1}}:
         with pytest.raises(ValueError, match=f"metric='{options['metric']}'"):
             KernelDensity(**options).fit(X)
 

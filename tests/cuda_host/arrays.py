@@ -31,6 +31,7 @@ FUNCTIONS = (
 )
 UFUNCS = (
     "abs",
+    "cos",
     "exp",
     "floor",
     "isfinite",
@@ -41,6 +42,7 @@ UFUNCS = (
     "maximum",
     "minimum",
     "multiply",
+    "sin",
     "sqrt",
     "subtract",
 )
