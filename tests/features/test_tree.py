@@ -135,6 +135,11 @@ def test_groups_apart_along_a_diagonal_are_populations():
     assert np.mean(find_populations(rows).labels == truth) > 0.99
 
 
+def test_the_components_of_a_skewed_cloud_make_no_populations():
+    clouds = np.random.default_rng(5).lognormal(size=(40, 1000, 4))
+    assert sum(len(find_populations(rows).shares) > 1 for rows in clouds) <= 2
+
+
 def test_a_population_that_is_all_off_scale_is_found():
     values = np.random.default_rng(3).normal(0, 1, 5000)
     values[:500] = 9

@@ -202,8 +202,8 @@ class _Planner:
         self, sample: Sample, alpha: float, zeros: np.ndarray, min_share: float, spare: int
     ) -> None:
         self.least_total = min_share * sample.total
-        first_spare = sample.d - spare
-        self.groups = [range(first_spare), *([range(first_spare, sample.d)] if spare else [])]
+        self.main = range(sample.d - spare)
+        self.spare = range(sample.d - spare, sample.d)
         self.zeros = zeros
         self.sample = sample
         self.alpha = alpha
@@ -227,10 +227,10 @@ class _Planner:
             return None
         events = self._with_ties_spread(self._events(rows, _MOST_EVENTS))
         events = replace(events, least_share=least_share)
-        by_group = (
-            candidates(events, group, self.alpha, self.least_widths) for group in self.groups
-        )
-        for candidate in chain.from_iterable(by_group):
+        found = candidates(events, self.main, self.alpha, self.least_widths, weak_too=True)
+        # Mixtures of skewed channels depend on each other in ways that would pass for support.
+        spares = candidates(events, self.spare, self.alpha, self.least_widths, weak_too=False)
+        for candidate in chain(found, spares):
             border = border_of(candidate, events, self.sample.settings)
             if border is None:
                 continue

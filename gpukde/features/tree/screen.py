@@ -106,11 +106,11 @@ class Events:
 
 
 def candidates(
-    events: Events, channels: range, alpha: float, least_widths: np.ndarray
+    events: Events, channels: range, alpha: float, least_widths: np.ndarray, weak_too: bool
 ) -> Iterator[Candidate]:
     """The significant ways to split these events on these channels, cleanest first.
 
-    Those whose valleys are significant alone come before those that need other channels' support.
+    With `weak_too`, those whose valleys need other channels' support follow the rest.
     """
     from scipy.special import ndtri
 
@@ -128,7 +128,7 @@ def candidates(
     yield from sorted(found, key=_penalised_cost)
 
     d = len(channels)
-    if events.weights is None and d > 2 and events.size <= _MOST_FOR_SUPPORT:
+    if weak_too and events.weights is None and d > 2 and events.size <= _MOST_FOR_SUPPORT:
         weak = _partings(views, _WEAK_VALLEY)
         if weak:
             scores = dict(
