@@ -220,6 +220,7 @@ SUBSAMPLED = {
     "find_populations": lambda c: [
         gpukde.find_populations(c.X, bandwidth=0.08, **ON_A_LATTICE).shares
     ],
+    "gating_tree": lambda c: [gpukde.gating_tree(c.X).shares],
     "find_ridges": lambda c: [
         np.median(gpukde.find_ridges(KDE(0.15, **ON_A_LATTICE).fit(c.X)).points, axis=0)
     ],

@@ -33,6 +33,8 @@ _SMOOTHING = 0.012
 _COLOUR_POWER = 0.3
 _FAINTEST = 1e-4
 _LETTERS_ACROSS = 40
+#: A longer caption would reach across the gate.
+_LETTERS_IN_CAPTION = 16
 _IMAGE_STYLE = {"cmap", "alpha"}
 
 
@@ -75,11 +77,15 @@ def percent(share: float, decimals: int = 1) -> str:
 
 
 def beyond_parent(name: str, parent: str) -> str:
-    """A population's name without the markers that it has from its parent."""
+    """The start of a population's name, without the markers that it has from its parent."""
     inherited = parent.partition(" #")[0].split()
     words = name.removeprefix(f"{parent}/").partition(" #")[0].split()
     pairs = zip_longest(words, inherited)
-    return " ".join(word for word, theirs in pairs if word and word != theirs) or "the rest"
+    own = [word for word, theirs in pairs if word and word != theirs] or ["the rest"]
+    first, *others = textwrap.wrap(
+        " ".join(own), _LETTERS_IN_CAPTION, break_long_words=False, break_on_hyphens=False
+    )
+    return f"{first} …" if others else first
 
 
 def draw_caption(ax: Axes, caption: str, centre: Iterable[float]) -> None:

@@ -14,7 +14,7 @@ from gpukde import find_populations
 from gpukde.cytometry import Gates, read_fcs, tree_gates
 from gpukde.data.foreign import is_on_gpu, to_host, unwrapped
 from gpukde.features.tree import gating_tree
-from gpukde.plot.tree import percent, tree
+from gpukde.plot.tree import beyond_parent, percent, tree
 from tests.cytometry.peers import flowkit_members
 
 SHARED = Path(__file__).parents[3] / "shared"
@@ -207,6 +207,11 @@ def test_each_split_is_drawn_with_its_shares(rows):
         assert split.contains(places).tolist() == [False, True]
     notes = [text.get_text() for ax in panels for text in ax.texts[2:]]
     assert notes == [f"no split is on: {name}" for name in found.unused_columns]
+
+
+def test_a_caption_has_the_start_of_what_is_new():
+    assert beyond_parent("CD3+ HLA-DR+ CD4- CD45RA+", "CD3+") == "HLA-DR+ CD4- …"
+    assert beyond_parent("CD3+ #2", "CD3+") == "the rest"
 
 
 def test_a_small_share_keeps_its_digits():
