@@ -66,6 +66,10 @@ def _samples(n=1_000_000):
     yield "city", drawn(DENSITIES["city"], n, 0)
     yield "city, rounded", drawn(DENSITIES["city"], n, 0).round(3)
     yield "globe", drawn(DENSITIES["globe"], n, 0)
+    places = drawn(DENSITIES["globe"], 1000, 1)
+    shares = 1 / np.arange(1, 1001)
+    towns = zip(places, 20 * shares**0.4, shares / shares.sum(), strict=True)
+    yield "1,000 towns", drawn(list(towns), n, 0).round(4)
     yield "even globe", spheres.everywhere(n)
 
 

@@ -6,6 +6,7 @@
 | `information`, `estimating`, `gating`, `gate_editing` | the commands |
 | `gate_files` | the outputs and the file of gates that the last two share |
 | `chosen_rows` | the columns, weights and groups that `estimating` works on |
+| `maps` | what `density` does for latitudes and longitudes |
 | `checking` | the tests that `info --check` runs |
 | `tables`, `row_labels` | any file as a sample, and its default columns |
 | `file_formats`, `table_reading`, `table_writing` | a table in the format of its extension |

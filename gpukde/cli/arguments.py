@@ -109,6 +109,20 @@ def _density(parser: ArgumentParser) -> None:
         "--adjust", type=float, default=1.0, metavar="FACTOR", help="multiply the bandwidth (1)"
     )
     parser.add_argument("--size", type=int, metavar="N", help="the grid's nodes on each axis")
+    for option, angle in ("--lat", "latitude"), ("--lon", "longitude"):
+        parser.add_argument(
+            option,
+            nargs="?",
+            const="",
+            metavar="COLUMN",
+            help=f"the {angle} of places, in degrees (the column so named); lengths are then in km",
+        )
+    parser.add_argument(
+        "--regions", type=output_path, metavar="GEOJSON", help="write the places' densest regions"
+    )
+    parser.add_argument(
+        "--shares", type=float, nargs="+", metavar="SHARE", help="that the regions hold (0.5 0.95)"
+    )
 
 
 def _autogate(parser: ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukde.cli import options, tables
+from gpukde.cli import maps, options, tables
 from gpukde.cytometry.dimensions import Dimension, on_scales
 from gpukde.cytometry.sample import Sample
 from gpukde.cytometry.scales import Linear, Log, Scale
@@ -72,7 +72,10 @@ def _read(arguments: Namespace, keep_table: bool) -> ChosenRows:
     set_aside = [name for name in (weight_column, arguments.by) if name]
     reader = options.Reader(arguments, set_aside)
     sample = reader(arguments.file)
-    names = sample.detectors(arguments.columns)
+    if "lat" in arguments and maps.is_asked_for(arguments):
+        names = maps.columns_of(sample, arguments.columns)
+    else:
+        names = sample.detectors(arguments.columns)
     if not arguments.columns:
         names = [name for name in names if [name] not in map(sample.detectors, set_aside)]
     sample.require_some(names)

@@ -9,7 +9,7 @@ import numpy as np
 
 import gpukde
 from gpukde.bandwidth.selector import METHODS
-from gpukde.cli import chosen_rows, figures, file_formats, options, result_files, summaries
+from gpukde.cli import chosen_rows, figures, file_formats, maps, options, result_files, summaries
 from gpukde.cli.chosen_rows import ChosenRows
 from gpukde.cli.outputs import Outputs
 from gpukde.cli.summaries import Report
@@ -27,7 +27,7 @@ _KDE_OPTIONS = {
 }
 
 Result = TypeVar("Result")
-Fit = gpukde.KDE | gpukde.LocalDensity
+Fit = gpukde.KDE | gpukde.LocalDensity | gpukde.GeoKDE
 
 
 def bandwidth(arguments: Namespace) -> Report:
@@ -70,6 +70,7 @@ def _bandwidth_or_reason(
 
 def density(arguments: Namespace) -> Report:
     """Estimate the density of columns of a file."""
+    arguments = maps.checked(arguments)
     figures.check_format(arguments.plot)
     outputs = Outputs(
         arguments,
@@ -77,6 +78,7 @@ def density(arguments: Namespace) -> Report:
             "out": lambda path: result_files.is_densities(path, arguments.file),
             "grid": lambda path: result_files.is_grid(path, arguments.file),
             "plot": figures.is_picture,
+            "regions": maps.is_regions,
         },
         inputs=[options.input_file(arguments.file), options.matrix_file(arguments)],
     )
@@ -92,6 +94,10 @@ def density(arguments: Namespace) -> Report:
 
     with gpukde.explain() as steps:
         fits, errors = _for_each_group(arguments, data, _fitted)
+        regions = {
+            group: gpukde.density_regions(fit, arguments.shares) if arguments.regions else []
+            for group, fit in fits.items()
+        }
         written = outputs.write(
             out=write_densities,
             grid=lambda file: result_files.write_grid(
@@ -100,8 +106,12 @@ def density(arguments: Namespace) -> Report:
             plot=lambda file: figures.write_density(
                 file, arguments.plot, title, fits, data.scales, arguments.by
             ),
+            regions=lambda file: maps.write_regions(file, regions, arguments.by),
         )
-    reports = {group: _report_fit(data, group, fit, steps) for group, fit in fits.items()}
+    reports = {
+        group: _with_regions(_report_fit(data, group, fit, steps), regions[group])
+        for group, fit in fits.items()
+    }
     report = summaries.of_groups(arguments.by, reports, errors)
     last_lines = written or ["add --out, --grid or --plot to save the density"]
     return Report(report.summary, [*report.lines, *last_lines], notes)
@@ -109,6 +119,8 @@ def density(arguments: Namespace) -> Report:
 
 def _fitted(arguments: Namespace, data: ChosenRows) -> Fit:
     """The estimate that the options ask for, of the whole file or of one group."""
+    if maps.is_asked_for(arguments):
+        return maps.estimator(arguments).fit(data.rows, **data.weights)
     if arguments.estimator == "local":
         return _local_density(arguments, data).fit(data.rows, **data.weights)
     settings = _settings(arguments, data)
@@ -136,6 +148,10 @@ def _report_fit(data: ChosenRows, group: str, fit: Fit, steps: list[gpukde.Step]
     report = summaries.of_bandwidth(data.n_complete_in(group), data.labels, fit.bandwidth_, steps)
     if isinstance(fit, gpukde.KDE):
         return report
+    if isinstance(fit, gpukde.GeoKDE):
+        notes = [f"note: {note}" for note in fit.bandwidth_.notes]
+        lines = [report.lines[0], f"  h {fit.bandwidth_.h[0]:.5g} km", *notes]
+        return Report(report.summary | {"unit": "km"}, lines)
     piles = [{"value": value, "share": share} for value, share in np.transpose(fit.piles_).tolist()]
     lines = [
         "note: The smoothing at each place is a multiple of this bandwidth.",
@@ -145,6 +161,14 @@ def _report_fit(data: ChosenRows, group: str, fit: Fit, steps: list[gpukde.Step]
         ),
     ]
     return Report(report.summary | {"estimator": "local", "piles": piles}, report.lines + lines)
+
+
+def _with_regions(report: Report, regions: list[gpukde.Region]) -> Report:
+    if not regions:
+        return report
+    lines = [f"  {100 * each.probability:g}% lies in {each.area:,.7g} km2" for each in regions]
+    summary = report.summary | {"regions": list(map(maps.properties, regions))}
+    return Report(summary, report.lines + lines)
 
 
 def _settings(arguments: Namespace, data: ChosenRows) -> dict[str, Any]:

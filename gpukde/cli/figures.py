@@ -99,9 +99,10 @@ def _draw_one_panel(ax: Any, fits: Mapping[str, Any], d: int, by: str | None) ->
         return
     from gpukde.plot.density import NEARLY_ALL
     from gpukde.plot.framing import frame, note_hidden
+    from gpukde.plot.maps import as_drawn
 
     # These plots reach to the farthest row, as seaborn's do, and one stray would dwarf the rest.
-    frames = [frame(fit, NEARLY_ALL, None) for fit in fits.values()]
+    frames = [frame(as_drawn(fit), NEARLY_ALL, None) for fit in fits.values()]
     window = enclosing([each.window for each in frames])
     if len(fits) > _MOST_COLOURS:
         # On one scale, a narrow group would flatten all the others.

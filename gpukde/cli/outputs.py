@@ -11,7 +11,7 @@ from gpukde.cytometry.writing import Writer
 #: Says whether an existing file is what the same option wrote on an earlier run.
 Recogniser = Callable[[Path], bool]
 
-_OUTPUT_OPTIONS = ("out", "grid", "plot", "table", "gates", "report", "to")
+_OUTPUT_OPTIONS = ("out", "grid", "plot", "table", "gates", "report", "to", "regions")
 _TABLE_OPTIONS = ("out", "grid", "table")
 _STANDARD_OUTPUT = 1
 

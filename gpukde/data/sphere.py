@@ -19,8 +19,8 @@ _FEWEST_FOR_RADIANS = 10
 #: A map is cut open somewhere new only if that makes it so many degrees narrower.
 _WORTH_TURNING = 30
 #: A column's name is a sign of what it holds if it has one of these words.
-_LATITUDE = re.compile(r"latitude|(?<![a-z])lat(?![a-z])")
-_LONGITUDE = re.compile(r"longitude|(?<![a-z])(lon|lng|long)(?![a-z])")
+LATITUDE = re.compile(r"latitude|(?<![a-z])lat(?![a-z])")
+LONGITUDE = re.compile(r"longitude|(?<![a-z])(lon|lng|long)(?![a-z])")
 
 
 def unit_vectors(places: Array, unit: float = DEGREE) -> Array:
@@ -78,8 +78,8 @@ def check_places(sample: Sample) -> None:
         raise ValueError(f"X has {sample.d} column(s); give two, latitude and longitude")
     if sample.names:
         first, second = (str(name).lower() for name in sample.names)
-        is_swapped = _LONGITUDE.search(first) or _LATITUDE.search(second)
-        if is_swapped and not (_LATITUDE.search(first) or _LONGITUDE.search(second)):
+        is_swapped = LONGITUDE.search(first) or LATITUDE.search(second)
+        if is_swapped and not (LATITUDE.search(first) or LONGITUDE.search(second)):
             raise ValueError(
                 f"the columns {list(sample.names)} of X are swapped; give latitude first"
             )
