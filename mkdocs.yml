@@ -11,6 +11,7 @@ nav:
   - estimators.md
   - features.md
   - prediction.md
+  - maps.md
   - plates.md
   - cytometry.md
   - moving.md

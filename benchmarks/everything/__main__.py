@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.everything import clocks, interfaces, jobs, learning, others
+from benchmarks.everything import clocks, interfaces, jobs, learning, maps, others
 from benchmarks.everything.cases import Case, channels, skewed
 from benchmarks.everything.clocks import Timing
 from benchmarks.everything.jobs import ALL
@@ -125,7 +125,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         r = clocks.R(Path(folder))
         for case in (Case(name, make(d)) for name, make in makers for d in arguments.d):
-            for job in jobs.JOBS + learning.JOBS + interfaces.JOBS:
+            for job in jobs.JOBS + learning.JOBS + maps.JOBS + interfaces.JOBS:
                 if case.d in job.dimensions and re.search(arguments.k, job.name):
                     try:
                         rows.append(measure(job, case, r, arguments.limit))

@@ -47,6 +47,7 @@ class Recording:
     for_tests: bool = False  # Tests count repeats once, however few are left.
     reads_all: bool = False  # Read every row and spread every tie, which selectors do not need.
     most_size: float = math.inf  # what the rows are worth, if they are correlated in time
+    most_read: int = 0  # rows, if a choice is to read fewer than `most_rows`
 
     @property
     def has_ties(self) -> bool:
@@ -191,7 +192,7 @@ class Recording:
     def _few(self) -> Sample:
         """The rows that are read."""
         if not self.reads_all:
-            few = representative(self.sample, most_rows(self.sample.d))
+            few = representative(self.sample, self.most_read or most_rows(self.sample.d))
             # A column may differ in only a rare few rows.
             if few is self.sample or has_spread(few, "diagonal"):
                 return few

@@ -93,9 +93,14 @@ def near_twins(sample: Sample, share: float, blurred: np.ndarray) -> float:
     for bands in _triples(sums, negligible, coarsest, finest):
         if _is_floor(sample, bands):
             twins, are_tight = _height(sums, bands[1:], finest)
-            are_many = sample.size / (1 + twins) > _SITES_PER_TWIN * twins
+            are_many = are_many_sites(sample.size / (1 + twins), twins)
             return twins if are_tight or are_many else 0.0
     return 0.0
+
+
+def are_many_sites(sites: float, twins: float) -> bool:
+    """Whether clumps are too many, beside the rows in each, to be taken for clusters."""
+    return sites > _SITES_PER_TWIN * twins
 
 
 def _triples(

@@ -7,6 +7,7 @@ Their lengths are in radii.
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import Polynomial
@@ -14,6 +15,7 @@ from numpy.polynomial import Polynomial
 from gpukde.bandwidth import rules
 from gpukde.bandwidth.auto import trust_in
 from gpukde.bandwidth.recording import Recording, most_rows
+from gpukde.bandwidth.repeats import are_many_sites
 from gpukde.bandwidth.result import Bandwidth, Choice
 from gpukde.bandwidth.serial import Series
 from gpukde.bandwidth.spread import check_spread, finest_gaps, rows_with_spread
@@ -35,6 +37,20 @@ _LEAST_OF_OWN = 0.1
 #: For each power of the sphere's Laplacian, the multiples of the plane's Laplacians 0, 1, ... that
 #: make it. On a harmonic of degree l, with L = l (l + 1), those give 1, L, L (L - 2), and so on.
 _CURVED = {2: (0, 2, 1), 3: (0, 4, 8, 1)}
+#: Clumps are towns, and not repeats at sites, if they ask for a kernel wider than so many radii.
+#: On the Earth that is 1 km if each has few rows, and 60 m, the scatter of fixes, if it has many.
+_SMALL_SITE = 1.6e-4
+_BUSY_SITE = 1e-5
+#: A clump with fewer distinct places than this has no shape to estimate.
+_PLACES_PER_SITE = 2
+#: Peaks along a column that outlast a kernel so many times wider are separate places, and no comb.
+_MOST_FOR_COMB = 4
+
+
+class _WithoutSites(Recording):
+    """The account that takes clumps of rows for real structure."""
+
+    near_twins = 0.0
 
 
 def select_on_sphere(places: Sample, radius: float, serial: bool) -> Bandwidth:
@@ -49,28 +65,35 @@ def select_on_sphere(places: Sample, radius: float, serial: bool) -> Bandwidth:
         return replace(vectors, names=None, units=None)
 
     def choose(most_size: float) -> Choice:
-        recording = Recording(flat, most_size=most_size)
-        few = _few_of(recording)
+        options: dict[str, Any] = {"most_size": most_size, "most_read": most_rows(3)}
+        recording = Recording(flat, **options)
+        if recording.near_twins and not _are_identical(recording):
+            # Beside the globe every town is tight, so a length on the ground must decide.
+            as_towns = from_account(_WithoutSites(flat, **options))
+            twins = flat.size / recording.size - 1
+            widest = _SMALL_SITE if are_many_sites(recording.size, twins) else _BUSY_SITE
+            if as_towns[0][0, 0] > (widest * radius) ** 2:
+                return as_towns
+        return from_account(recording)
+
+    def from_account(recording: Recording) -> Choice:
+        few = recording.restored
         floor = max(math.sqrt(recording.least_bandwidth("scalar")[0, 0]), finest_gaps(few).min())
         spread = _spread(on_sphere(rows_with_spread(few, "diagonal") or few))
         h = radius * _chosen(on_sphere(few), spread, floor / radius)
         H = rules.rescaled(h * h * np.eye(2), few.size, recording.size)
-        return recording.without_combs(recording.widened(H, "scalar", 0), "scalar"), recording.notes
+        H = recording.widened(H, "scalar", 0)
+        smooth = recording.without_combs(H, "scalar")
+        return smooth if smooth[0, 0] < _MOST_FOR_COMB**2 * H[0, 0] else H, recording.notes
 
     H, notes = Series(flat).settled(choose, 0) if serial else choose(math.inf)
     return Bandwidth(H[0, 0] * np.eye(2), "auto", notes)
 
 
-def _few_of(recording: Recording) -> Sample:
-    """As many of the restored rows as a choice in three dimensions reads."""
-    restored = recording.restored
-    few = representative(restored, most_rows(3))
-    if not recording.twins or few.n == restored.n:
-        return few
-    # A part of the rows holds that part of each row's twins.
-    twins = recording.twins * few.n / restored.n
-    size = few.size * (1 + recording.twins) / (1 + twins)
-    return few.with_weights(few.shares * size, are_counts=True)
+def _are_identical(recording: Recording) -> bool:
+    """Whether identical rows account for most of the clumping that was found."""
+    distinct = representative(recording.sample, most_rows(3)).merged()
+    return distinct.size < _PLACES_PER_SITE * recording.size
 
 
 def _spread(vectors: Sample) -> float:

@@ -130,6 +130,12 @@ def view(
     window, levels, hidden = frame(kde, shares, window)
     if ax is not None:
         note_hidden(ax, hidden)
+    if isinstance(kde, Map) and (wider := kde.visible_in(window)) is not kde:
+        kde = wider
+        levels = Draws.of(kde).levels(np.asarray(shares))
+        if ax is not None:
+            note = f"drawn with h = {wider.kde.estimate_.h:.3g}"
+            ax.set_title(note, loc="left", fontsize="small", color="0.4")
     return grid_over(kde, window), levels
 
 

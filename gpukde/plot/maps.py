@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 #: Longitudes have many digits, so only this many fit along a map.
 _TICKS = 5
+#: With more bandwidths across a picture, a kernel is under a pixel or so.
+_MOST_BANDWIDTHS = 700
 #: The Earth's radii differ by this share.
 _FLATTENING = 1 / 298
 
@@ -74,6 +76,15 @@ class Map(Estimator):
         ends = [north[[0, -1]], east[[0, -1]]]
         return Grid((east, north), self.kde.grid([len(north), len(east)], ends, log=log).values.T)
 
+    def visible_in(self, window: np.ndarray) -> Map:
+        """Itself, or with a wider kernel if its own would fall between the picture's pixels."""
+        estimate = self.kde.estimate_
+        bandwidths = (np.ptp(window, axis=1) / np.sqrt(self.estimate_.H.diagonal())).max()
+        if bandwidths <= _MOST_BANDWIDTHS:
+            return self
+        wider = estimate.h * bandwidths / _MOST_BANDWIDTHS
+        return Map(GeoKDE(wider, radius=estimate.radius).fit(estimate.sample))
+
     def window_for(self, given: ArrayLike) -> np.ndarray:
         """A user's window, which has latitude first as the rows do, for x and y: (2, 2)."""
         return window_for(given, self.kde.estimate_.centres)[::-1]
@@ -94,8 +105,8 @@ def keep_shapes(ax: Axes, kde: Estimator) -> None:
         return
     ax.locator_params("x", nbins=_TICKS)
     ends = np.clip(ax.get_ylim(), -90, 90)
-    # Around one pole no ratio of the sides keeps shapes true.
-    if np.count_nonzero(np.abs(ends) == 90) != 1:
+    # Around a pole no ratio of the sides keeps shapes true.
+    if np.abs(ends).max() < 90 or ends[0] < 0 < ends[1]:
         ax.set_aspect(1 / math.cos(ends.mean() * DEGREE))
 
 

@@ -91,11 +91,22 @@ def test_cities_far_apart_get_a_citys_bandwidth():
     assert GeoKDE().fit(X).bandwidth_.h[0] == pytest.approx(5 * 500 ** (-1 / 6), rel=0.2)
 
 
+@pytest.mark.parametrize(("km", "are_sites"), [(10, False), (0.02, True)])
+def test_towns_have_a_shape_and_sites_have_none(km, are_sites):
+    centres = everywhere(80)
+    X = np.concatenate([around(place, km, 100, seed=k) for k, place in enumerate(centres)])
+    X = X if are_sites else X.round(2)
+    expected = GeoKDE().fit(centres).bandwidth_.h[0] if are_sites else km * 100 ** (-1 / 6)
+    assert GeoKDE().fit(X).bandwidth_.h[0] == pytest.approx(expected, rel=0.3)
+
+
 def test_rounding_and_repeats_do_not_shrink_the_bandwidth():
     X = around((60, 180), 300, 3000)
     h = GeoKDE().fit(X).bandwidth_.h[0]
     assert GeoKDE().fit(X.round()).bandwidth_.h[0] == pytest.approx(h, rel=0.15)
     assert GeoKDE().fit(X.repeat(6, axis=0)).bandwidth_.h[0] == pytest.approx(h, rel=0.02)
+    both = X.round(2).repeat(6, axis=0)
+    assert GeoKDE().fit(both).bandwidth_.h[0] == pytest.approx(h, rel=0.15)
 
 
 def test_a_track_gets_a_wider_kernel_if_it_is_known_as_one():

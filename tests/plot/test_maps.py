@@ -29,6 +29,12 @@ def test_a_map_ends_at_the_poles():
     assert (ax.get_xlim(), ax.get_ylim()) == ((-180, 180), (-90, 90))
 
 
+def test_a_kernel_under_a_pixel_is_widened_to_be_seen():
+    ax = plot.image(GeoKDE(0.1).fit(everywhere(10)))
+    h = float(ax.get_title("left").removeprefix("drawn with h = "))
+    assert ax.images[0].get_array().max() == pytest.approx(1 / (20 * np.pi * h * h), rel=0.1)
+
+
 def test_a_window_has_latitude_first_and_colours_are_per_square_km():
     kde = GeoKDE(50).fit([[10, 100]])
     ax = plot.image(kde, window=[(9, 11), (97, 103)])
