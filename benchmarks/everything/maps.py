@@ -34,14 +34,12 @@ def arc_error(c, logs):
     return np.abs(logs[:4] - spheres.arc_logpdf("gaussian", km(c) / RADIUS, rows, rows[:4])).max()
 
 
-_SCIKIT_LEARN = {"scikit-learn": ((2,), lambda c: by_arcs(c, KernelDensity))}
-
 JOBS = [
     Job(
         "GeoKDE, own rows",
         (2,),
         lambda c: gpukde.GeoKDE(km(c)).fit(places(c)).logpdf(places(c)),
-        _SCIKIT_LEARN,
+        {"scikit-learn": ((2,), lambda c: by_arcs(c, KernelDensity) - 2 * np.log(RADIUS))},
         geo_error,
     ),
     Job("GeoKDE, auto", (2,), lambda c: gpukde.GeoKDE().fit(places(c))),
@@ -54,7 +52,7 @@ JOBS = [
         "KernelDensity, haversine",
         (2,),
         lambda c: by_arcs(c, gpukde.compat.KernelDensity),
-        _SCIKIT_LEARN,
+        {"scikit-learn": ((2,), lambda c: by_arcs(c, KernelDensity))},
         arc_error,
     ),
 ]
