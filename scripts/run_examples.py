@@ -32,6 +32,8 @@ def write_inputs():
     depots = np.arange(len(rows)) % 3
     parcels = np.c_[np.exp(rows[:, 0] + depots), depots][:500]
     np.savetxt("parcels.csv", parcels, "%g", ",", header="weight,depot", comments="")
+    quakes = [-18, 170] + 2 * rows[:500]
+    np.savetxt("quakes.csv", quakes, "%.2f", ",", header="lat,long", comments="")
 
 
 def run_page(page):
