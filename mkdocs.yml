@@ -9,6 +9,7 @@ nav:
   - command-line.md
   - bandwidth.md
   - estimators.md
+  - local.md
   - features.md
   - prediction.md
   - maps.md
