@@ -40,11 +40,13 @@ def lattice_rows(sample: Sample, m: int) -> int | None:
     return sample.n + m if has_lattices(sample.d) else None
 
 
-def most_nodes(sources: Sources, lattices_held: float) -> int:
+def most_nodes(sources: Sources, lattices_held: float, in_workspace: bool = True) -> int:
     """The most nodes that a lattice may have, if so many are in memory at once."""
-    numbers = sources.backend.workspace + _WORKSPACE_PER_NUMBER * sources.n * sources.d
-    numbers = min(numbers, sources.backend.free_bytes() / _BYTES_PER_NUMBER)
-    return min(MOST_NODES, int(numbers / lattices_held))
+    numbers = sources.backend.free_bytes() / _BYTES_PER_NUMBER
+    if in_workspace:
+        workspace = sources.backend.workspace + _WORKSPACE_PER_NUMBER * sources.n * sources.d
+        numbers = min(numbers, workspace)
+    return int(min(MOST_NODES, numbers / lattices_held))
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ def find_ridges(
     lowest = np.log(contour_levels(kde, probability)[0] * (_DEEPER if valleys else 1))
     landscape = Landscape(sample, H, _LEAST, many_hessians=True)
     starts = _starts(landscape, valleys)
-    starts = starts[landscape.rough(starts).log >= lowest]
+    starts = starts[landscape.fine(starts).log >= lowest]
     with expecting("the ridges", _PASSES, of="kernel sums"):
         y, tangents = _converge(landscape, starts, whitener(H) * units, valleys, lowest)
     kept = cells.one_in_each(y, _SPACING) if len(y) else np.zeros(0, int)

@@ -92,9 +92,13 @@ class Probes:
     @cached_property
     def spacings(self) -> np.ndarray:
         """For each target probe, about how far it is to the next."""
-        squared = self._squared_distances(self.target_probes)
+        squared = self._between_targets
         second = min(1, squared.shape[1] - 1)  # The nearest may be the probe itself.
         return np.sqrt(np.partition(squared, second, axis=1)[:, second])
+
+    @cached_property
+    def _between_targets(self) -> np.ndarray:
+        return self._squared_distances(self.target_probes)
 
     def _squared_distances(self, others: np.ndarray) -> np.ndarray:
         """From each target probe to about `_COUNTED` of the others."""
@@ -116,8 +120,10 @@ class Probes:
         return np.minimum(widened + _LEAST_VISITED, n * distinct)
 
     def boxes(self) -> np.ndarray:
-        """Nested boxes about the most crowded target, each also grown to catch the tails."""
-        seed = self.target_probes[:, self.neighbours.argmax(), None]
+        """Nested boxes about the place with the most pairs, each also grown to catch the tails."""
+        # A lone target beside an earlier patch has many neighbours, but is worth no lattice.
+        company = np.maximum((self._between_targets <= self.reach**2).sum(axis=1), 1)
+        seed = self.target_probes[:, (self.neighbours * company).argmax(), None]
         y = np.concatenate([self.target_probes, self.source_probes], axis=1)
         y = y[:, np.argsort(np.abs(y - seed).max(axis=0))]
         nested = np.stack([np.minimum.accumulate(y, axis=1), np.maximum.accumulate(y, axis=1)]).T

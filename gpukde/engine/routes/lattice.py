@@ -57,7 +57,7 @@ class PointLattice(PatchRoute[GaussianJob]):
         )
         return None if can_serve else NO_LATTICE
 
-    def price(self) -> float:
+    def search(self) -> None:
         job = self.job
         probes = job.probes
         reach = job.request.reach
@@ -73,7 +73,6 @@ class PointLattice(PatchRoute[GaussianJob]):
             self.try_boxes(probes, boxes, reach, rest)
         if self.patch:
             self.placement = Placement.of(self.patch, needed, probes.target_extent)
-        return self.time
 
     def run(self) -> Array:
         assert self.placement

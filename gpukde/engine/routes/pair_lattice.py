@@ -37,7 +37,7 @@ class PairLattice(PatchRoute[PairJob]):
         is_coarse_enough = self.job.request.aliasing >= 10 * FINEST_LATTICE
         return None if has_lattices(self.job.sources.d) and is_coarse_enough else NO_LATTICE
 
-    def price(self) -> float:
+    def search(self) -> None:
         job = self.job
         probes = self.job.probes
         extent = probes.source_extent
@@ -50,7 +50,6 @@ class PairLattice(PatchRoute[PairJob]):
         self.try_boxes(probes, boxes, margin, rest)
         if self.patch:
             self.placement = Placement.of(self.patch, extent, extent)
-        return self.time
 
     def run(self, finer: float = 1.0) -> Part:
         """With `finer`, the lattice also serves kernels that many times narrower."""

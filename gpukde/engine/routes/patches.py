@@ -25,11 +25,23 @@ class PatchRoute(Route[SomeJob]):
     patch: Patch | None = None
     time = math.inf  # the patch's, with the rest of the job
     _cautious_time = math.inf  # the same, if the rest turns out to be sparse
+    _keeps_to_workspace = True
 
     @property
     def lattices_held(self) -> int:
         """How many are in memory at once: at least the nodes and their spectrum."""
         return 2
+
+    def price(self) -> float:
+        self.search()
+        if self.patch is None and self.job.algorithm == self.name:
+            self._keeps_to_workspace = False  # A lattice that was asked for takes what it needs.
+            self.search()
+        return self.time
+
+    @abstractmethod
+    def search(self) -> None:
+        """Try boxes, and set the `placement` of the best patch if there is one."""
 
     @abstractmethod
     def spacing(self, order: int) -> float | None:
@@ -44,7 +56,7 @@ class PatchRoute(Route[SomeJob]):
     ) -> None:
         """Keep the best of these boxes, if it beats the patch so far. `rest` is `rest_times`."""
         rest = np.zeros((2, 1)) if rest is None else rest
-        most = most_nodes(probes.sources, self.lattices_held)
+        most = most_nodes(probes.sources, self.lattices_held, self._keeps_to_workspace)
         shares = probes.sources.backend.plans_slowly
         for order in splines.ORDERS:
             if spacing := self.spacing(order):
@@ -77,5 +89,8 @@ def rest_times(
     cluster_nodes = np.array(20 * (6 * probes.reach) ** d)
     by_patch = prices.fft(cluster_nodes) * n / (probes.neighbours + 1)
     is_away = share_outside(probes.target_probes, boxes, -2 * probes.reach) == 1
+    # But unless this box repays its own lattice, no other cluster will.
+    spared = ((1 - left) * by_tiles[0]).mean(axis=1)
+    is_away &= (spared > splitting + prices.fft(cluster_nodes))[:, None]
     summing = (left * np.where(is_away, np.minimum(by_tiles, by_patch), by_tiles)).mean(axis=2)
     return splitting + sorting + summing
