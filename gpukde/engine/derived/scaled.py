@@ -96,9 +96,11 @@ def logs_by_row(
     found = np.zeros((len(points), 2))
     is_summed = sample.settings.route != "direct"
     if is_summed:
-        for low, index in _bands(scales):
+        # The wider bands go first. Where their sum is large, a narrower one is cut shorter.
+        for low, index in reversed(list(_bands(scales))):
             band = sample.with_rows(sample.rows[index], shares[index] / low**sample.d)
-            found += _band_sums(band, whiten / low, scales[index] / low, points, least)
+            leasts = np.maximum(found[:, 0] * math.exp(_LOG_SHARE_OF_WIDER), least)
+            found += _band_sums(band, whiten / low, scales[index] / low, points, least, leasts)
     sums, errors = found.T
     with np.errstate(all="ignore"):
         logs = np.log(np.maximum(sums, 0))
@@ -156,7 +158,12 @@ def _logs_by_tiles(
 
 
 def _band_sums(
-    band: Sample, whiten: np.ndarray, widths: np.ndarray, points: np.ndarray, least: float
+    band: Sample,
+    whiten: np.ndarray,
+    widths: np.ndarray,
+    points: np.ndarray,
+    least: float,
+    leasts: np.ndarray,
 ) -> np.ndarray:
     """The results of a `BandJob`, in the band's own weights."""
     request = replace(
@@ -174,6 +181,7 @@ def _band_sums(
             sources=sources,
             targets=targets,
             widths=sources.backend.to_device(widths),
+            leasts=sources.backend.to_device(leasts / band.heaviest),
             algorithm=band.settings.route,
             tightening=bands.lattice_tightening(band.d),
         )

@@ -100,10 +100,12 @@ class BandJob(GaussianJob):
     """Sums of weight width^-d exp(-q / (2 width^2)), each beside a bound on its error: (m, 2)."""
 
     widths: Array  # (n,): of each source's kernel, from 1 up to `request.widest`
+    leasts: Array  # (m,): the sum that each target's error may be relative to, from `request.least`
 
     def rest(self, sources: Array, targets: Array) -> Self:
         rest = super().rest(sources, targets)
-        return replace(rest, widths=self.widths.take(sources), is_leftover=False)
+        widths = self.widths.take(sources)
+        return replace(rest, widths=widths, leasts=self.leasts.take(targets), is_leftover=False)
 
 
 @dataclass(eq=False, kw_only=True)

@@ -107,7 +107,8 @@ class BandTiles(Route[BandJob]):
             job.algorithm,
             by_row=(BAND / job.widths) ** 2,
         )
-        return xp.stack([route.run(), xp.full(job.m, cut_error(job))], axis=1)
+        errors = cut_error(job) + CUT_SHARE * request.tolerance * (job.leasts - request.least)
+        return xp.stack([route.sums_at(route.job.targets, job.leasts), errors], axis=1)
 
 
 def cut_error(job: BandJob) -> float:
