@@ -19,6 +19,10 @@ from gpukde.data.sample import Sample
 _NOISE = {1: 2.0, 2: 1.5, 3: 2.0}
 #: With more columns, the normal reference takes the plug-in's place.
 _MOST_FOR_PLUGIN = 3
+#: With that many columns and so many rows, the pilots for derivatives are the slowest step. They
+#: then have this tolerance, of which h takes at most a ninth.
+_MANY_ROWS = 10_000
+_ROUGH_PILOTS = 1e-2
 
 
 def auto(sample: Sample, form: str, r: int, floor: np.ndarray | None) -> np.ndarray:
@@ -70,4 +74,6 @@ def _plug_in(sample: Sample, form: str, r: int, reference: np.ndarray) -> np.nda
     """The plug-in's H, from a normal reference with this covariance."""
     if sample.d > _MOST_FOR_PLUGIN:
         return rules.normal_factor(sample, r) * reference
-    return plugin.plugin(Working(sample, form, reference), r)[0]
+    is_costly = r and sample.d == _MOST_FOR_PLUGIN and sample.n >= _MANY_ROWS
+    working = Working(sample, form, reference, _ROUGH_PILOTS if is_costly else None)
+    return plugin.plugin(working, r)[0]

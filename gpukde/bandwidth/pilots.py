@@ -12,7 +12,7 @@ import numpy as np
 
 from gpukde.bandwidth import search
 from gpukde.bandwidth.charts import Above
-from gpukde.bandwidth.working import Working, search_sums
+from gpukde.bandwidth.working import Working
 from gpukde.kernels.gaussian import derivative_at_zero
 from gpukde.kernels.tensors import Tensor, entries, multiplicities, normal_derivatives
 
@@ -41,7 +41,7 @@ def functionals(working: Working, order: int, stages: int, pilot: str) -> Tensor
 
 def estimate(working: Working, G: np.ndarray, order: int) -> Tensor:
     """Psi of this order, with the pilot G."""
-    return search_sums(working.sample, searching=False).tensors(G, [order], own=True)[0]
+    return working.pilot_sums().tensors(G, [order], own=True)[0]
 
 
 def check_size(d: int, order: int, method: str) -> None:
@@ -119,6 +119,6 @@ def _entry_by_entry(working: Working, higher: Tensor) -> Tensor:
         else:  # The two biases cannot cancel, so the variance is traded against one.
             roughness = peak * abs(derivative_at_zero(axes * 2)) / 2 ** (j + d / 2)
             g = (2 * psi0 * (2 * j + d) * roughness / (n * b[i]) ** 2) ** (1 / (2 * j + d + 4))
-        sums = search_sums(working.sample, searching=False)
+        sums = working.pilot_sums()
         values[i] = sums.derivatives(g * g * np.eye(d), (axes,), own=True)[0] / g**j
     return Tensor(values, d, j)

@@ -17,11 +17,13 @@ class Working:
     """A sample sphered for a full H, scaled by column for a diagonal one, or scaled as a whole.
 
     `reference` is the covariance that the normal reference assumes, in the data's units.
+    `pilot_tolerance` is for a selector that can bear rougher pilots than `search_sums` gives.
     """
 
     given: Sample
     form: str
     reference: np.ndarray
+    pilot_tolerance: float | None = None
 
     @classmethod
     def of(cls, sample: Sample, form: str) -> "Working":
@@ -60,6 +62,11 @@ class Working:
     def back(self, H: np.ndarray) -> np.ndarray:
         inverse = in_form(self.reference, self.form) @ self.matrix.T
         return inverse @ H @ inverse.T
+
+    def pilot_sums(self) -> PairSums:
+        if self.pilot_tolerance and self.sample.settings.rtol:
+            return PairSums(self.sample, self.pilot_tolerance, searching=False)
+        return search_sums(self.sample, searching=False)
 
     def units(self, r: int) -> float:
         """The factor that takes a squared error of r-th derivatives to the data's units."""

@@ -23,6 +23,7 @@ from gpukde.engine.pricing.jobs import PairJob
 from gpukde.engine.request import CUT_SHARE, PairRequest
 from gpukde.engine.routes.pair_lattice import PairLattice
 from gpukde.engine.routes.pair_parts import Part
+from gpukde.engine.routes.pair_tiles import derivative_columns
 from gpukde.engine.routes.running_totals import Line
 from gpukde.kernels import gaussian
 from gpukde.kernels.gaussian import Monomial
@@ -95,6 +96,9 @@ class PairSums:
     rounding : float
         Sums of kernels with no derivatives may also be off by this share of their terms' sizes.
         That allows float32 however crowded the rows are.
+    signs : ndarray of shape (n,), optional
+        For `total`, and rows in memory: 1 or -1 for each v. A lattice's error is then in
+        proportion to the signed sum, which may be far smaller than the plain one.
     """
 
     def __init__(
@@ -104,7 +108,9 @@ class PairSums:
         searching: bool,
         diagonal: bool = False,
         rounding: float = 0.0,
+        signs: np.ndarray | None = None,
     ) -> None:
+        self.signs = signs
         self.searching = searching
         self.diagonal = diagonal
         self.rounding = rounding
@@ -148,7 +154,8 @@ class PairSums:
     @or_on_cpu
     def derivatives(self, A: np.ndarray, wanted: tuple[Monomial, ...], own: bool) -> np.ndarray:
         """The sums of derivatives of phi_A, of even order, in the coordinates whitener(A) u."""
-        self._prepare(_Range(A, A, max(map(len, wanted))), columns=len(wanted), uses=1)
+        columns = derivative_columns(len(A), wanted)
+        self._prepare(_Range(A, A, max(map(len, wanted))), columns, uses=1)
         with np.errstate(all="ignore"):
             sums = np.sum([part.derivatives(A, wanted) for part in self._parts], axis=0)
         sums /= self.sources.total**2
@@ -216,7 +223,11 @@ class PairSums:
         self._parts = []
         self._range = None
         request = replace(self._request(needed, columns, uses), ordered_by=self._ordering(needed))
-        job = PairJob(request=request, sources=self.sources, algorithm=self.sample.settings.route)
+        sources = self.sources
+        if self.signs is not None:
+            signed = sources.weights * sources.backend.to_device(self.signs)
+            sources = Sources(sources.backend, sources.rows, signed)
+        job = PairJob(request=request, sources=sources, algorithm=self.sample.settings.route)
         refinements = []
         with np.errstate(all="ignore"):
             for route in routes_for(job):

@@ -268,6 +268,14 @@ class KernelSums:
         """
         return resampling.quadratic_forms(self._in_one_place, self._H, weights, count)
 
+    def between_groups(self, groups: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """For each two of k groups, the sum of w_i w_j exp(-q_ij / 2) over a row of each, (k, k).
+
+        `groups`, (n,), numbers each row's group from 0. It is as accurate as `resampled_at`, and
+        takes the same rows.
+        """
+        return resampling.between_groups(self._in_one_place, self._H, groups, weights)
+
     @property
     def _H(self) -> np.ndarray:
         assert not isinstance(self.kernel, FactorKernel), "this sum needs a Gaussian kernel"

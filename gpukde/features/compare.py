@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -18,6 +17,7 @@ from gpukde.bandwidth.working import Working
 from gpukde.data.sample import Sample
 from gpukde.engine import Accuracy, KernelSums, PairSums
 from gpukde.estimators.grid import LINE_NODES, spread_bulk
+from gpukde.features.splits import splits_of
 from gpukde.features.two_samples import TwoSamples, is_auto
 from gpukde.kernels.gaussian import log_peak, whitener
 from gpukde.runtime.progress import expecting
@@ -25,6 +25,8 @@ from gpukde.runtime.settings import check_choice
 
 #: The statistic's three sums nearly cancel, so each is taken to this share of `rtol`.
 _FINER = 1e-3
+#: With one bandwidth it is one signed sum, taken to this share.
+_SIGNED_FINER = 0.1
 #: The asymptotic variance rests on one gradient, which is small and so needs many digits.
 _GRADIENT_RTOL = 1e-9
 #: A reshuffled statistic this close to the observed one ties with it, as its mirror image does.
@@ -130,6 +132,10 @@ def _statistic(two: TwoSamples, H1: np.ndarray, H2: np.ndarray) -> float:
     """
     halves = np.concatenate([sample.shares for sample in two.each])
     mixed = two.pooled.with_weights(halves / halves.max())
+    if H1 is H2:
+        signs = np.repeat([1.0, -1.0], [sample.n for sample in two.each])
+        tolerance = _SIGNED_FINER * mixed.settings.rtol
+        return max(4 * PairSums(mixed, tolerance, searching=False, signs=signs).total(H1), 0.0)
 
     def terms(H: np.ndarray) -> np.ndarray:
         one, other, both = (
@@ -139,7 +145,7 @@ def _statistic(two: TwoSamples, H1: np.ndarray, H2: np.ndarray) -> float:
         between = 2 * both - (one + other) / 2
         return np.array([one, other]) - between
 
-    return float(terms(H1).sum() if H1 is H2 else terms(H1)[0] + terms(H2)[1])
+    return float(terms(H1)[0] + terms(H2)[1])
 
 
 def _without_far_rows(sample: Sample, form: str) -> Sample:
@@ -179,52 +185,19 @@ def _resampled(
 ) -> np.ndarray:
     """T, in units of one row's own term, for the samples as they are and then reshuffled."""
     scale = math.sqrt(1 / (1 / two.sizes).sum())
+    splits = splits_of(two, count, seed)
     if H1 is H2:
-        differences = _differences(two, count, seed)
-        return scale**2 * KernelSums(two.pooled, H1).resampled_pairs(differences, count + 1)
+        return scale**2 * splits.forms(H1, splits.differences(), count + 1)
     # With each sample's weights a and b, a'K(a - b) is a difference of two quadratic forms.
     result = np.zeros(count + 1)
-    pooled_shares = two.pooled.shares
     n1, n2 = two.sizes
     for H, signed_share in (H1, n2 / (n1 + n2)), (H2, -n1 / (n1 + n2)):
         halves = (
-            scale * (sign * difference + pooled_shares + signed_share * difference) / 2
-            for difference in _differences(two, count, seed)
+            scale * (sign * difference + splits.pooled_shares + signed_share * difference) / 2
+            for difference in splits.differences()
             for sign in (1, -1)
         )
-        forms = KernelSums(two.pooled, H).resampled_pairs(halves, 2 * (count + 1))
+        forms = splits.forms(H, halves, 2 * (count + 1))
         relative_peak = math.exp(log_peak(whitener(H)) - log_peak(whitener(H1)))
         result += np.sign(signed_share) * (forms[::2] - forms[1::2]) * relative_peak
     return result
-
-
-def _differences(two: TwoSamples, count: int, seed: Any) -> Iterator[np.ndarray]:
-    """Each pooled row's share of the first sample less that of the second, for each split."""
-    random = np.random.default_rng(seed)
-    n1, n2 = two.sizes
-    first, second = (sample.shares for sample in two.each)
-    observed = np.concatenate([first, -second])
-    copies = two.pooled.weights
-    yield observed
-    for _ in range(count):
-        if two.are_weighted:
-            flipped = observed * (2 * random.integers(2, size=len(observed)) - 1)
-            for part, shares in (flipped[: len(first)], first), (flipped[len(first) :], second):
-                part -= part.sum() * shares  # Each sample's total stays 0, as under the null.
-            yield flipped
-        elif copies is not None:
-            drawn = random.multivariate_hypergeometric(copies.astype(np.int64), round(n1))
-            yield drawn * (1 / n1 + 1 / n2) - copies / n2
-        else:
-            column = _subset(random, len(observed), len(first)) * (1 / n1 + 1 / n2)
-            yield np.subtract(column, 1 / n2, out=column)
-
-
-def _subset(random: np.random.Generator, n: int, size: int) -> np.ndarray:
-    """A uniformly random mask with `size` true entries."""
-    # Tossing a coin for each entry and then mending the count is quicker than shuffling.
-    mask = np.frombuffer(random.bytes(n), np.uint8) < 256 * size // n
-    surplus = np.count_nonzero(mask) - size
-    wrong = np.flatnonzero(mask if surplus > 0 else ~mask)
-    mask[random.choice(wrong, abs(surplus), replace=False)] = surplus < 0
-    return mask

@@ -194,6 +194,11 @@ def test_resampled_pairs(backend, monkeypatch, kind, d, algorithm):
     terms = np.exp(-oracle.squared_distances(X[:, None] - X, H) / 2)
     exact = np.einsum("pi,ij,pj->p", signs, terms, signs)
     np.testing.assert_allclose(sums.resampled_pairs(signs, 5), exact, rtol=1e-2)
+    monkeypatch.setattr(resampling, "WORKSPACE", 20_000)
+    groups = np.arange(len(X)) % 3
+    columns = (groups == np.arange(3)[:, None]) * np.abs(signs[0])
+    found = sums.between_groups(groups, np.abs(signs[0]))
+    np.testing.assert_allclose(found, columns @ terms @ columns.T, rtol=1e-2)
 
 
 @pytest.mark.parametrize("algorithm", ["pruned", "grid"])

@@ -7,6 +7,7 @@ import pytest
 from scipy.stats import chi2
 
 import gpukde
+from gpukde.features import splits
 from tests import oracle
 from tests.features.helpers import grid_of
 from tests.known import cases, data, lehmer_sample
@@ -98,3 +99,31 @@ def test_the_smaller_sample_sets_the_bandwidth_and_what_is_tested():
             *(gpukde.KDE(h).fit(part).pdf(found.axes[0]) for part in (x[:n1], x[n1:]))
         )
         assert (found.tested == (min(n1, n2) * higher * h * np.sqrt(2 * np.pi) >= 5)).all()
+
+
+@pytest.mark.parametrize(
+    ("n1", "weighted", "bandwidths"),
+    [(2500, False, (0.3, 0.35)), (410, False, None), (2500, True, None)],
+)
+def test_splits_of_groups_give_the_p_value_of_splits_of_rows(monkeypatch, n1, weighted, bandwidths):
+    monkeypatch.setattr(splits, "_LEAST_GROUP", 32)
+    random = np.random.default_rng(3)
+    x = random.normal(size=6011)
+    # Rows in order would make groups of neighbours differ from random ones.
+    first, second = np.sort(x[:n1]), np.sort(x[n1:]) + 0.05
+    options = {"bandwidths": bandwidths} if bandwidths else {"bandwidth": 0.3}
+    if weighted:
+        options["sample_weight"] = (random.uniform(0.5, 1.5, n1), None)
+    with monkeypatch.context() as patch:
+        patch.delattr(splits.Splits, "forms")  # so that groups must serve
+        by_groups = gpukde.compare(first, second, **options)
+    monkeypatch.setattr(splits, "_MOST_GROUPS", 0)
+    by_rows = gpukde.compare(first, second, **options)
+    assert by_groups.statistic == by_rows.statistic
+    assert by_groups.p_value == pytest.approx(by_rows.p_value, abs=0.07)
+
+
+def test_splits_of_groups_find_a_difference(monkeypatch):
+    monkeypatch.setattr(splits, "_LEAST_GROUP", 32)
+    first, second = np.random.default_rng(0).normal(size=(2, 3000, 2))
+    assert gpukde.compare(first, 1.15 * second, bandwidth=0.4).p_value == 0.001

@@ -269,6 +269,12 @@ class TiledPairs:
 
 
 @cache
+def derivative_columns(d: int, wanted: tuple[Monomial, ...]) -> int:
+    """The work of these derivatives for a pair, in columns that each take two multiplications."""
+    return 1 + sum(len(monomial) for monomial in _hermite(d, wanted)[0]) // 2
+
+
+@cache
 def _hermite(
     d: int, wanted: tuple[Monomial, ...]
 ) -> tuple[tuple[Monomial, ...], list[tuple[list[int], np.ndarray]]]:
