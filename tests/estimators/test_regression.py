@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
+from statsmodels.nonparametric.api import KernelReg
 
 from gpukde import KernelRegression
 from gpukde.bandwidth.left_out import Observations, left_out_error
@@ -36,7 +37,6 @@ def test_check_estimator(degree):
 @pytest.mark.parametrize(("degree", "kind"), [(0, "lc"), (1, "ll")])
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_it_agrees_with_statsmodels(degree, kind):
-    KernelReg = pytest.importorskip("statsmodels.nonparametric.api").KernelReg
     X, y = wave(300, 2)
     theirs = KernelReg(y, X, "cc", kind, bw=[0.3, 0.5]).fit(X)[0]
     ours = KernelRegression([0.3, 0.5], degree=degree).fit(X, y).predict(X)
