@@ -20,6 +20,8 @@ _NEAR_MODES = 64
 #: Straight paths that are tried for each pair of basins, and the points on each.
 _TRIES = 3
 _POINTS = 9
+#: This bounds the memory, as a sparse tail has a basin for nearly every row.
+_PATHS_AT_ONCE = 1 << 15
 #: Where no row is near, the density is not resolved. This much favours the shorter path there.
 _TIE_BREAK = 1e-6
 #: Climbs from this many bandwidths to each side of a saddle tell which modes it joins.
@@ -50,12 +52,16 @@ def straight_passes(basins: Basins, labels: np.ndarray, matters: np.ndarray) -> 
     # Climbing from either end only rises, so the straight part holds the path's lowest point.
     starts = points[ends[:, 0]]
     gaps = points[ends[:, 1]] - starts
-    path = starts[:, None] + np.linspace(0, 1, _POINTS)[:, None] * gaps[:, None]
-    logs = landscape.rough(path.reshape(-1, path.shape[2])).log.reshape(-1, _POINTS)
+    steps = np.linspace(0, 1, _POINTS)[:, None]
+    logs = np.empty((len(ends), _POINTS))
+    for part in threads.slices(len(ends), 1 + len(ends) // _PATHS_AT_ONCE):
+        path = starts[part, None] + steps * gaps[part, None]
+        logs[part] = landscape.rough(path.reshape(-1, path.shape[2])).log.reshape(-1, _POINTS)
     heights = logs.min(axis=1) - _TIE_BREAK * np.log1p(np.linalg.norm(gaps, axis=1))
     pairs = np.sort(labels[ends], axis=1)
     best = _highest(pairs, heights, 1)
-    return Passes(pairs[best], heights[best], path[best, logs[best].argmin(axis=1)])
+    lowest = starts[best] + steps[logs[best].argmin(axis=1)] * gaps[best]
+    return Passes(pairs[best], heights[best], lowest)
 
 
 def with_saddles(basins: Basins, passes: Passes, is_wanted: np.ndarray) -> Passes:
