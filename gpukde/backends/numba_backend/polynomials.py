@@ -5,8 +5,6 @@ x are measured from the first of them. `profile` is the kernel's `in_depth`, or 
 empty, and `product` is None for a spherical kernel, so that each form is compiled by itself.
 """
 
-from typing import Any
-
 import numpy as np
 
 from gpukde.backends.numba_backend.simd import (
@@ -18,6 +16,7 @@ from gpukde.backends.numba_backend.simd import (
     load,
     maximum,
     minimum,
+    plain_int,
     smallest,
     store,
     within,
@@ -26,8 +25,6 @@ from gpukde.backends.numba_backend.simd import (
 
 #: Targets farther than this from a run's first would lose too many digits, and begin another run.
 _WIDEST_RUN = 100.0
-#: Variables that start as literals would have Numba compile each helper twice.
-_plain: Any = np.intp
 
 
 @inline
@@ -92,7 +89,7 @@ def polynomial_sums(
     leaves = len(boxes) // 2
     step = 1 if len(weights) > 1 else 0
     zero = zeros(x, lanes)
-    first = _plain(0)
+    first = plain_int(0)
     while first < len(targets):
         count = 0
         x[:] = 0  # Spare lanes repeat the first target.
@@ -109,7 +106,7 @@ def polynomial_sums(
 
         sums = zero
         # The next node to try, which is 0 at the end, and how many leaves it holds.
-        node, level = _plain(1), leaves
+        node, level = plain_int(1), leaves
         while node:
             begin = (node * level - leaves) * leaf
             if begin >= len(rows):

@@ -24,6 +24,7 @@ from gpukde.backends.numba_backend.simd import (
     kernel,
     load,
     minimum,
+    plain_int,
     store,
     total,
     within,
@@ -41,8 +42,6 @@ _CROWDED = 12
 _AS_TARGET, _AS_SOURCE = range(2)
 #: Four vectors' worth of float64, whose sums overlap in time.
 _LONG = fixed(32)
-#: Variables that start as literals would have Numba compile each helper twice.
-_plain: Any = np.intp
 
 
 def _panel_width() -> int:
@@ -153,9 +152,9 @@ def _screen(
     """How many of a strip's pairs may matter. `passed` gets their lanes' bits for each source."""
     count = 0
     for r in range(STRIP):
-        limit = _note(x_limits, _AS_TARGET, _plain(0), lanes) + s_limits[_AS_SOURCE, at + r]
+        limit = _note(x_limits, _AS_TARGET, plain_int(0), lanes) + s_limits[_AS_SOURCE, at + r]
         if is_mutual:
-            other = _note(x_limits, _AS_SOURCE, _plain(0), lanes) + s_limits[_AS_TARGET, at + r]
+            other = _note(x_limits, _AS_SOURCE, plain_int(0), lanes) + s_limits[_AS_TARGET, at + r]
             limit = minimum(limit, other)
         passed[r] = _above(load(products, r * len(lanes), lanes), limit)
         count += _bit_count(passed[r])
@@ -291,7 +290,7 @@ def product_sums(
     d = len(rough_panel)
     half = len(half_lanes)
     most_alone = STRIP * len(lanes) // _CROWDED
-    start = _plain(0)
+    start = plain_int(0)
     for block in range(len(blocks)):
         low, high = blocks[block, 2], blocks[block, 3]
         for j in range(low, high, len(lanes)):

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
@@ -43,6 +44,8 @@ def fixed(size: int) -> Fixed:
 
 #: The lanes of the short vectors that hold positions.
 EIGHT = fixed(8)
+#: Variables that start as literals would have Numba compile each helper twice.
+plain_int: Any = np.intp
 
 
 @cache

@@ -4,8 +4,6 @@
 the arrays. Kernels allocate nothing, so their last arguments are space to work in.
 """
 
-from typing import Any
-
 import numpy as np
 
 from gpukde.backends.numba_backend.buffers import BLOCK, FLOAT32_LANES, flush, pack, whiten
@@ -19,12 +17,11 @@ from gpukde.backends.numba_backend.simd import (
     kernel,
     load,
     maximum,
+    plain_int,
     smallest,
     zeros,
 )
 
-#: Variables that start as literals would have Numba compile each helper twice.
-_plain: Any = np.intp
 #: Up to this squared radius of a tile, an expanded float64 exponent is right to about 1e-13.
 _NARROW = 200
 
@@ -136,9 +133,9 @@ def tile_sums(
 
         # The tile's own rows are inside its box, so they are the first in the buffer.
         own = position - low if position >= 0 else -count
-        length = start = stop = _plain(0)
+        length = start = stop = plain_int(0)
         # The next node to try, which is 0 at the end, and how many leaves it holds.
-        node, level = _plain(1), leaves
+        node, level = plain_int(1), leaves
         while node or start < stop or length:
             if start < stop and length < room:  # Load more of the leaf that was found.
                 block = min(BLOCK, stop - start)
