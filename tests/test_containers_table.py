@@ -23,7 +23,7 @@ LIMITS = {
     "gpukde.bandwidth.spread._ROWS_FOR_GAPS": 1 << 12,
     "gpukde.bandwidth.subsample._NUMBERS_FETCHED": 1 << 15,
     "gpukde.data.scattered.MOST_GATHERED": 1 << 14,
-    "gpukde.data.stores._GLANCED_ROWS": 1 << 13,
+    "gpukde.data.cluster._GLANCED_ROWS": 1 << 13,
     "gpukde.data.window._GLANCE": 1 << 13,
     "gpukde.features.levels._DRAWS": 1 << 13,
     "gpukde.plot.density._MOST_POINTS": 1 << 10,

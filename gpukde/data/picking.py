@@ -3,7 +3,8 @@
 import numpy as np
 
 from gpukde.backends.base import Array
-from gpukde.data import foreign, scattered, stores
+from gpukde.data import foreign, graphs, scattered, stores
+from gpukde.data.cluster import OnCluster
 from gpukde.data.sample import Sample
 
 
@@ -20,7 +21,7 @@ def drawn_rows(sample: Sample, count: int, random: np.random.Generator) -> np.nd
     elif isinstance(store, stores.InOnePlace):
         index = _at_shares(store.weights, random.random(count))
     else:
-        assert isinstance(store, stores.OnCluster)
+        assert isinstance(store, OnCluster)
         index = _at_shares_in_blocks(store, random.random(count))
     return store.fetch(index)[0]
 
@@ -33,14 +34,14 @@ def _at_shares(weights: Array, shares: np.ndarray) -> np.ndarray:
     return np.minimum(foreign.to_host(index), len(weights) - 1)
 
 
-def _at_shares_in_blocks(store: stores.OnCluster, shares: np.ndarray) -> np.ndarray:
+def _at_shares_in_blocks(store: OnCluster, shares: np.ndarray) -> np.ndarray:
     """First the block that each share falls in, and then its row there."""
     lengths, totals = np.array(store.each(lambda _, w: (len(w), float(w.sum())))).T
     block_of = _at_shares(totals, shares)
     within = (shares * totals.sum() - (totals.cumsum() - totals)[block_of]) / totals[block_of]
-    search = stores.shared(_at_shares)
+    search = graphs.shared(_at_shares)
     blocks = store.delayed(lambda _, weights: weights)
-    found = stores.compute([search(w, within[block_of == b]) for b, w in enumerate(blocks)])
+    found = graphs.compute([search(w, within[block_of == b]) for b, w in enumerate(blocks)])
     index = (lengths.cumsum() - lengths).astype(int)[block_of]
     index[np.argsort(block_of, kind="stable")] += np.concatenate(found)
     return index

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpukde import backends
 from gpukde.backends.base import Array
-from gpukde.data import foreign, inputs, stores
+from gpukde.data import foreign, graphs, inputs, stores
 from gpukde.data.preparing import as_dask_rows
 from gpukde.data.sample import Sample
 
@@ -92,7 +92,7 @@ class DaskPoints:
             return task(*finite(points, first=start), *more)
 
         starts = np.cumsum([0, *self.lengths[:-1]]).tolist()
-        return list(map(stores.shared(run), self.blocks, starts, *each))
+        return list(map(graphs.shared(run), self.blocks, starts, *each))
 
     def lazily(self, evaluate: Callable[..., np.ndarray], like: np.ndarray, *each: Any) -> Any:
         """A Dask array of evaluate(points, ...). Omitted rows get the value in `like`, (1, ...)."""
@@ -105,7 +105,7 @@ class DaskPoints:
             return foreign.cupy().asarray(values) if is_for_gpu else foreign.to_host(values)
 
         kind = self._kind if is_for_gpu else None
-        return stores.as_dask_array(self.delayed(task, *each), self.lengths, like, kind)
+        return graphs.as_dask_array(self.delayed(task, *each), self.lengths, like, kind)
 
 
 def _finite(

@@ -11,8 +11,9 @@ import numpy as np
 from gpukde import backends
 from gpukde.backends.base import Array
 from gpukde.data import foreign, inputs, labels
+from gpukde.data.cluster import OnCluster
 from gpukde.data.sample import FAINT, Sample
-from gpukde.data.stores import Block, InMemory, OnCluster, OnDevice, Store
+from gpukde.data.stores import Block, InMemory, OnDevice, Store
 from gpukde.runtime.settings import Settings
 
 #: How the names of pandas' types for numbers begin.

@@ -18,13 +18,13 @@ from gpukde import backends
 from gpukde.backends import Backend, NumpyBackend
 from gpukde.backends.base import Array, Frame, coordinates
 from gpukde.data import foreign, inputs, quantiles
+from gpukde.data.cluster import OnCluster
 from gpukde.data.foreign import namespace, to_host
 from gpukde.data.scattered import DaskSources, distinct_rows
 from gpukde.data.sources import CENTRAL_ROWS, Sources, central_point, placed
 from gpukde.data.stores import (
     InMemory,
     InOnePlace,
-    OnCluster,
     OnDevice,
     Rewrite,
     RowMap,

@@ -11,10 +11,11 @@ import numpy as np
 
 from gpukde.backends import Backend, choose
 from gpukde.backends.base import MOST_LATTICE_AXES, Array, Frame
-from gpukde.data import foreign, stores
+from gpukde.data import foreign, graphs, stores
+from gpukde.data.cluster import OnCluster
 from gpukde.data.extremes import joined_extremes
 from gpukde.data.sources import Sources, placed, zones
-from gpukde.data.stores import Block, OnCluster
+from gpukde.data.stores import Block
 from gpukde.runtime.settings import Settings
 
 #: The most rows that are brought to the client: the sparse ones that no lattice holds.
@@ -72,18 +73,18 @@ class DaskSources(Sources):
         return self.rows.glance(count, start)
 
     def extent(self, frame: Frame) -> np.ndarray:
-        return joined_extremes(stores.compute(self.delayed(lambda own: own.extent(frame))))
+        return joined_extremes(graphs.compute(self.delayed(lambda own: own.extent(frame))))
 
     def added_up(self, task: Callable[[Sources], Array]) -> Array:
         parts = self.delayed(lambda own: own.backend.to_host(task(own)))
-        return self.backend.to_device(stores.reduced(parts, operator.add))
+        return self.backend.to_device(graphs.reduced(parts, operator.add))
 
     def split(self, frame: Frame, box: np.ndarray, reach: float) -> list[Sources]:
         def zone(k: int, rows: Array, weights: Array) -> Block:
             index = zones(_where_it_is(rows, None), frame, box, reach)[k]
             return stores.taken(index, rows, weights)
 
-        counts = stores.compute(
+        counts = graphs.compute(
             self.delayed(lambda own: [len(z) for z in zones(own, frame, box, reach)])
         )
         parts = [
@@ -110,4 +111,4 @@ def distinct_rows(store: OnCluster) -> Block | None:
             return None
         return merged(*map(np.concatenate, zip(first, second, strict=True)))
 
-    return stores.reduced(store.delayed(merged), joined)
+    return graphs.reduced(store.delayed(merged), joined)

@@ -8,7 +8,6 @@ added depends on the input alone, never on the number of threads.
 import math
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,32 +23,36 @@ from gpukde.backends.base import (
     coordinates,
 )
 from gpukde.backends.numba_backend import lattices, polynomials, products, sums
-from gpukde.backends.numba_backend.buffers import BLOCK, UNROLLED_AXES
-from gpukde.backends.numba_backend.simd import Fixed, fixed
+from gpukde.backends.numba_backend.arguments import (
+    aligned,
+    compact,
+    fixed_axes,
+    frozen,
+    monomial_table,
+    space_for_positions,
+    work_items,
+)
+from gpukde.backends.numba_backend.buffers import BLOCK
+from gpukde.backends.numba_backend.sharing import (
+    ADDITIONS_PER_NODE,
+    GRAIN,
+    STEPS_GRAIN,
+    TERMS_GRAIN,
+    accumulate,
+)
+from gpukde.backends.numba_backend.simd import fixed
 from gpukde.backends.product_rows import ProductRows, rounded_up, screen_slack
 from gpukde.backends.threads import run_all, slices
 from gpukde.kernels import splines
 from gpukde.kernels.compact import NEAR_EDGE
 from gpukde.kernels.factors import Argument, Factor, packed
-from gpukde.kernels.gaussian import Monomial
 
-#: Rows below which a cheap pass is not worth another thread.
-_GRAIN = 1 << 15
-#: The same for the terms of a sum, and for heavier steps: a search, or adding to a lattice's node.
-_TERMS_GRAIN = 1 << 22
-_STEPS_GRAIN = 1 << 20
 #: The buffer of sources takes about this many bytes, which leave room in a cache of 32 KiB.
 _BUFFER_BYTES = 26_000
 #: The bytes in a vector: two of the widest registers, so that their work overlaps.
 _VECTOR_BYTES = 128
-_CACHE_LINE = 64
 #: Searching a tree keeps one node for each level, and no tree has this many levels.
 _MOST_LEVELS = 128
-#: Threads add to up to this many private copies of a lattice, with up to this many nodes in all.
-_MOST_COPIES = 16
-_MOST_COPIED_NODES = 1 << 23
-#: A copy must be cleared and added up, which pays only if each node gets this many additions.
-_ADDITIONS_PER_NODE = 48
 
 
 class NumbaBackend(Backend):
@@ -88,7 +91,7 @@ class NumbaBackend(Backend):
         return out
 
     def sort(self, keys: np.ndarray) -> None:
-        parts = min(self.n_jobs, keys.size // _GRAIN)
+        parts = min(self.n_jobs, keys.size // GRAIN)
         if len(keys) > 1:
             run_all(lambda part: keys[part].sort(axis=1), slices(len(keys), parts), self.n_jobs)
             return
@@ -113,7 +116,7 @@ class NumbaBackend(Backend):
         """Axis by axis and in place, so that what is cut away takes neither time nor memory."""
         import scipy.fft
 
-        if len(shape) == 1 or spectrum.size < _GRAIN:
+        if len(shape) == 1 or spectrum.size < GRAIN:
             return super().part_of_irfftn(spectrum, shape, part)
         for k, kept in enumerate(part[:-1]):
             spectrum = scipy.fft.ifft(spectrum, axis=k, workers=self.n_jobs, overwrite_x=True)
@@ -123,47 +126,48 @@ class NumbaBackend(Backend):
         def task(slab: slice) -> None:
             out[slab] = scipy.fft.irfft(spectrum[slab], shape[-1])[..., part[-1]]
 
-        run_all(task, slices(len(out), out.size // (4 * _GRAIN)), self.n_jobs)
+        run_all(task, slices(len(out), out.size // (4 * GRAIN)), self.n_jobs)
         return out
 
     def bounds(self, rows: np.ndarray, frame: Frame, run: int) -> np.ndarray:
         d = rows.shape[1]
         out = np.empty((-(-len(rows) // run), 2, d))
-        matrix = _compact(frame.matrix)
+        matrix = compact(frame.matrix)
 
         def task(part: slice) -> None:
-            own = _frozen(rows[part.start * run : part.stop * run])
+            own = frozen(rows[part.start * run : part.stop * run])
+            y = space_for_positions(d)
             lattices.bounds(
-                own, frame.origin, matrix, run, out[part], _axes(d), np.zeros(d), _positions(d)
+                own, frame.origin, matrix, run, out[part], fixed_axes(d), np.zeros(d), y
             )
 
-        run_all(task, slices(len(out), min(self.n_jobs, len(rows) // (4 * _GRAIN))), self.n_jobs)
+        run_all(task, slices(len(out), min(self.n_jobs, len(rows) // (4 * GRAIN))), self.n_jobs)
         return out
 
     def tile_sums(self, job: TileJob, chosen: np.ndarray, edges: np.ndarray) -> None:
         tree, tiles = job.tree, job.tiles
         monomials, radial, rates, factors = job.summand
         d = tree.rows.shape[1]
-        items = _work_items(job, chosen, edges)
+        items = work_items(job, chosen, edges)
         itemsize = np.dtype(job.dtype).itemsize
         room = int(np.clip(_BUFFER_BYTES // ((d + 3) * itemsize), 256, 1024))
         # Rows an odd number of cache lines long do not compete for the same cache sets.
         room = room // 32 * 32 + 16
         run = partial(
             sums.tile_sums,
-            rows=_frozen(tree.rows),
+            rows=frozen(tree.rows),
             weights=tree.weights,
             boxes=tree.boxes,
             leaf=tree.leaf,
-            matrix=_compact(tree.frame.matrix),
-            targets=_frozen(tiles.rows),
+            matrix=compact(tree.frame.matrix),
+            targets=frozen(tiles.rows),
             size=tiles.size,
             centres=tiles.centres,
             tile_boxes=tiles.boxes,
             cuts=tiles.cuts,
             shifts=job.shifts,
             skips=job.skips,
-            monomials=_monomial_table(monomials) if monomials else None,
+            monomials=monomial_table(monomials) if monomials else None,
             radial=None if radial is None else tuple(map(tuple, radial.astype(job.dtype))),
             rates=None if factors else np.array(rates, job.dtype),
             factors=packed(factors, d) if factors else None,
@@ -171,48 +175,48 @@ class NumbaBackend(Backend):
             radii=job.squared_radii,
             square_sums=job.square_sums,
             # Factors are slow to compile, so only the commonest d gets code of its own.
-            axes=_axes(0 if factors and d != 2 else d),
+            axes=fixed_axes(0 if factors and d != 2 else d),
             lanes=fixed(_VECTOR_BYTES // itemsize),
         )
 
         def task(part: slice) -> None:
             run(
                 items[part],
-                scratch=_aligned((d + 1, BLOCK)),
-                x=_aligned((d, tiles.size + 8), job.dtype),
-                buffer=_aligned((d + 3, room + 2 * BLOCK), job.dtype),
+                scratch=aligned((d + 1, BLOCK)),
+                x=aligned((d, tiles.size + 8), job.dtype),
+                buffer=aligned((d + 3, room + 2 * BLOCK), job.dtype),
             )
 
         terms = len(chosen) * (tiles.size + 8) * int(edges[-1] - edges[0]) * job.summand.columns
         # Tiles differ widely in their work, so each thread gets many parts.
-        parts = min(32 * self.n_jobs, terms // _TERMS_GRAIN)
+        parts = min(32 * self.n_jobs, terms // TERMS_GRAIN)
         run_all(task, slices(len(items), parts), self.n_jobs)
 
     def largest_terms(self, tree: Tree, targets: np.ndarray, skips: np.ndarray) -> np.ndarray:
         d = targets.shape[1]
         out = np.empty(len(targets))
-        matrix = _compact(tree.frame.matrix)
+        matrix = compact(tree.frame.matrix)
         places = np.ascontiguousarray(coordinates(np, targets, tree.frame).T)
 
         def task(part: slice) -> None:
             sums.largest_terms(
-                rows=_frozen(tree.rows),
+                rows=frozen(tree.rows),
                 weights=tree.weights,
                 boxes=tree.boxes,
                 leaf=tree.leaf,
                 matrix=matrix,
-                targets=_frozen(targets[part]),
+                targets=frozen(targets[part]),
                 places=places[part],
                 skips=skips[part],
                 out=out[part],
-                axes=_axes(d),
-                scratch=_aligned((d + 1, BLOCK)),
-                y=_aligned((d, BLOCK)),
+                axes=fixed_axes(d),
+                scratch=aligned((d + 1, BLOCK)),
+                y=aligned((d, BLOCK)),
                 half=np.zeros(d),
                 stack=np.empty(_MOST_LEVELS, np.int64),
             )
 
-        parts = min(4 * self.n_jobs, len(targets) * len(tree.rows) // _STEPS_GRAIN)
+        parts = min(4 * self.n_jobs, len(targets) * len(tree.rows) // STEPS_GRAIN)
         run_all(task, slices(len(targets), parts), self.n_jobs)
         return out
 
@@ -224,7 +228,7 @@ class NumbaBackend(Backend):
         def task(runs: slice) -> None:
             part = slice(runs.start * run, runs.stop * run)
             polynomials.polynomial_sums(
-                rows=_frozen(tree.rows),
+                rows=frozen(tree.rows),
                 weights=tree.weights,
                 boxes=tree.boxes,
                 leaf=tree.leaf,
@@ -234,23 +238,23 @@ class NumbaBackend(Backend):
                 profile=kernel.in_depth or None,
                 product=kernel.is_product or None,
                 near_edge=NEAR_EDGE,
-                targets=_frozen(targets[part]),
+                targets=frozen(targets[part]),
                 out=out[part],
                 axes=fixed(kernel.d),
                 lanes=fixed(run),
-                x=_aligned((kernel.d, run)),
-                y=_aligned((kernel.d, run)),
+                x=aligned((kernel.d, run)),
+                y=aligned((kernel.d, run)),
             )
 
-        parts = min(8 * self.n_jobs, len(targets) * len(tree.rows) // _TERMS_GRAIN)
+        parts = min(8 * self.n_jobs, len(targets) * len(tree.rows) // TERMS_GRAIN)
         run_all(task, slices(-(-len(targets) // run), parts), self.n_jobs)
         return out
 
     def product(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         width = products.PANEL // 2
         out = np.empty((rounded_up(len(a), products.STRIP), rounded_up(len(b), width)))
-        factors = (_frozen(np.ascontiguousarray(each)) for each in (a, b))
-        products.product(*factors, out, fixed(width), _aligned((a.shape[1], width)))
+        factors = (frozen(np.ascontiguousarray(each)) for each in (a, b))
+        products.product(*factors, out, fixed(width), aligned((a.shape[1], width)))
         return out[: len(a), : len(b)]
 
     def product_sums(
@@ -275,13 +279,13 @@ class NumbaBackend(Backend):
                 is_mutual=is_mutual,
                 lanes=fixed(width),
                 half_lanes=fixed(width // 2),
-                rough_panel=_aligned((d, width), np.float32),
-                rough_products=_aligned((products.STRIP, width), np.float32),
-                left_panel=_aligned((d, width // 2)),
-                right_panel=_aligned((d, width // 2)),
-                products=_aligned((products.STRIP, width)),
-                x_limits=_aligned((2, width), np.float32),
-                s_limits=_aligned((2, most_sources), np.float32),
+                rough_panel=aligned((d, width), np.float32),
+                rough_products=aligned((products.STRIP, width), np.float32),
+                left_panel=aligned((d, width // 2)),
+                right_panel=aligned((d, width // 2)),
+                products=aligned((products.STRIP, width)),
+                x_limits=aligned((2, width), np.float32),
+                s_limits=aligned((2, most_sources), np.float32),
                 passed=np.zeros(products.STRIP, np.int64),
                 spare=np.zeros(width),
             )
@@ -302,13 +306,13 @@ class NumbaBackend(Backend):
                 high=high,
                 out=to,
                 lanes=fixed(order),
-                y=_positions(out.ndim),
+                y=space_for_positions(out.ndim),
             )
 
         if out.ndim == 1:
             self._spread_on_line(rows, weights, lattice, order, out)
         else:
-            self._accumulate(add, rows, weights, lattice, order**out.ndim, out)
+            accumulate(add, rows, weights, lattice, order**out.ndim, out, self.n_jobs)
 
     def gather(
         self,
@@ -322,7 +326,7 @@ class NumbaBackend(Backend):
         def task(part: slice) -> None:
             if values.ndim == 1:
                 lattices.gather_on_line(
-                    _frozen(rows[part]),
+                    frozen(rows[part]),
                     values,
                     guard,
                     *(each.item() for each in lattice),
@@ -332,17 +336,17 @@ class NumbaBackend(Backend):
                 )
                 return
             lattices.gather(
-                _frozen(rows[part]),
+                frozen(rows[part]),
                 values,
                 guard.ravel(),
                 *lattice,
                 table=splines.coefficients(order),
                 out=out[part],
                 lanes=fixed(order),
-                y=_positions(values.ndim),
+                y=space_for_positions(values.ndim),
             )
 
-        run_all(task, slices(len(rows), min(4 * self.n_jobs, len(rows) // _GRAIN)), self.n_jobs)
+        run_all(task, slices(len(rows), min(4 * self.n_jobs, len(rows) // GRAIN)), self.n_jobs)
 
     def scatter(
         self,
@@ -374,12 +378,12 @@ class NumbaBackend(Backend):
                 high=high,
                 out=to,
                 axes=fixed(d),
-                y=_positions(d),
+                y=space_for_positions(d),
             )
 
         across = np.minimum(2 * math.sqrt(cut) / whiten.diagonal(), out.shape)
         stencil = max(int(across.prod()), 8**d)
-        self._accumulate(add, rows, weights, lattice if d == 3 else None, stencil, padded)
+        accumulate(add, rows, weights, lattice if d == 3 else None, stencil, padded, self.n_jobs)
         out += padded[..., :-8].reshape(out.shape)
 
     def moments(
@@ -394,7 +398,7 @@ class NumbaBackend(Backend):
         def add(rows: np.ndarray, weights: np.ndarray, low: int, high: int, to: np.ndarray) -> None:
             lattices.moments(rows, weights, origin, scale, tuple(splits), to, fixed(out.shape[2]))
 
-        self._accumulate(add, rows, weights, None, out.shape[2], out)
+        accumulate(add, rows, weights, None, out.shape[2], out, self.n_jobs)
 
     def _spread_on_line(
         self, rows: np.ndarray, weights: np.ndarray, lattice: Lattice, order: int, out: np.ndarray
@@ -402,7 +406,7 @@ class NumbaBackend(Backend):
         # Adding to a stencil that partly overlaps a recent one stalls the processor. So where
         # rows are crowded, each cell has a stencil of its own, and those are added up afterwards.
         cells = len(out) - order + 1
-        is_crowded = len(rows) > _ADDITIONS_PER_NODE * order * cells
+        is_crowded = len(rows) > ADDITIONS_PER_NODE * order * cells
         stencils = np.zeros((cells, order)) if is_crowded else out
 
         def add(rows: np.ndarray, weights: np.ndarray, low: int, high: int, to: np.ndarray) -> None:
@@ -417,103 +421,7 @@ class NumbaBackend(Backend):
                 lanes=fixed(order),
             )
 
-        self._accumulate(add, rows, weights, None, order, stencils)
+        accumulate(add, rows, weights, None, order, stencils, self.n_jobs)
         if is_crowded:
             for j in range(order):
                 out[j : j + cells] += stencils[:, j]
-
-    def _accumulate(
-        self,
-        add: Callable[[np.ndarray, np.ndarray, int, int, np.ndarray], None],
-        rows: np.ndarray,
-        weights: np.ndarray,
-        lattice: Lattice | None,
-        stencil: int,
-        out: np.ndarray,
-    ) -> None:
-        """Run add(rows, weights, low, high, to) on threads, no two of which write to one node.
-
-        Each row adds to `stencil` nodes. Rows are split among private copies of a small lattice,
-        whose number is set by the input. With `lattice`, further threads take slabs of a copy,
-        from low to high on its first axis, which changes no node's sum.
-        """
-        additions = len(rows) * stencil
-        most = min(
-            _MOST_COPIES,
-            _MOST_COPIED_NODES // out.size,
-            len(rows) // _GRAIN,
-            additions // (_ADDITIONS_PER_NODE * out.size),
-        )
-        parts = slices(len(rows), 2 ** int(math.log2(max(most, 1))))  # shared evenly by threads
-        edges = [0, len(out)]
-        n_slabs = min(self.n_jobs // len(parts), additions // _STEPS_GRAIN)
-        if lattice is not None and n_slabs > 1:
-            # Slabs get equal shares of a thousand rows, whose stencils centre two nodes on.
-            y = coordinates(np, rows[:: len(rows) // 1000 + 1], Frame(*lattice[:2]))[0]
-            inner = np.quantile(y + lattice.offset[0], np.arange(1, n_slabs) / n_slabs) + 2
-            edges[1:1] = np.clip(inner, 0, len(out)).astype(int).tolist()
-        copies = [out] + [np.zeros(out.shape) for _ in parts[1:]]
-
-        def task(job: tuple[slice, np.ndarray, tuple[int, int]]) -> None:
-            part, copy, (low, high) = job
-            own = weights[part] if len(weights) > 1 else weights
-            add(_frozen(rows[part]), own, low, high, copy)
-
-        jobs = [
-            (*pair, slab) for pair in zip(parts, copies, strict=True) for slab in pairwise(edges)
-        ]
-        run_all(task, jobs, self.n_jobs)
-        for copy in copies[1:]:
-            out += copy
-
-
-def _work_items(job: TileJob, chosen: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """A row for each chosen tile and each piece of the sources, as `sums.tile_sums` takes them."""
-    items: np.ndarray = np.empty((len(chosen), len(edges) - 1, 5), np.int64)
-    items[..., 0] = chosen[:, None]
-    items[..., 1] = np.arange(len(edges) - 1)
-    items[..., 2] = edges[:-1]
-    items[..., 3] = edges[1:]
-    items[..., 4] = -1 if job.positions is None else job.positions[chosen, None]
-    return items.reshape(-1, 5)
-
-
-def _monomial_table(monomials: tuple[Monomial, ...]) -> np.ndarray:
-    """The monomials' axes, one row each, followed by at least two of -1."""
-    table = np.full((len(monomials), max(map(len, monomials)) + 2), -1, np.int64)
-    for row, monomial in zip(table, monomials, strict=True):
-        row[: len(monomial)] = monomial
-    return table
-
-
-def _axes(d: int) -> Fixed:
-    return fixed(d if d <= UNROLLED_AXES else 0)
-
-
-def _compact(matrix: np.ndarray) -> np.ndarray:
-    """The matrix as the kernels take it: a large diagonal one as its diagonal, (1, d)."""
-    is_diagonal = np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal())
-    if is_diagonal and len(matrix) > UNROLLED_AXES:
-        return matrix.diagonal()[None].copy()
-    return matrix
-
-
-def _frozen(rows: np.ndarray) -> np.ndarray:
-    """A read-only view, so that users' read-only arrays need no compilation of their own."""
-    view = rows.view()
-    view.flags.writeable = False
-    return view
-
-
-def _aligned(shape: tuple[int, int], dtype: type[np.floating] = np.float64) -> np.ndarray:
-    """Zeros that start on a cache line."""
-    size = shape[0] * shape[1]
-    itemsize = np.dtype(dtype).itemsize
-    block = np.zeros(size + _CACHE_LINE // itemsize, dtype)
-    start = -block.ctypes.data % _CACHE_LINE // itemsize
-    return block[start : start + size].reshape(shape)
-
-
-def _positions(d: int) -> np.ndarray:
-    """Space for a lattice kernel to locate a block of rows."""
-    return _aligned((2 * d, lattices.BLOCK))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpukde.backends.base import Array
-from gpukde.data import foreign, stores
+from gpukde.data import foreign, graphs
 from gpukde.data.points import DaskPoints
 from gpukde.data.sample import Sample
 from gpukde.data.scattered import MOST_GATHERED, DaskSources
@@ -39,7 +39,7 @@ def densities(sample: Sample, H: np.ndarray, P: Any, log: bool) -> Any:
     def missed_if_few(points: Array, keep: Any) -> np.ndarray | None:
         return found if len(found := missed(points, keep)) <= most else None
 
-    sent = stores.compute(blocks.delayed(missed_if_few))
+    sent = graphs.compute(blocks.delayed(missed_if_few))
     few = [np.zeros((0, sample.d)) if each is None else each for each in sent]
     # A lattice that was asked for has had its turn, but every pair must mean every pair.
     route = "direct" if sample.settings.route == "direct" else "auto"
@@ -48,7 +48,7 @@ def densities(sample: Sample, H: np.ndarray, P: Any, log: bool) -> Any:
     for k, later in enumerate(blocks.delayed(missed)):
         if sent[k] is None:
             parts = sources.delayed(partial(block_sums, request, route, None), later, m=sample.n)
-            missed_logs[k] = stores.combined(parts, added_logs)
+            missed_logs[k] = graphs.combined(parts, added_logs)
 
     def evaluate(points: Array, others: np.ndarray) -> Array:
         xp = foreign.namespace(points)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpukde.backends import SMALL
 from gpukde.backends.base import Array
-from gpukde.data import foreign, stores
+from gpukde.data import foreign, graphs
 from gpukde.data.extremes import extremes
 from gpukde.data.sample import Sample
 from gpukde.data.scattered import DaskSources
@@ -61,7 +61,7 @@ def over_blocks(
     if isinstance(sources, DaskSources):
         on_host = foreign.to_host(points)
         found = sources.delayed(lambda own: over_blocks(own, on_host, task), m=len(points))
-        return foreign.beside(points, stores.reduced(found, combine))
+        return foreign.beside(points, graphs.reduced(found, combine))
     backend = sources.backend
     # Distances may overflow and sums underflow; the routes expect both.
     with np.errstate(all="ignore"):

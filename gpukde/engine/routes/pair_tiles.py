@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukde.backends.base import Array, Frame, Summand, TileJob
-from gpukde.data import stores
+from gpukde.data import graphs
 from gpukde.data.scattered import DaskSources, on_worker
 from gpukde.data.sources import Sources, placed
 from gpukde.data.stores import Block
@@ -116,9 +116,9 @@ class BlockPairs(NamedTuple):
             return summed(tiled(own, second and placed(own.backend, *second)))
 
         if others is None or isinstance(others, DaskSources):
-            return stores.compute(sources.rows.pairs(task, others.rows if others else None))
+            return graphs.compute(sources.rows.pairs(task, others.rows if others else None))
         near = others.backend.to_host(others.rows), others.backend.to_host(others.weights)
-        return stores.compute(sources.rows.delayed(lambda *block: task(block, near)))
+        return graphs.compute(sources.rows.delayed(lambda *block: task(block, near)))
 
 
 class TiledPairs:
