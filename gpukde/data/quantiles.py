@@ -9,6 +9,10 @@ from gpukde.backends.base import Array
 from gpukde.data.foreign import beside, namespace, to_host
 from gpukde.data.stores import Store
 
+#: Selecting ranks one by one is quicker than sorting, for up to so many among at least so many.
+_FEW_RANKS = 4
+_MANY_VALUES = 1 << 14
+
 
 def of_values(
     values: np.ndarray, weights: np.ndarray | None, shares: Any, size: float
@@ -16,9 +20,10 @@ def of_values(
     """Quantiles of values in memory, by linear interpolation."""
     starts = np.asarray(shares) * (size - 1)
     if weights is None:
-        # Sorting is vectorised, and so beats the selection that np.quantile does.
-        ordered = np.sort(values)
-        low, high = ordered[np.floor(starts).astype(int)], ordered[np.ceil(starts).astype(int)]
+        below = np.floor(starts).astype(int)
+        ordered = _ordered_around(values, below)
+        low = ordered[below]
+        high = ordered[np.ceil(starts).astype(int)]
         return low + (high - low) * (starts % 1)
     # The mean of the inverse cdf over a stretch of 1 / size. That is linear interpolation when
     # weights are equal, and the expanded sample's quantile when they are counts.
@@ -33,6 +38,23 @@ def of_values(
         within = np.flatnonzero(overlap)
         result.append(np.average(values[order[first + within]], weights=overlap[within]))
     return np.array(result)
+
+
+def _ordered_around(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """A copy in which each of these ranks, and the next, holds what it would if all were sorted."""
+    if len(values) < _MANY_VALUES or ranks.size > _FEW_RANKS:
+        return np.sort(values)
+    ordered = values.copy()
+    settled = 0  # No value before this place is above any value after it.
+    # NumPy vectorises the selection of one rank, but not that of several, as np.quantile asks.
+    for rank in np.unique(ranks).tolist():
+        if rank >= settled:
+            ordered[settled:].partition(rank - settled)
+        if rank + 1 < len(ordered):
+            least = rank + 1 + ordered[rank + 1 :].argmin()
+            ordered[[rank + 1, least]] = ordered[[least, rank + 1]]
+        settled = rank + 2
+    return ordered
 
 
 def of_store(store: Store, shares: Any, size: float) -> np.ndarray:

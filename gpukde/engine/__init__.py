@@ -16,6 +16,7 @@ from gpukde.engine.neighbours import Neighbours
 from gpukde.engine.pair_sums import PairSums
 from gpukde.engine.point_sums import KernelSums
 from gpukde.engine.request import OF_PEAK, RELATIVE, Accuracy, FactorKernel
+from gpukde.engine.scale_space import scale_space
 
 __all__ = [
     "OF_PEAK",
@@ -28,4 +29,5 @@ __all__ = [
     "PairSums",
     "fourier_coefficients",
     "fourier_series",
+    "scale_space",
 ]

@@ -11,7 +11,8 @@ from gpukde.data.sources import Sources
 from gpukde.kernels import splines
 from gpukde.runtime.settings import Settings
 
-#: With this spline and so many nodes for each harmonic, aliases are under 1e-13.
+#: With this spline and so many nodes for each harmonic, aliases and rounding are under this error.
+COEFFICIENT_ERROR = 1e-13
 _ORDER = 12
 _NODES = 16
 #: Spreading or gathering a row takes about as long as so many pairs.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -19,7 +20,7 @@ from gpukde.data import inputs
 from gpukde.data.nodes import grid_nodes
 from gpukde.data.preparing import prepare
 from gpukde.data.sample import Sample
-from gpukde.engine import Accuracy, KernelSums
+from gpukde.engine import Accuracy, Expansion, KernelSums, scale_space
 from gpukde.estimators.grid import grid_axes
 from gpukde.features.testing import check_alpha, has_enough_rows, hochberg, rows_and_bandwidth
 from gpukde.kernels.variance import log_variance_factor
@@ -118,7 +119,8 @@ def significance(
         nodes = inputs.points_for(points, sample, "points")
         inputs.finite_rows(nodes, "points", "raise", sample.names)
 
-    sums = _sums(rows, chosen.H)
+    # Nothing is tested below one row's peak, so the tails beyond need not be followed.
+    sums = KernelSums(rows, chosen.H, Accuracy(least=1 / rows.size))
     logs, squared_slopes, squared_bends = np.zeros((3, len(nodes)))
     is_downward = np.zeros(len(nodes), bool)
     for start in range(0, len(nodes), _BATCH):
@@ -219,23 +221,25 @@ def sizer(
         raise ValueError("bandwidths is empty; give at least one, or how many")
     (positions,) = grid_axes(sample, h.min(keepdims=True), size, window)
     recording = Recording(sample, for_tests=True, reads_all=True)
-    labels = []
+    # Narrow kernels may be tested on rows whose ties are spread, and wide ones on those recorded.
+    served_by = defaultdict(list)
+    for k, H in enumerate(matrices):
+        served_by[recording.to_test(H)].append(k)
+    labels = np.empty((len(h), len(positions)), "U10")
     with Progress("bandwidths", len(h)) as progress:
-        for H in matrices:
-            rows = recording.to_test(H)
-            logs, slope, _ = _sums(rows, H).expansion_at(positions[:, None], 1)
-            slope = slope[:, 0]
-            tested = has_enough_rows(logs, H, rows.size)
-            is_sloping = hochberg(_precision(logs, H, rows.size) * slope**2, 1, tested, alpha)
-            direction = np.where(slope > 0, "increasing", "decreasing")
-            labels.append(np.where(is_sloping, direction, np.where(tested, "flat", "sparse")))
-            progress.advance()
-    return Sizer(positions, h, np.array(labels), sample.names)
+        for rows, served in served_by.items():
+            for k, expansion in zip(served, scale_space(rows, positions, h[served]), strict=True):
+                labels[k] = _slope_labels(expansion, matrices[k], rows.size, alpha)
+                progress.advance()
+    return Sizer(positions, h, labels, sample.names)
 
 
-def _sums(sample: Sample, H: np.ndarray) -> KernelSums:
-    """Nothing is tested below one row's peak, so the tails beyond need not be followed."""
-    return KernelSums(sample, H, Accuracy(least=1 / sample.size))
+def _slope_labels(expansion: Expansion, H: np.ndarray, n: float, alpha: float) -> np.ndarray:
+    slope = expansion.slope[:, 0]
+    tested = has_enough_rows(expansion.log, H, n)
+    is_sloping = hochberg(_precision(expansion.log, H, n) * slope**2, 1, tested, alpha)
+    direction = np.where(slope > 0, "increasing", "decreasing")
+    return np.where(is_sloping, direction, np.where(tested, "flat", "sparse"))
 
 
 def _precision(logs: np.ndarray, H: np.ndarray, n: float) -> np.ndarray:

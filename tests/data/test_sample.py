@@ -145,3 +145,11 @@ def test_only_a_sample_in_dask_cannot_be_gathered(sample, place):
         np.testing.assert_array_equal(restored.rows, ROWS)
         np.testing.assert_array_equal(restored.kept, KEPT)
         np.testing.assert_array_equal(restored.faint[0], GIVEN[[5, 2500]])
+
+
+@pytest.mark.parametrize("shares", [[0.75, 0.25], [0, 1], [0.5, 0.5, 0.50005, 0.5001], [0.99999]])
+@pytest.mark.parametrize("digits", [1, 12])
+def test_selected_quantiles_of_many_rows_are_numpys(shares, digits):
+    x = np.random.default_rng(0).normal(size=20_001).round(digits)
+    found = prepare(x, None, None, Settings()).quantiles(shares)[:, 0]
+    np.testing.assert_allclose(found, np.quantile(x, shares), rtol=1e-12)

@@ -83,3 +83,4 @@ def test_sizer_is_the_gradient_test_at_each_bandwidth():
     same = gpukde.significance(x, 101, (-5, 5), bandwidth=0.25).gradient_region
     assert (np.char.endswith(found.labels[0], "creasing") == same).all()
     assert gpukde.sizer(x).labels.shape == (51, 401)
+    assert gpukde.sizer(x, 1, (-2, 0), bandwidths=[0.25]).labels == [["increasing"]]
