@@ -58,7 +58,7 @@ class _Series:
         unevenness = np.spacing(np.abs(self.positions).max()) / finest
         return bool(
             settings.route in ("auto", "grid")
-            and COEFFICIENT_ERROR < CUT_SHARE * self.allowed
+            and CUT_SHARE * self.allowed > COEFFICIENT_ERROR
             and unevenness * self.reach**2 < CUT_SHARE * settings.tolerance
             and max(self._harmonics(finest), self.period) < _TERMS_EACH * len(self.widths)
         )

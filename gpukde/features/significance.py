@@ -19,7 +19,6 @@ from gpukde.bandwidth.spread import check_spread
 from gpukde.data import inputs
 from gpukde.data.nodes import grid_nodes
 from gpukde.data.preparing import prepare
-from gpukde.data.sample import Sample
 from gpukde.engine import Accuracy, Expansion, KernelSums, scale_space
 from gpukde.estimators.grid import grid_axes
 from gpukde.features.testing import check_alpha, has_enough_rows, hochberg, rows_and_bandwidth
