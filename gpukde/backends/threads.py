@@ -1,5 +1,6 @@
 """Threads that live for one call, so that a forked child inherits none of them."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -23,11 +24,31 @@ def slices(n: int, parts: int) -> list[slice]:
 
 def run_all(task: Callable[[Item], Result], items: Sequence[Item], n_jobs: int) -> list[Result]:
     """The task's result for each item, in order. Ctrl-C drops the items not yet started."""
-    if min(n_jobs, len(items)) <= 1:
+    n_helpers = min(n_jobs, len(items)) - 1
+    if n_helpers < 1:
         return [task(item) for item in items]
-    context = copy_context()  # It holds NumPy's error state.
-    with ThreadPoolExecutor(min(n_jobs, len(items))) as pool:
-        return list(pool.map(lambda item: context.copy().run(task, item), items))
+    waiting = deque(enumerate(items))
+    results: dict[int, Result] = {}
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    index, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[index] = task(item)
+        finally:
+            waiting.clear()  # After an error, the other threads stop too.
+
+    # The caller works too. Were it to wait, each result would wake it and take a core from a task.
+    with ThreadPoolExecutor(n_helpers) as pool:
+        # A context holds NumPy's error state.
+        helpers = [pool.submit(copy_context().run, work) for _ in range(n_helpers)]
+        work()
+    for helper in helpers:
+        helper.result()  # It raises what its task did.
+    return [results[index] for index in range(len(items))]
 
 
 def nearest(
