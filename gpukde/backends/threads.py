@@ -1,9 +1,12 @@
-"""Threads that live for one call, so that a forked child inherits none of them."""
+"""Plain threads that share a list of tasks with their caller."""
 
+import os
+import sys
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import copy_context
+from functools import cache
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -14,6 +17,16 @@ Result = TypeVar("Result")
 
 #: A search for fewer neighbours than this, in all, is not worth another thread.
 _NEIGHBOURS_GRAIN = 1 << 12
+
+
+@cache
+def _pool(size: int) -> ThreadPoolExecutor:
+    """Threads are kept, as starting one takes as long as a small task."""
+    return ThreadPoolExecutor(size, "gpukde")
+
+
+if sys.platform != "win32":  # A forked child inherits the pools, but none of their threads.
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def slices(n: int, parts: int) -> list[slice]:
@@ -42,11 +55,15 @@ def run_all(task: Callable[[Item], Result], items: Sequence[Item], n_jobs: int) 
             waiting.clear()  # After an error, the other threads stop too.
 
     # The caller works too. Were it to wait, each result would wake it and take a core from a task.
-    with ThreadPoolExecutor(n_helpers) as pool:
-        # A context holds NumPy's error state.
-        helpers = [pool.submit(copy_context().run, work) for _ in range(n_helpers)]
+    # A context holds NumPy's error state.
+    helpers = [_pool(n_jobs - 1).submit(copy_context().run, work) for _ in range(n_helpers)]
+    try:
         work()
-    for helper in helpers:
+    finally:
+        # A helper that has not started is never waited for, so nested calls cannot deadlock.
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
         helper.result()  # It raises what its task did.
     return [results[index] for index in range(len(items))]
 

@@ -1,7 +1,7 @@
 """The Numba backend: vectorised kernels on plain threads.
 
 Numba's own thread pools abort on concurrent calls or kill forked children, so the kernels
-release the GIL and run on threads that live for one call. The order in which terms are
+release the GIL and run on those of `backends.threads`. The order in which terms are
 added depends on the input alone, never on the number of threads.
 """
 
