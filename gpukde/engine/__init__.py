@@ -12,11 +12,11 @@ docs/architecture.md maps the inside.
 
 from gpukde.engine.derived.expansion import Expansion
 from gpukde.engine.fourier import fourier_coefficients, fourier_series
+from gpukde.engine.many_widths import scale_space
 from gpukde.engine.neighbours import Neighbours
 from gpukde.engine.pair_sums import PairSums
 from gpukde.engine.point_sums import KernelSums
 from gpukde.engine.request import OF_PEAK, RELATIVE, Accuracy, FactorKernel
-from gpukde.engine.scale_space import scale_space
 
 __all__ = [
     "OF_PEAK",
