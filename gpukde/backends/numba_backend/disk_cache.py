@@ -6,14 +6,17 @@ from typing import Any
 
 from numba.core.caching import FunctionCache
 from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 
 
 class _ForgivingCache(FunctionCache):
     """Treats a damaged entry as missing, and goes on when an entry cannot be written."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba would first import all that it can compile, which takes longer than most jobs.
+        rtsys.initialize(target_context)
         try:
-            found = super().load_overload(sig, target_context)
+            found = self._load_overload(sig, target_context)
         except Exception:  # Unpickling a damaged file can raise nearly anything.
             self._forget_all()
             return None

@@ -16,7 +16,6 @@ from gpukde.backends.numba_backend.simd import (
     load,
     maximum,
     minimum,
-    plain_int,
     smallest,
     store,
     within,
@@ -89,7 +88,7 @@ def polynomial_sums(
     leaves = len(boxes) // 2
     step = 1 if len(weights) > 1 else 0
     zero = zeros(x, lanes)
-    first = plain_int(0)
+    first = 0
     while first < len(targets):
         count = 0
         x[:] = 0  # Spare lanes repeat the first target.
@@ -106,7 +105,7 @@ def polynomial_sums(
 
         sums = zero
         # The next node to try, which is 0 at the end, and how many leaves it holds.
-        node, level = plain_int(1), leaves
+        node, level = 1, leaves
         while node:
             begin = (node * level - leaves) * leaf
             if begin >= len(rows):

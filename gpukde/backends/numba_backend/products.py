@@ -24,7 +24,6 @@ from gpukde.backends.numba_backend.simd import (
     kernel,
     load,
     minimum,
-    plain_int,
     store,
     total,
     within,
@@ -152,9 +151,9 @@ def _screen(
     """How many of a strip's pairs may matter. `passed` gets their lanes' bits for each source."""
     count = 0
     for r in range(STRIP):
-        limit = _note(x_limits, _AS_TARGET, plain_int(0), lanes) + s_limits[_AS_SOURCE, at + r]
+        limit = _note(x_limits, _AS_TARGET, 0, lanes) + s_limits[_AS_SOURCE, at + r]
         if is_mutual:
-            other = _note(x_limits, _AS_SOURCE, plain_int(0), lanes) + s_limits[_AS_TARGET, at + r]
+            other = _note(x_limits, _AS_SOURCE, 0, lanes) + s_limits[_AS_TARGET, at + r]
             limit = minimum(limit, other)
         passed[r] = _above(load(products, r * len(lanes), lanes), limit)
         count += _bit_count(passed[r])
@@ -290,19 +289,18 @@ def product_sums(
     d = len(rough_panel)
     half = len(half_lanes)
     most_alone = STRIP * len(lanes) // _CROWDED
-    start = plain_int(0)
     for block in range(len(blocks)):
         low, high = blocks[block, 2], blocks[block, 3]
         for j in range(low, high, len(lanes)):
             _set_limits(s_notes, j, cut, slack, lanes, s_limits, j - low)
         for i in range(blocks[block, 0], blocks[block, 1], len(lanes)):
             _pack(x_rough, i, d, rough_panel)
-            _set_limits(x_notes, i, cut, slack, lanes, x_limits, start)
+            _set_limits(x_notes, i, cut, slack, lanes, x_limits, 0)
             has_panels = False
-            count = start  # Rows are in groups, so a crowded strip is most often followed by one.
+            count = 0  # Rows are in groups, so a crowded strip is most often followed by one.
             for j in range(low, high, STRIP):
                 if count <= most_alone:
-                    _multiply(rough_panel, s_rough, j, d, lanes, rough_products, start)
+                    _multiply(rough_panel, s_rough, j, d, lanes, rough_products, 0)
                     count = _screen(
                         rough_products, x_limits, s_limits, j - low, is_mutual, lanes, passed
                     )
@@ -311,8 +309,8 @@ def product_sums(
                         _pack(x, i, d, left_panel)
                         _pack(x, i + half, d, right_panel)
                         has_panels = True
-                    _multiply(left_panel, s, j, d, half_lanes, products, start)
-                    _multiply(right_panel, s, j, d, half_lanes, products, start + half)
+                    _multiply(left_panel, s, j, d, half_lanes, products, 0)
+                    _multiply(right_panel, s, j, d, half_lanes, products, half)
                     count = _add_strip(
                         products, x_notes, i, s_notes, j, cut, is_mutual, lanes, spare
                     )
@@ -320,4 +318,4 @@ def product_sums(
                     _add_pairs(passed, x, x_notes, i, s, s_notes, j, cut, is_mutual)
                 else:
                     continue
-                _set_limits(x_notes, i, cut, slack, lanes, x_limits, start)
+                _set_limits(x_notes, i, cut, slack, lanes, x_limits, 0)

@@ -16,12 +16,12 @@ from pathlib import Path
 from typing import Any
 
 import numba
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from gpukde.backends.base import LARGEST_EXPONENT, UNDERFLOWS
+from gpukde.backends.numba_backend.compiler import OPTIONS, KernelCompiler, inline
 from gpukde.backends.numba_backend.disk_cache import CachedDispatcher
 from gpukde.kernels import factors
 from gpukde.kernels.gaussian import exp2_coefficients
@@ -32,7 +32,6 @@ Floats = Any
 Ints = Any
 # Callers leave out an intrinsic's first parameter, which a type checker cannot know.
 intrinsic: Any = numba.extending.intrinsic
-_njit: Any = numba.njit
 _I32 = ir.IntType(32)
 # Permits fused multiply-adds, and nothing that reorders a sum.
 _FUSE = ("contract",)
@@ -44,14 +43,13 @@ def fixed(size: int) -> Fixed:
 
 #: The lanes of the short vectors that hold positions.
 EIGHT = fixed(8)
-#: Variables that start as literals would have Numba compile each helper twice.
-plain_int: Any = np.intp
 
 
 @cache
 def _helpers_checksum() -> int:
     """Changes with any code or constant that kernels take from files other than their own."""
-    files = [Path(__file__).with_name(name) for name in ("simd.py", "buffers.py", "factors.py")]
+    names = "simd.py", "compiler.py", "buffers.py", "factors.py"
+    files = [Path(__file__).with_name(name) for name in names]
     files.append(Path(factors.__file__))
     constants = exp2_coefficients(32), exp2_coefficients(64), UNDERFLOWS, LARGEST_EXPONENT
     return zlib.crc32(b"".join(file.read_bytes() for file in files) + repr(constants).encode())
@@ -61,21 +59,10 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and keep the result on disk where possible."""
     # Numba's cache watches only a kernel's own file, so its name must stand for the helpers.
     function.__qualname__ += f"_{_helpers_checksum():08x}"
-    # Kernels allocate nothing, so reference counts (atomic, and shared by threads) can go.
-    options = {"nopython": True, "nogil": True, "error_model": "numpy", "_nrt": False}
-    compiled = CachedDispatcher(function, locals={}, targetoptions=options)
+    options = {**OPTIONS, "nogil": True}
+    compiled = CachedDispatcher(function, {}, options, pipeline_class=KernelCompiler)
     compiled.enable_caching()
     return compiled
-
-
-#: For the helpers of a kernel, which become part of it.
-inline: Any = _njit(
-    error_model="numpy",
-    _nrt=False,
-    forceinline=True,
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-)
 
 
 class Vector(types.Type):

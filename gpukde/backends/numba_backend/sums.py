@@ -17,7 +17,6 @@ from gpukde.backends.numba_backend.simd import (
     kernel,
     load,
     maximum,
-    plain_int,
     smallest,
     zeros,
 )
@@ -133,9 +132,9 @@ def tile_sums(
 
         # The tile's own rows are inside its box, so they are the first in the buffer.
         own = position - low if position >= 0 else -count
-        length = start = stop = plain_int(0)
+        length = start = stop = 0
         # The next node to try, which is 0 at the end, and how many leaves it holds.
-        node, level = plain_int(1), leaves
+        node, level = 1, leaves
         while node or start < stop or length:
             if start < stop and length < room:  # Load more of the leaf that was found.
                 block = min(BLOCK, stop - start)
