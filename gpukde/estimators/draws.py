@@ -185,13 +185,18 @@ def even_rows(sample: Sample, H: np.ndarray, count: int) -> tuple[np.ndarray, np
     for _ in range(40):
         root = (1 + root) ** (1 / (sample.d + 1))
     steps = root ** -np.arange(1.0, sample.d + 1)
-    uniform = (0.5 + np.arange(1, count + 1)[:, None] * steps) % 1
+    uniform = (0.5 + steps[:, None] * np.arange(1.0, count + 1)).T
+    uniform -= np.floor(uniform)
     # Sorted along one direction, the rows give the same draws however they were ordered.
     along = np.einsum("nk,k->n", sample.rows - sample.limits[0], steps / np.sqrt(H.diagonal()))
     order = np.argsort(along)
-    mass = np.cumsum(np.ones(len(order)) if sample.weights is None else sample.weights[order])
-    chosen = order[np.searchsorted(mass, (np.arange(count) + _PHASE) / count * mass[-1])]
-    return sample.rows[chosen], uniform
+    shares = (np.arange(count) + _PHASE) / count
+    if sample.weights is None:
+        places = (shares * sample.n).astype(np.intp)
+    else:
+        mass = np.cumsum(sample.weights[order])
+        places = np.searchsorted(mass, shares * mass[-1])
+    return sample.rows.take(order[places], axis=0), uniform
 
 
 def _placed(smoother: Smoother, rows: np.ndarray, noise: np.ndarray) -> np.ndarray:

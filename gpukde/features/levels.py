@@ -102,4 +102,5 @@ def _even_draws(sample: Sample, H: np.ndarray) -> np.ndarray:
     from scipy.special import ndtri
 
     rows, uniform = even_rows(sample, H, _DRAWS)
-    return rows + np.einsum("nk,jk->nj", ndtri(uniform), np.linalg.cholesky(H))
+    rows += np.einsum("jk,kn->jn", np.linalg.cholesky(H), ndtri(uniform.T)).T
+    return rows

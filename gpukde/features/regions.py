@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from gpukde.data import cells
 from gpukde.data.whitened import Whitened
+from gpukde.engine import Accuracy, KernelSums
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.default import fitted
 from gpukde.estimators.geo import GeoEstimate, GeoKDE
@@ -19,9 +20,13 @@ from gpukde.features.cover import Cover
 from gpukde.features.gaps import with_gaps_closed
 from gpukde.features.landscape import linked
 from gpukde.features.levels import Draws, check_shares, contour_levels
+from gpukde.kernels import gaussian
 
-#: Space is searched in blocks this many bandwidths wide, with about this many nodes in all.
+#: Space is searched in blocks this many bandwidths wide.
 _BLOCK = 2.0
+#: With about so many nodes in all, a Gaussian estimate's outlines err by far less than its levels.
+_NODES_IF_SMOOTH = 1 << 16
+#: Any other may have steps, which are placed only to within a node.
 _NODES = 200_000
 #: Nodes along a block: enough to follow a kernel, and no more than add accuracy, by dimension.
 _FEWEST_ACROSS = 6
@@ -144,13 +149,16 @@ def _islands(kde: Estimator, space: Whitened, level: float) -> Iterator[tuple[li
     sample = kde.estimate_.centres
     d = sample.d
     new = cells.occupied(space.into(Cover(sample, kde.estimate_.H).rows), _BLOCK)
-    across = int(np.clip((_NODES / (len(new) + 3**d)) ** (1 / d), _FEWEST_ACROSS, _MOST_ACROSS[d]))
+    nodes_each = (_NODES_IF_SMOOTH if kde.estimate_.is_plain else _NODES) / (len(new) + 3**d)
+    across = int(np.clip(nodes_each ** (1 / d), _FEWEST_ACROSS, _MOST_ACROSS[d]))
+    from_corner = cells.offsets(d, 0, across - 1) @ space.root.T * (_BLOCK / across)
+    density = _density_above(kde, level)
     blocks = new[:0]
     values = np.zeros((0, across**d))
     while len(new):  # A region may reach beyond the blocks that hold rows.
-        nodes = space.back(cells.divided(new, across) * (_BLOCK / across))
+        nodes = np.tile(space.back(new * _BLOCK), across**d) + from_corner.ravel()
         blocks = np.concatenate([blocks, new])
-        values = np.concatenate([values, kde.pdf(nodes).reshape(len(new), -1)])
+        values = np.concatenate([values, density(nodes.reshape(-1, d)).reshape(len(new), -1)])
         is_high = values.max(axis=1) >= level
         if not is_high.any():
             return
@@ -165,10 +173,29 @@ def _islands(kde: Estimator, space: Whitened, level: float) -> Iterator[tuple[li
     order = np.argsort(island, kind="stable")
     for members in np.split(order, np.flatnonzero(np.diff(island[order])) + 1):
         corner = blocks[members].min(axis=0)
-        index = cells.divided(blocks[members] - corner, across).astype(int)
-        grid = np.zeros(index.max(axis=0) + 1)
-        grid[tuple(index.T)] = values[members].ravel()
+        grid = _laid_out((blocks[members] - corner).astype(int), values[members], across)
         yield [(corner[k] + np.arange(grid.shape[k]) / across) * _BLOCK for k in range(d)], grid
+
+
+def _density_above(kde: Estimator, level: float) -> Callable[[np.ndarray], np.ndarray]:
+    """The density, which need be accurate only from the level up."""
+    estimate = kde.estimate_
+    if not estimate.is_one_sum:
+        return kde.pdf
+    least = np.exp(np.log(level) - gaussian.log_peak(gaussian.whitener(estimate.H)))
+    return KernelSums(estimate.sample, estimate.H, Accuracy(least=least)).at
+
+
+def _laid_out(blocks: np.ndarray, values: np.ndarray, across: int) -> np.ndarray:
+    """One grid of the blocks' values, (k, across^d), with zeros where there is no block."""
+    d = blocks.shape[1]
+    counts = blocks.max(axis=0) + 1
+    within = (across,) * d
+    grid = np.zeros((*counts, *within))
+    grid[tuple(blocks.T)] = values.reshape(-1, *within)
+    if d == 2:  # Put each axis within a block beside the blocks' own.
+        grid = grid.swapaxes(1, 2)
+    return grid.reshape(counts * across)
 
 
 def _outlines(axes: list[np.ndarray], values: np.ndarray, level: float) -> list[np.ndarray]:
