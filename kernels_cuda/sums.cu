@@ -274,7 +274,33 @@ template <class S> __global__ void SUM_BOUNDS(1) lone_sums(SUM_PARAMETERS) {
   });
 }
 
-// A thread for each target: branch and bound, nearer child first.
+// Visits the rows of each leaf that `may_win`, given its squared distance from the point x. The
+// nearer child goes first.
+template <int D, class MayWin, class Visit>
+INLINE void branch_and_bound(const double* boxes, Index leaves, Index leaf, Index n,
+                             const double* x, MayWin may_win, Visit visit) {
+  const auto gap_to = [&](Index node) {
+    return gap<D>(boxes + 2 * D * node, [&](int k) { return x[k]; });
+  };
+  // A bit for each level down to the node, set while the sibling there is still to be tried.
+  Index untried = 0;
+  for (Index node = 1;;) {
+    const bool is_open = may_win(gap_to(node));
+    if (is_open && node < leaves) {
+      node = 2 * node + (gap_to(2 * node + 1) < gap_to(2 * node));
+      untried = 2 * untried + 1;
+      continue;
+    }
+    const Index first = (node - leaves) * leaf;
+    for (Index row = first; is_open && row < smaller(first + leaf, n); ++row) visit(row);
+    if (!untried) break;
+    for (; untried % 2 == 0; untried /= 2) node /= 2;
+    node ^= 1;
+    untried ^= 1;
+  }
+}
+
+// A thread for each target.
 template <int D>
 __global__ void largest_terms(const double* rows, Index n, const double* weights,
                               Index weight_step, const double* boxes, Index leaves, Index leaf,
@@ -285,31 +311,37 @@ __global__ void largest_terms(const double* rows, Index n, const double* weights
   const Whitener<D> whiten = {matrix, band};
   double x[D], best = minus_infinity();
   FOR_AXES(k, D) x[k] = whiten.coordinate(k, targets + target * D, origin);
-  const auto gap_to = [&](Index node) {
-    return gap<D>(boxes + 2 * D * node, [&](int k) { return x[k]; });
-  };
-  // A bit for each level down to the node, set while the sibling there is still to be tried.
-  Index untried = 0;
-  for (Index node = 1;;) {
-    const bool may_win = !(-gap_to(node) < best);
-    if (may_win && node < leaves) {
-      node = 2 * node + (gap_to(2 * node + 1) < gap_to(2 * node));
-      untried = 2 * untried + 1;
-      continue;
+  const auto may_win = [&](double squared_gap) { return !(-squared_gap < best); };
+  branch_and_bound<D>(boxes, leaves, leaf, n, x, may_win, [&](Index row) {
+    double exponent = weight_of(weights, weight_step, row);
+    for (int k = 0; k < D; ++k) {
+      const double y = whiten.coordinate(k, targets + target * D, rows + row * D);
+      exponent -= y * y;
     }
-    const Index first = (node - leaves) * leaf;
-    for (Index row = first; may_win && row < smaller(first + leaf, n); ++row) {
-      double exponent = weight_of(weights, weight_step, row);
-      for (int k = 0; k < D; ++k) {
-        const double y = whiten.coordinate(k, targets + target * D, rows + row * D);
-        exponent -= y * y;
-      }
-      if (row != skips[target]) best = larger(exponent, best);
-    }
-    if (!untried) break;
-    for (; untried % 2 == 0; untried /= 2) node /= 2;
-    node ^= 1;
-    untried ^= 1;
-  }
+    if (row != skips[target]) best = larger(exponent, best);
+  });
   out[target] = best;
+}
+
+// A thread for each target, whose column of `out` holds its best keys so far, in order.
+template <int D>
+__global__ void nearest(const double* rows, Index n, const double* boxes, Index leaves, Index leaf,
+                        const double* targets, Index m, Index mask, Index count, double* out) {
+  const Index target = thread_index();
+  if (target >= m) return;
+  double x[D], worst = -minus_infinity();
+  FOR_AXES(k, D) x[k] = targets[target * D + k];
+  double* best = out + target;
+  for (Index rank = 0; rank < count; ++rank) best[rank * m] = worst;
+  const auto may_win = [&](double squared_gap) { return squared_gap < worst; };
+  branch_and_bound<D>(boxes, leaves, leaf, n, x, may_win, [&](Index row) {
+    double squared = 0;
+    FOR_AXES(k, D) squared += (x[k] - rows[row * D + k]) * (x[k] - rows[row * D + k]);
+    const double key = __longlong_as_double((__double_as_longlong(squared) & ~mask) | row);
+    if (!(key < worst)) return;
+    Index rank = count - 1;
+    for (; rank > 0 && key < best[(rank - 1) * m]; --rank) best[rank * m] = best[(rank - 1) * m];
+    best[rank * m] = key;
+    worst = best[(count - 1) * m];
+  });
 }

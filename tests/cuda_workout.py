@@ -3,6 +3,9 @@
 import numpy as np
 
 import gpukde
+from gpukde.data.preparing import prepare
+from gpukde.engine import Neighbours
+from gpukde.runtime.settings import Settings
 from tests.samples import case
 
 
@@ -34,6 +37,8 @@ def workout():
     settings |= {"algorithm": "scatter", "kernel": "triangle"}
     assert gpukde.KDE(0.3, **settings).fit(X[:, 0]).grid(99).values.max() > 0
     gpukde.select_bandwidth(case("mixture", 300, 2).X, "ucv", backend="cuda", algorithm="pruned")
+    sample = prepare(X, None, None, Settings("cuda"))
+    assert all(found.squares.max() > 0 for found in Neighbours(sample, np.eye(2)).nearest(None, 5))
 
 
 if __name__ == "__main__":

@@ -293,6 +293,15 @@ class Backend(ABC):
         """For each target the largest exponent, weight - q, of its point sum: (m,)."""
 
     @abstractmethod
+    def nearest(self, tree: Tree, targets: Array, count: int) -> Array:
+        """Each target's least squared distances to the rows, ascending: (count, m).
+
+        Each holds its row's index in the bits of `index_mask`, so that one sort orders both. The
+        rows and targets must be in the tree's frame already. It is fastest if the targets are in
+        spatial order.
+        """
+
+    @abstractmethod
     def polynomial_sums(self, nodes: PolynomialTree, targets: Array) -> Array:
         """The sums of weight times `nodes.kernel`, (m,), for d of 2 or 3.
 
@@ -369,6 +378,11 @@ class Backend(ABC):
 
         The part is the number of `splits` below t. Rows outside the cells are skipped.
         """
+
+
+def index_mask(n: int) -> int:
+    """The lowest bits of a float64: enough of them to hold the index of one of n rows."""
+    return (1 << n.bit_length()) - 1
 
 
 def coordinates(xp: ModuleType, rows: Array, frame: Frame) -> Array:

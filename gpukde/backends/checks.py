@@ -11,7 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukde.backends import product_rows, trial_jobs
-from gpukde.backends.base import Array, Backend, Frame, PolynomialTree, Summand, coordinates
+from gpukde.backends.base import (
+    Array,
+    Backend,
+    Frame,
+    PolynomialTree,
+    Summand,
+    coordinates,
+    index_mask,
+)
 from gpukde.backends.numpy_backend import NumpyBackend
 from gpukde.backends.product_rows import ProductRows
 from gpukde.kernels.compact import CompactPolynomial
@@ -137,6 +145,14 @@ def _largest_terms(backend: Backend) -> Array:
     return backend.largest_terms(tree, tree.rows, backend.xp.arange(_N))
 
 
+def _nearest(backend: Backend) -> Array:
+    tree = trial_jobs.tree_over(backend, _rows(3), _weights())
+    rows = coordinates(np, _rows(3), tree.frame).T.copy()
+    tree = tree._replace(rows=backend.to_device(rows))
+    keys = backend.to_host(backend.nearest(tree, backend.to_device(rows[::2] + 0.1), 5))
+    return backend.to_device(keys + (keys.view(np.int64) & index_mask(_N)) / _N)
+
+
 def _polynomial_sums(backend: Backend) -> Array:
     rows = _rows(2) / 6
     kernel = CompactPolynomial(2, (1.0, -2.0, 1.0), is_product=False)
@@ -219,6 +235,7 @@ CHECKS = [
     Check("tile_sums", "factors", partial(_tile_sums, np.float64, Summand(factors=(_DECAYING,)))),
     Check("tile_sums", "lone", partial(_tile_sums, np.float64, Summand(), is_lone=True)),
     Check("largest_terms", "of the others", _largest_terms),
+    Check("nearest", "3 axes", _nearest),
     Check("polynomial_sums", "biweight", _polynomial_sums),
     Check("product", "float64", _product),
     Check("product_sums", "crowded", partial(_product_sums, 1.0)),

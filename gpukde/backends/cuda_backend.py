@@ -20,6 +20,7 @@ from gpukde.backends.base import (
     PolynomialTree,
     TileJob,
     Tree,
+    index_mask,
 )
 from gpukde.backends.cuda_instances import TYPES, batches, listed, sums_instance
 from gpukde.backends.cuda_products import BlockSums
@@ -226,6 +227,14 @@ class CudaBackend(Backend):
         sources = *_weighted(tree.rows, tree.weights), *_boxes(tree), tree.frame.origin
         arguments = *sources, *_whitener(tree.frame.matrix), targets, skips, m, out
         self._launch("sums.cu", f"largest_terms<{d}>", _blocks(m), arguments)
+        return out
+
+    def nearest(self, tree: Tree, targets: Array, count: int) -> Array:
+        m, d = targets.shape
+        n = len(tree.rows)
+        out = self.xp.empty((count, m))
+        arguments = tree.rows, n, *_boxes(tree), targets, m, index_mask(n), count, out
+        self._launch("sums.cu", f"nearest<{d}>", _blocks(m), arguments)
         return out
 
     def polynomial_sums(self, nodes: PolynomialTree, targets: Array) -> Array:

@@ -14,6 +14,7 @@ from gpukde.backends.base import (
     TileJob,
     Tree,
     coordinates,
+    index_mask,
 )
 from gpukde.backends.product_rows import HALF_SQUARE, SKIP, SUM, TOP, WEIGHT, ProductRows
 from gpukde.kernels import splines
@@ -87,6 +88,13 @@ class NumpyBackend(Backend):
             exponents = weights - (y * y).sum(axis=0)
             result[i] = exponents.max(where=np.arange(y.shape[1]) != skips[i], initial=-np.inf)
         return result
+
+    def nearest(self, tree: Tree, targets: np.ndarray, count: int) -> np.ndarray:
+        from scipy.spatial import KDTree
+
+        distances, index = KDTree(tree.rows).query(targets, list(range(1, count + 1)))
+        keys = (distances**2).view(np.int64) & ~index_mask(len(tree.rows)) | index
+        return np.ascontiguousarray(keys.view(np.float64).T)
 
     def polynomial_sums(self, nodes: PolynomialTree, targets: np.ndarray) -> np.ndarray:
         tree, kernel, coefficients = nodes

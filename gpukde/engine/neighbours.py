@@ -1,32 +1,70 @@
-"""The distance within which a point has a given share of the sample."""
+"""The rows nearest to a point, and the distance within which it has a share of the sample."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukde.backends import threads
+from gpukde.backends import Backend, threads
+from gpukde.backends.base import Array, index_mask
 from gpukde.data.sample import Sample
 from gpukde.data.whitened import Whitened
+from gpukde.engine.tiles import identity, spatial_order, tree_in_frame
 from gpukde.runtime.progress import Progress, paced
 
 #: Distances held at once.
 _WORKSPACE = 1 << 23
 #: Points in the first query, whose time then sets the size of the next.
 _FIRST_BATCH = 1024
+#: The rows in a leaf, for `nearest`. Its balls hold only about as many.
+_LEAF = 16
+#: Finding one point's nearest rows counts as so many pairs, when a backend is chosen.
+_PAIRS_FOR_A_POINT = 64
+#: The most points in one batch of `nearest`.
+_LARGEST_BATCH = 1 << 16
+#: Coordinates are held within this, so that squared distances are finite.
+_FARTHEST = 1e150
+
+
+class Nearest(NamedTuple):
+    """A batch of b points, and each one's nearest rows from the nearest on."""
+
+    points: np.ndarray  # (b,): which of the points these are
+    squares: np.ndarray  # (count, b): squared distances, good to a relative n 2^-51
+    weights: np.ndarray | None  # (count, b): the rows' weights; None if all are equal
 
 
 class Neighbours:
-    """A k-d tree over the distinct rows, on the host, in the metric of H.
-
-    It needs all the rows in one place, and copies them from a GPU.
-    """
+    """Searches of the rows, in the metric of H. They need all the rows on the host."""
 
     def __init__(self, sample: Sample, H: np.ndarray) -> None:
-        from scipy.spatial import KDTree
-
-        distinct = sample.local.merged()
+        self.sample = sample.local
         self.space = Whitened(sample, H)
-        self.tree = KDTree(self.space.into(distinct.rows))
-        self.shares = distinct.shares
-        self.threads = sample.settings.threads
+
+    def nearest(self, points: np.ndarray | None, count: int) -> Iterator[Nearest]:
+        """For the points, or if None for the rows, each of which is its own nearest.
+
+        The time grows as the square of `count`, so it suits a few dozen.
+        """
+        sample = self.sample
+        m = sample.n if points is None else len(points)
+        backend = sample.settings.backend_for(_PAIRS_FOR_A_POINT * m)
+        rows, origins = self._in_order(backend, sample.rows)
+        targets, order = (rows, origins) if points is None else self._in_order(backend, points)
+        tree = tree_in_frame(backend, rows, _LEAF)
+        weights = None if sample.weights is None else sample.weights[origins]
+        with Progress("neighbours", m) as progress:
+            for start in range(0, m, _LARGEST_BATCH):
+                batch = slice(start, start + _LARGEST_BATCH)
+                for part in paced(len(order[batch]), _LARGEST_BATCH // sample.d):
+                    keys = backend.to_host(backend.nearest(tree, targets[batch][part], count))
+                    found = Nearest(order[batch][part], keys, None)
+                    if weights is not None:
+                        places = keys.view(np.int64) & index_mask(sample.n)
+                        found = found._replace(weights=weights[places])
+                    yield found
+                    progress.advance(len(found.points))
 
     def balls(self, points: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
         """The least radius above 0 that holds the share, and the share that it does hold.
@@ -34,7 +72,7 @@ class Neighbours:
         The second is `share` itself, unless more than that lies on the point. Each is (m,).
         """
         y = self.space.into(points)
-        n = len(self.shares)
+        n = len(self._distinct[1])
         radii = np.zeros(len(y))
         held = np.zeros(len(y))
         pending = np.arange(len(y))
@@ -54,7 +92,23 @@ class Neighbours:
 
     def _among(self, y: np.ndarray, k: int, share: float) -> tuple[np.ndarray, np.ndarray]:
         """As `balls`, from the k nearest rows. The radius is 0 where those are not enough."""
-        distances, nearest = threads.nearest(self.tree, y, k, self.threads)
-        enough = (np.cumsum(self.shares[nearest], axis=1) >= share * (1 - 1e-9)) & (distances > 0)
+        tree, shares = self._distinct
+        distances, nearest = threads.nearest(tree, y, k, self.sample.settings.threads)
+        enough = (np.cumsum(shares[nearest], axis=1) >= share * (1 - 1e-9)) & (distances > 0)
         radii = distances[np.arange(len(y)), enough.argmax(axis=1)] * enough.any(axis=1)
-        return radii, np.maximum(share, self.shares[nearest[:, 0]] * (distances[:, 0] == 0))
+        return radii, np.maximum(share, shares[nearest[:, 0]] * (distances[:, 0] == 0))
+
+    def _in_order(self, backend: Backend, points: np.ndarray) -> tuple[Array, np.ndarray]:
+        """The whitened points in spatial order, on the backend, and the index that each had."""
+        y = np.clip(self.space.into(points), -_FARTHEST, _FARTHEST, order="C")
+        on_device = backend.to_device(y)
+        order = spatial_order(backend, on_device, identity(self.sample.d), _LEAF)
+        return backend.take(on_device, order), backend.to_host(order)
+
+    @cached_property
+    def _distinct(self) -> tuple[Any, np.ndarray]:
+        """A k-d tree over the distinct rows, and their shares."""
+        from scipy.spatial import KDTree
+
+        distinct = self.sample.merged()
+        return KDTree(self.space.into(distinct.rows)), distinct.shares

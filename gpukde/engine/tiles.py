@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukde.backends import Backend
-from gpukde.backends.base import Array, Frame, Tiles, Tree, coordinates
+from gpukde.backends.base import Array, Frame, Tiles, Tree, coordinates, index_mask
 from gpukde.data import foreign
 from gpukde.data.sources import Sources
 from gpukde.engine.rounding import FLOAT64_UNIT, whitening_error
@@ -115,8 +115,19 @@ def tree_over(
     return Tree(sources.rows, weights, backend.to_device(boxes), sources.n, frame)
 
 
-def spatial_order(backend: Backend, rows: Array, frame: Frame) -> Array:
-    """An order, (n,), in which each leaf's run of rows is compact.
+def tree_in_frame(backend: Backend, rows: Array, leaf: int) -> Tree:
+    """A tree with no weights, over rows that are whitened and in spatial order."""
+    frame = identity(rows.shape[1])
+    boxes = _tree_boxes(backend.to_host(backend.bounds(rows, frame, leaf)), frame)
+    return Tree(rows, None, backend.to_device(boxes), leaf, frame)
+
+
+def identity(d: int) -> Frame:
+    return Frame(np.zeros(d), np.eye(d))
+
+
+def spatial_order(backend: Backend, rows: Array, frame: Frame, leaf: int | None = None) -> Array:
+    """An order, (n,), in which each leaf's run of rows is compact. The backend has a usual `leaf`.
 
     The rows are sorted along their widest axis and cut into slabs, each slab is sorted
     along its own widest axis, and so on. Only ranks matter, so outliers do no harm.
@@ -124,7 +135,8 @@ def spatial_order(backend: Backend, rows: Array, frame: Frame) -> Array:
     xp = backend.xp
     n, d = rows.shape
     index = xp.arange(n)
-    levels = _levels(n, backend.leaf)
+    leaf = leaf or backend.leaf
+    levels = _levels(n, leaf)
     if levels == 0:
         return index
     y = xp.empty((d, n))
@@ -132,12 +144,12 @@ def spatial_order(backend: Backend, rows: Array, frame: Frame) -> Array:
         lambda part: xp.clip(coordinates(xp, rows[part], frame), -1e300, 1e300, out=y[:, part]), n
     )
     step = -(-levels // d) if d <= _FEW_AXES else 1
-    low_bits = (1 << n.bit_length()) - 1
+    low_bits = index_mask(n)
     for level in range(levels, 0, -step):
-        size = backend.leaf << level
+        size = leaf << level
         whole = n // size * size
         for slabs in index[:whole].reshape(-1, size), index[whole:].reshape(1, -1):
-            if slabs.size > backend.leaf:
+            if slabs.size > leaf:
                 few = y[:, slabs[:, :: slabs.shape[1] // _ROWS_TO_MEASURE + 1]]
                 widest = (few.max(axis=2) - few.min(axis=2)).argmax(axis=0)
                 # The index rides in the key's lowest bits: sort is far faster than argsort.

@@ -17,6 +17,10 @@ static struct { unsigned x, y; } threadIdx, blockIdx;
 
 inline int __double2loint(double x) { long long bits; memcpy(&bits, &x, 8); return (int)bits; }
 
+inline long long __double_as_longlong(double x) { long long bits; memcpy(&bits, &x, 8); return bits; }
+
+inline double __longlong_as_double(long long bits) { double x; memcpy(&x, &bits, 8); return x; }
+
 inline int __float_as_int(float x) { int bits; memcpy(&bits, &x, 4); return bits; }
 
 inline double __hiloint2double(int high, int low) {

@@ -21,8 +21,9 @@ from gpukde.backends.base import (
     TileJob,
     Tree,
     coordinates,
+    index_mask,
 )
-from gpukde.backends.numba_backend import lattices, polynomials, products, sums
+from gpukde.backends.numba_backend import lattices, nearest, polynomials, products, sums
 from gpukde.backends.numba_backend.arguments import (
     aligned,
     compact,
@@ -218,6 +219,33 @@ class NumbaBackend(Backend):
 
         parts = min(4 * self.n_jobs, len(targets) * len(tree.rows) // STEPS_GRAIN)
         run_all(task, slices(len(targets), parts), self.n_jobs)
+        return out
+
+    def nearest(self, tree: Tree, targets: np.ndarray, count: int) -> np.ndarray:
+        m, d = targets.shape
+        width = _VECTOR_BYTES // targets.itemsize
+        out = np.empty((count, m))
+
+        def task(runs: slice) -> None:
+            nearest.nearest(
+                rows=frozen(tree.rows),
+                boxes=tree.boxes,
+                leaf=tree.leaf,
+                targets=frozen(targets),
+                first=runs.start * width,
+                last=min(runs.stop * width, m),
+                mask=index_mask(len(tree.rows)),
+                out=out,
+                axes=fixed_axes(d),
+                lanes=fixed(width),
+                x=aligned((d, width)),
+                best=aligned((count, width)),
+                fresh=aligned((tree.leaf, width)),
+                stack=np.empty(_MOST_LEVELS, np.int64),
+            )
+
+        parts = min(4 * self.n_jobs, out.size // GRAIN)
+        run_all(task, slices(-(-m // width), parts), self.n_jobs)
         return out
 
     def polynomial_sums(self, nodes: PolynomialTree, targets: np.ndarray) -> np.ndarray:
