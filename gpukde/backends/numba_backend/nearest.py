@@ -16,7 +16,6 @@ from gpukde.backends.numba_backend.simd import (
     load,
     maximum,
     minimum,
-    plain_int,
     store,
     total,
     zeros,
@@ -95,7 +94,7 @@ def nearest(
         for rank in range(len(best)):
             store(best, rank * width, worst)
         stack[0] = 1  # the root
-        depth = plain_int(1)
+        depth = 1
         while depth:
             depth -= 1
             node = stack[depth]
@@ -109,7 +108,7 @@ def nearest(
                 depth += 2
                 continue
             # Rows that no target wants are dropped without a branch, which would be hard to guess.
-            wanted = plain_int(0)
+            wanted = 0
             for row in range((node - leaves) * leaf, min((node - leaves + 1) * leaf, len(rows))):
                 squared = zeros(x, lanes)
                 for k in range(d):
