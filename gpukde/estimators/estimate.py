@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gpukde import backends
 from gpukde.backends.base import Array
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.data import foreign
@@ -40,11 +39,7 @@ class Fitted(ABC):
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        """If the backend that it was fitted on is missing here, "auto" takes its place."""
-        backend = state["settings"]["backend"]
-        if backend in backends.NAMES and backends.why_unavailable(backend):
-            backend = "auto"
-        settings = Settings(**state["settings"] | {"backend": backend})
+        settings = Settings.from_state(state["settings"])
         saved = {name: from_plain(value) for name, value in state["fitted"].items()}
         return cls.restored(Sample.from_state(state["sample"], settings), saved)
 

@@ -34,6 +34,14 @@ class Settings:
             raise ValueError(f"rtol=0 sums every pair, which algorithm={self.algorithm!r} does not")
         self.backend_for(0)  # A named backend that is unavailable fails now, not at the first sum.
 
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Settings":
+        """From stored fields. If their backend is missing here, "auto" takes its place."""
+        backend = state["backend"]
+        if backend in backends.NAMES and backends.why_unavailable(backend):
+            backend = "auto"
+        return cls(**state | {"backend": backend})
+
     @property
     def threads(self) -> int:
         if self.n_jobs is not None and self.n_jobs > 0:

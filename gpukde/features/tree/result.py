@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,7 @@ from gpukde.data.points import evaluated
 from gpukde.data.sample import Sample
 from gpukde.features.tree.phenotypes import ROOT
 from gpukde.features.tree.polygons import in_polygon, in_polygon_on_gpu
+from gpukde.runtime.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,8 @@ class Split:
     polygon : ndarray of shape (vertices, 2), or None
         For two columns.
     """
+
+    __module__ = "gpukde"  # Pickles then name no inner module, which might move.
 
     parent: str
     children: tuple[str, str]
@@ -100,6 +103,8 @@ class GatingTree:
         The channels' names. Those of an array are x0, x1 and so on.
     """
 
+    __module__ = "gpukde"
+
     names: list[str]
     shares: np.ndarray
     medians: np.ndarray = field(repr=False)
@@ -107,6 +112,14 @@ class GatingTree:
     splits: list[Split] = field(repr=False)
     columns: tuple[str, ...]
     sample: Sample = field(repr=False)  # the rows, in memory, that the gates were placed on
+
+    def __getstate__(self) -> dict[str, Any]:
+        plain = {"sample": self.sample.to_state(), "settings": vars(self.sample.settings)}
+        return vars(self) | plain
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        sample = Sample.from_state(state["sample"], Settings.from_state(state.pop("settings")))
+        vars(self).update(state, sample=sample)
 
     @property
     def unused_columns(self) -> list[str]:
