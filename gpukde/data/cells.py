@@ -23,12 +23,27 @@ def distinct(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         key *= span
         key += column - start
     if math.prod(spans) > _TABLE_PER_ROW * len(cells):
-        return np.unique(key, return_index=True, return_inverse=True)[1:]
+        return _by_sorting(key, math.prod(spans))
     index = key.astype(np.intp)
     table = np.full(int(math.prod(spans)), -1)
     table[index] = np.arange(len(cells))
     used = table >= 0
     return table[used], (np.cumsum(used) - 1)[index]
+
+
+def _by_sorting(key: np.ndarray, limit: float) -> tuple[np.ndarray, np.ndarray]:
+    """As `distinct`, for whole numbers from 0 up to the limit."""
+    index_bits = len(key).bit_length()
+    if limit * 2**index_bits >= 2**63:
+        return np.unique(key, return_index=True, return_inverse=True)[1:]
+    # The index rides in the key's lowest bits: sort is far faster than argsort.
+    packed = key.astype(np.int64) << index_bits | np.arange(len(key))
+    packed.sort()
+    order = packed & (2**index_bits - 1)
+    is_first = np.diff(packed >> index_bits, prepend=-1) > 0
+    place = np.empty(len(key), np.intp)
+    place[order] = np.cumsum(is_first) - 1
+    return order[is_first], place
 
 
 def one_in_each(points: np.ndarray, size: float) -> np.ndarray:

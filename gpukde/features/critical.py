@@ -62,7 +62,7 @@ def critical_points(kde: KDE | ArrayLike) -> CriticalPoints:
     sample, H = kde.estimate_.plain("critical_points")
     if sample.d > 2:
         raise ValueError(f"critical_points needs 1 or 2 columns, not {sample.d}; use find_modes")
-    landscape = Landscape(sample, H, _LEAST)
+    landscape = Landscape(sample, H, _LEAST, hessians="many")
     # Blocks of 2 bandwidths, out to 4 bandwidths from the rows, are cut into cells.
     blocks = cells.around(cells.occupied(landscape.rows, 4 * _CELL), -2, 2)[0]
     candidates = cells.divided(blocks, 4)
@@ -74,7 +74,7 @@ def critical_points(kde: KDE | ArrayLike) -> CriticalPoints:
     rising = (np.linalg.eigvalsh(landscape.fine(y).bend) > _UPWARD).sum(axis=1)
     if sample.d == 1:
         modes = np.sort(y[rising == 0], axis=0)
-        with_tails = Landscape(sample, H, least=0.0, gaps=landscape.gaps)
+        with_tails = Landscape(sample, H, least=0.0, hessians="many", gaps=landscape.gaps)
         y = np.concatenate([modes, _minima(with_tails, modes)])
         rising = (np.arange(len(y)) >= len(modes)).astype(int)
     kinds = np.where(rising == 0, "mode", np.where(rising == sample.d, "minimum", "saddle"))

@@ -5,6 +5,7 @@ Positions are called y. They are in whitened coordinates, so all lengths here ar
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -31,11 +32,17 @@ _ROUGH_RTOL = 1e-4
 _ROUGH_RTOL_WITHOUT_LATTICE = 1e-2
 #: Newton's method needs second derivatives at least this accurate.
 _FINE_RTOL = 1e-5
+#: Slopes this far apart give second derivatives to about 2%, which is enough to steer it by.
+_DIFFERENCE = 0.02
+#: A variance this accurate moves a test's statistic by less than 0.01.
+_VARIANCE_RTOL = 1e-3
 
 #: A climb's step is set so that the slope changes by about this share over it.
 _CHANGE = 0.5
 _FIRST_STEP = 0.1
 _MOST_CLIMBING_STEPS = 500
+#: From beside a top, further steps would only creep along a level ridge.
+_MOST_NEAR_STEPS = 12
 #: A climb ends this close to its top. The distance doubles after `_PATIENCE` steps, and so on.
 _CLOSE_ENOUGH = 0.02
 _PATIENCE = 20
@@ -58,8 +65,13 @@ _POSITION_ROUNDING = 1e-15
 class Landscape:
     """The Gaussian estimate of a sample with the bandwidth H.
 
-    It is accurate where the density is at least `least` times a lone row's peak. `many_hessians`
-    prepares for many calls of `fine` even above two dimensions, where that takes much memory.
+    It is accurate where the density is at least `least` times a lone row's peak.
+
+    `hessians` says how `fine` is to work:
+
+    - "many": it prepares for many points, which in three dimensions takes much memory;
+    - "few": it prepares nothing;
+    - "rough": where there is a lattice, it takes differences of `rough` slopes.
     """
 
     def __init__(
@@ -68,7 +80,7 @@ class Landscape:
         H: np.ndarray,
         least: float,
         *,
-        many_hessians: bool = False,
+        hessians: Literal["many", "few", "rough"],
         gaps: Gaps | None = None,
     ) -> None:
         self.sample = sample
@@ -79,13 +91,18 @@ class Landscape:
         share = least * sample.lightest
         #: The log density below which it need not be accurate.
         self.lowest = log_peak(whitener(H)) + (np.log(share) if share else -np.inf)
+        #: The log density that one observation, or else the lightest row, adds at its own place.
+        self.log_of_one_row = log_peak(whitener(H)) + np.log(min(sample.lightest, 1 / sample.size))
         self._has_lattice = sample.d <= MOST_LATTICE_DIMENSIONS
         rough_rtol = _ROUGH_RTOL if self._has_lattice else _ROUGH_RTOL_WITHOUT_LATTICE
         rough = Accuracy(rtol=rough_rtol if sample.settings.rtol else 0, least=share)
+        self._takes_differences = hessians == "rough" and self._has_lattice
         self._fine_rtol = min(sample.settings.rtol, _FINE_RTOL)
+        if self._takes_differences:
+            self._fine_rtol = rough.rtol or 0
         fine = Accuracy(rtol=self._fine_rtol, least=share)
         self._rough = KernelSums(closed, H, rough, reused=True)
-        self._fine = KernelSums(closed, H, fine, reused=many_hessians or sample.d <= 2)
+        self._fine = KernelSums(closed, H, fine, reused=hessians == "many")
 
     @cached_property
     def cover(self) -> Cover:
@@ -110,46 +127,75 @@ class Landscape:
 
     def fine(self, y: np.ndarray) -> Expansion:
         """The same, more accurately and with second derivatives."""
-        return self._fine.expansion_at(self._space.back(y), 2)
+        if not self._takes_differences:
+            return self._fine.expansion_at(self._space.back(y), 2)
+        m, d = y.shape
+        offsets = _DIFFERENCE * np.eye(d + 1, d, -1)
+        logs, slopes, _ = self.rough((y[:, None] + offsets).reshape(-1, d))
+        slopes = slopes.reshape(m, d + 1, d)
+        slope = slopes[:, 0]
+        changes = (slopes[:, 1:] - slope[:, None]) / _DIFFERENCE
+        log_hessian = (changes + changes.transpose(0, 2, 1)) / 2
+        return Expansion(logs[:: d + 1], slope, log_hessian + slope[:, :, None] * slope[:, None])
 
     def log_variance(self, y: np.ndarray) -> np.ndarray:
-        return KernelSums(self._closed, self.H).log_variance_at(self._space.back(y))
+        sums = KernelSums(self._closed, self.H, Accuracy(rtol=_VARIANCE_RTOL))
+        return sums.log_variance_at(self._space.back(y))
 
     def climb(self, starts: np.ndarray, arrived: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """Follow the mean shift from each start until it has `arrived` or nearly stops: the ends.
+        """The ends of the mean shift from each start, once it has `arrived` or nearly stops."""
+        ends = starts.copy()
+        index = np.flatnonzero(~arrived(starts))
+        within = np.zeros(len(index))
+        ends[index] = self._ascend(starts[index], within, _MOST_CLIMBING_STEPS, arrived)[0]
+        return ends
+
+    def climb_near(self, starts: np.ndarray, within: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From beside the tops to about `within` of each: the ends, and their log densities."""
+        return self._ascend(starts, within, _MOST_NEAR_STEPS, arrived=None)
+
+    def _ascend(
+        self,
+        y: np.ndarray,
+        within: np.ndarray,
+        most_steps: int,
+        arrived: Callable[[np.ndarray], np.ndarray] | None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of climbs, and their log densities.
 
         The mean shift's step is the slope. Where it creeps, one step here stands for `stride` of
         them, up to a bandwidth in length.
         """
-        ends = starts.copy()
-        index = np.flatnonzero(~arrived(starts))
-        y = starts[index]
-        slope = self.rough(y).slope
+        ends = y.copy()
+        index = np.arange(len(y))
+        logs, slope, _ = self.rough(y)
         stride = np.maximum(1, _FIRST_STEP / _lengths(slope))
         with Progress("climbing", len(index)) as progress:
-            for count in range(_MOST_CLIMBING_STEPS):
+            for count in range(most_steps):
                 if not len(index):
                     break
                 length = _lengths(slope)
                 stride = np.maximum(1, np.minimum(stride, 1 / length))
                 trial = y + stride[:, None] * slope
-                trial_slope = self.rough(trial).slope
+                trial_logs, trial_slope, _ = self.rough(trial)
                 change = _lengths(trial_slope - slope) / length
                 # A long step over which the slope changed far too much may have crossed a valley.
-                is_taken = ((change < 2.5 * _CHANGE) | (stride == 1))[:, None]
-                y = np.where(is_taken, trial, y)
-                slope = np.where(is_taken, trial_slope, slope)
+                is_taken = (change < 2.5 * _CHANGE) | (stride == 1)
+                y = np.where(is_taken[:, None], trial, y)
+                slope = np.where(is_taken[:, None], trial_slope, slope)
+                logs[index[is_taken]] = trial_logs[is_taken]
                 # The slope would vanish after this distance, if it went on changing as it has.
                 remaining = stride * length / np.maximum(change, 1e-3)
                 # A stride at most triples, or falls to a quarter.
                 stride = stride * _CHANGE / np.clip(change, _CHANGE / 3, 4 * _CHANGE)
                 going = remaining > _CLOSE_ENOUGH * (1 + count / _PATIENCE)
-                if not self._has_lattice or (count + 1) % _STEPS_BETWEEN_CHECKS == 0:
+                going &= remaining > within[index]
+                if arrived and (not self._has_lattice or (count + 1) % _STEPS_BETWEEN_CHECKS == 0):
                     going &= ~arrived(y)
                 ends[index] = y
                 progress.advance(len(index) - going.sum())
                 index, y, slope, stride = (each[going] for each in (index, y, slope, stride))
-        return ends
+        return ends, logs
 
     def settle(
         self, starts: np.ndarray, upward_curvatures: int | None
@@ -198,9 +244,9 @@ class Landscape:
         return y, converged
 
 
-def groups(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first of each group of points that are the `SAME`, and each point's group."""
-    return np.unique(linked(points, SAME), return_index=True, return_inverse=True)[1:]
+def groups(points: np.ndarray, distance: float = SAME) -> tuple[np.ndarray, np.ndarray]:
+    """The first of each group of points that are this close, and each point's group."""
+    return np.unique(linked(points, distance), return_index=True, return_inverse=True)[1:]
 
 
 def linked(points: np.ndarray, distance: float) -> np.ndarray:

@@ -30,6 +30,11 @@ _SMALLEST_CELL = 1e-3
 #: Labelling cells saves work only with so many points, of which this share are in crowded cells.
 _WORTH_CELLS = 4096
 _CROWDED_SHARE = 0.3
+#: A peak that is no higher than so many rows on one spot can pass no test.
+_FEW_ROWS = 2.5
+#: A rough top may be this far off, over the fourth root of its height in rows. That lowers it by
+#: a few hundredths of its standard error.
+_ONE_ROWS_SLACK = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +71,8 @@ def find_modes(kde: KDE | ArrayLike) -> Modes:
     Modes
     """
     kde = fitted(kde)
-    landscape = Landscape(*kde.estimate_.plain("find_modes"), NEAR_ROWS)
+    sample, H = kde.estimate_.plain("find_modes")
+    landscape = Landscape(sample, H, NEAR_ROWS, hessians="many" if sample.d <= 2 else "few")
     basins = Basins(landscape)
     labels = basins.label(landscape.rows)
     reached = np.flatnonzero(np.bincount(labels))
@@ -117,6 +123,27 @@ class Basins:
         border = np.flatnonzero(labels < 0)
         labels[border] = self.label(points[border], side / 4)
         return labels
+
+    def label_roughly(self, points: np.ndarray, logs: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """As `label`, for the first points, which lie near their modes and have been read.
+
+        A mode is found only as closely as the noise in its height calls for.
+        """
+        landscape = self.landscape
+        if points.shape[1] > MOST_LATTICE_DIMENSIONS:  # There a climb is long, and a sum is rough.
+            return self.label(points)
+        # One step of the mean shift gains at least this much.
+        ends = points + slopes
+        heights = logs + np.einsum("mk,mk->m", slopes, slopes) / 2
+        log_rows = heights - landscape.log_of_one_row
+        going = np.flatnonzero(log_rows > np.log(_FEW_ROWS))
+        within = _ONE_ROWS_SLACK * np.exp(-log_rows[going] / 4)
+        ends[going], heights[going] = landscape.climb_near(ends[going], within)
+        order = np.argsort(-heights, kind="stable")
+        first, group = groups(ends[order], _CAPTURE)
+        self.modes = ends[order[first]]
+        self.heights = heights[order[first]]
+        return group[ranks(order, len(order))]
 
     def _climb(self, points: np.ndarray) -> np.ndarray:
         m = len(points)

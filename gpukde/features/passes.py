@@ -1,118 +1,142 @@
 """How high a path from one mode to another can stay."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from gpukde.backends import threads
 from gpukde.data import cells
-from gpukde.data.thinning import spread_indices
-from gpukde.features.modes import Basins
+from gpukde.features.survey import Survey
 
-#: Rows that show where basins meet: one from each cell of this side, and at most so many.
-_CELL = 0.5
-_MOST_ROWS = 30_000
-#: So many neighbours of each are looked at. They may be this share farther than the nearest.
-_NEIGHBOURS = 10
-_NEIGHBOUR_SLACK = 0.5
-#: So many of the nearest modes are searched for one that is higher.
+#: A mode that no pass has given to another is linked to so many of the nearest. So many more are
+#: searched for one that is higher.
+_LINKED_MODES = 8
 _NEAR_MODES = 64
-#: Straight paths that are tried for each pair of basins, and the points on each.
-_TRIES = 3
+#: The points at which a straight path is read. On a longer one they could step over a valley.
 _POINTS = 9
+_LONGEST_READ = 8.0
 #: This bounds the memory, as a sparse tail has a basin for nearly every row.
 _PATHS_AT_ONCE = 1 << 15
-#: Where no row is near, the density is not resolved. This much favours the shorter path there.
-_TIE_BREAK = 1e-6
 #: Climbs from this many bandwidths to each side of a saddle tell which modes it joins.
 _OFF_SADDLE = 0.1
 
 
-class Passes(NamedTuple):
-    """Paths between modes."""
+class Passes:
+    """Paths between the basins that touch. Each is known only roughly until it is asked about.
 
-    pairs: np.ndarray  # (k, 2): the modes that each one joins
-    heights: np.ndarray  # (k,): a log density that it stays above
-    places: np.ndarray  # (k, d): its lowest point
+    Climbing from either end only rises, so a path's lowest point is on its straight part.
 
-
-def straight_passes(basins: Basins, labels: np.ndarray, matters: np.ndarray) -> Passes:
-    """The best straight path between each two basins that touch. They connect all the modes.
-
-    Several paths are tried between two modes that `matters` marks.
+    Attributes
+    ----------
+    pairs : ndarray of int, shape (k, 2)
+        The basins that each path joins.
+    heights : ndarray of shape (k,)
+        A log density that it stays above.
     """
-    landscape = basins.landscape
-    some = cells.one_in_each(landscape.rows, _CELL)
-    some = some[spread_indices(len(some), _MOST_ROWS)]
-    points = np.concatenate([basins.modes, landscape.rows[some]])
-    labels = np.concatenate([np.arange(len(basins.modes)), labels[some]])
-    across = _across_borders(basins, points, labels, matters)
-    ends = np.concatenate([across, _between_modes(basins)])
 
-    # Climbing from either end only rises, so the straight part holds the path's lowest point.
-    starts = points[ends[:, 0]]
-    gaps = points[ends[:, 1]] - starts
-    steps = np.linspace(0, 1, _POINTS)[:, None]
-    logs = np.empty((len(ends), _POINTS))
-    for part in threads.slices(len(ends), 1 + len(ends) // _PATHS_AT_ONCE):
-        path = starts[part, None] + steps * gaps[part, None]
-        logs[part] = landscape.rough(path.reshape(-1, path.shape[2])).log.reshape(-1, _POINTS)
-    heights = logs.min(axis=1) - _TIE_BREAK * np.log1p(np.linalg.norm(gaps, axis=1))
-    pairs = np.sort(labels[ends], axis=1)
-    best = _highest(pairs, heights, 1)
-    lowest = starts[best] + steps[logs[best].argmin(axis=1)] * gaps[best]
-    return Passes(pairs[best], heights[best], lowest)
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        links, self.heights = _best_links(survey)
+        self.pairs = survey.labels[links]
+        self._ends = survey.points[links]  # (k, 2, d): of each straight part
+        #: Where each path is lowest: NaN until it has been read.
+        self._lowest = np.full_like(self._ends[:, 0], np.nan)
+        self._is_final = np.zeros(len(links), bool)
+        self._is_linked = np.zeros(len(survey.modes), bool)
+        self._is_settled = np.zeros(len(survey.modes), bool)
+
+    def refine(self, owners: np.ndarray, could_count: np.ndarray) -> bool:
+        """Learn more of what parts these owners, cheapest first. False if there is no more.
+
+        Saddles are sought only between two modes that `could_count`.
+        """
+        leaders = np.flatnonzero(owners == np.arange(len(owners)))
+        if len(leaders) == 1:
+            return False
+        first, second = owners[self.pairs].T
+        in_doubt = np.flatnonzero((first != second) & ~self._is_final)
+        on_border = np.union1d(leaders, self.pairs[in_doubt])
+        if len(unread := in_doubt[np.isnan(self._lowest[in_doubt, 0])]):
+            for part in threads.slices(len(unread), 1 + len(unread) // _PATHS_AT_ONCE):
+                self._read(unread[part])
+        elif len(unlinked := leaders[~self._is_linked[leaders]]):
+            self._link(unlinked)
+        elif len(rough := on_border[(could_count & ~self._is_settled)[on_border]]):
+            # A climb can stall on a narrow ridge. Its true top may turn out to be another mode.
+            self._survey.settle(rough)
+            self._is_settled[rough] = True
+            self._link(rough)
+        elif len(wanted := in_doubt[could_count[self.pairs[in_doubt]].all(axis=1)]):
+            self._add_saddles(wanted)
+        else:
+            return False
+        return True
+
+    def _link(self, chosen: np.ndarray) -> None:
+        """Add paths from these modes to their nearest, and to a higher one, across any gap."""
+        from scipy.spatial import KDTree
+
+        self._is_linked[chosen] = True
+        modes = self._survey.modes
+        heights = self._survey.heights
+        rank = np.argsort(np.argsort(heights, kind="stable"))
+        tree = KDTree(modes, balanced_tree=False, compact_nodes=False)
+        near = tree.query(modes[chosen], min(len(modes), _NEAR_MODES))[1]
+        is_higher = rank[near] > rank[chosen, None]
+        nearest_higher = near[np.arange(len(chosen)), is_higher.argmax(axis=1)]
+        higher = np.where(is_higher.any(axis=1), nearest_higher, rank.argmax())
+        others = np.column_stack([near[:, 1 : 1 + _LINKED_MODES], higher])
+        pairs = np.column_stack([np.repeat(chosen, others.shape[1]), others.ravel()])
+        pairs = np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]], axis=1), axis=0)
+        # From a mode, log f falls no faster than a lone kernel's.
+        squared_lengths = ((modes[pairs[:, 0]] - modes[pairs[:, 1]]) ** 2).sum(axis=1)
+        self._add(pairs, heights[pairs].min(axis=1) - squared_lengths / 8, is_final=False)
+
+    def _read(self, chosen: np.ndarray) -> None:
+        """Find how low these straight paths really go."""
+        starts = self._ends[chosen, 0]
+        gaps = self._ends[chosen, 1] - starts
+        is_long = np.linalg.norm(gaps, axis=1) > _LONGEST_READ
+        self._is_final[chosen[is_long]] = True
+        chosen, starts, gaps = (each[~is_long] for each in (chosen, starts, gaps))
+        steps = np.linspace(0, 1, _POINTS)[:, None]
+        path = starts[:, None] + steps * gaps[:, None]
+        logs = self._survey.landscape.rough(path.reshape(-1, path.shape[2])).log
+        logs = logs.reshape(-1, _POINTS)
+        self.heights[chosen] = logs.min(axis=1)
+        self._lowest[chosen] = starts + steps[logs.argmin(axis=1)] * gaps
+
+    def _add_saddles(self, chosen: np.ndarray) -> None:
+        """Add the saddle beside each of these straight paths, which is higher."""
+        self._is_final[chosen] = True
+        landscape = self._survey.landscape
+        saddles, converged = landscape.settle(self._lowest[chosen], upward_curvatures=1)
+        saddles = saddles[converged]
+        heights, _, bends = landscape.fine(saddles)
+        uphill = _OFF_SADDLE * np.linalg.eigh(bends)[1][:, :, -1]
+        sides = self._survey.climb(np.concatenate([saddles + uphill, saddles - uphill]))
+        self._add(sides.reshape(2, -1).T, heights, is_final=True)
+
+    def _add(self, pairs: np.ndarray, heights: np.ndarray, *, is_final: bool) -> None:
+        """Add paths that end on the modes themselves."""
+        unread = np.full((len(pairs), self._lowest.shape[1]), np.nan)
+        self.pairs = np.concatenate([self.pairs, pairs])
+        self.heights = np.concatenate([self.heights, heights])
+        self._ends = np.concatenate([self._ends, self._survey.modes[pairs]])
+        self._lowest = np.concatenate([self._lowest, unread])
+        self._is_final = np.concatenate([self._is_final, np.full(len(pairs), is_final)])
 
 
-def with_saddles(basins: Basins, passes: Passes, is_wanted: np.ndarray) -> Passes:
-    """The passes, and also the saddle beside each wanted one, which is higher."""
-    landscape = basins.landscape
-    known = len(basins.modes)
-    saddles, converged = landscape.settle(passes.places[is_wanted], upward_curvatures=1)
-    saddles = saddles[converged]
-    heights, _, bends = landscape.fine(saddles)
-    uphill = _OFF_SADDLE * np.linalg.eigh(bends)[1][:, :, -1]
-    sides = basins.label(np.concatenate([saddles + uphill, saddles - uphill])).reshape(2, -1).T
-    joins_known_modes = (sides < known).all(axis=1)
-    both = zip(passes, (sides, heights, saddles), strict=True)
-    return Passes(*(np.concatenate([old, new[joins_known_modes]]) for old, new in both))
-
-
-def _across_borders(
-    basins: Basins, points: np.ndarray, labels: np.ndarray, matters: np.ndarray
-) -> np.ndarray:
-    """For each two basins that touch, their highest few pairs of neighbouring points."""
-    from scipy.spatial import KDTree
-
-    count = min(_NEIGHBOURS, len(points))
-    n_jobs = basins.landscape.sample.settings.threads
-    near = threads.nearest(KDTree(points), points, count, n_jobs, _NEIGHBOUR_SLACK)[1]
-    first, column = np.nonzero(labels[near] != labels[:, None])
-    ends = np.column_stack([first, near[first, column]])
-    used, place = np.unique(ends, return_inverse=True)
-    logs = basins.landscape.rough(points[used]).log[place.reshape(ends.shape)]
-    pairs = np.sort(labels[ends], axis=1)
-    best, few = (_highest(pairs, logs.min(axis=1), count) for count in (1, _TRIES))
-    return ends[np.union1d(best, few[matters[pairs[few]].all(axis=1)])]
-
-
-def _between_modes(basins: Basins) -> np.ndarray:
-    """Each mode with its two nearest, and with a near one that is higher."""
-    from scipy.spatial import KDTree
-
-    k = len(basins.modes)
-    rank = np.argsort(np.argsort(-basins.heights, kind="stable"))
-    near = KDTree(basins.modes).query(basins.modes, min(k, _NEAR_MODES))[1]
-    higher = rank[near] < rank[:, None]
-    uphill = np.where(higher.any(axis=1), near[np.arange(k), higher.argmax(axis=1)], rank.argmin())
-    others = np.column_stack([near[:, 1:3], uphill])
-    ends = np.column_stack([np.repeat(np.arange(k), others.shape[1]), others.ravel()])
-    return np.unique(np.sort(ends[ends[:, 0] != ends[:, 1]], axis=1), axis=0)
-
-
-def _highest(pairs: np.ndarray, heights: np.ndarray, count: int) -> np.ndarray:
-    """The indices of the `count` highest entries for each pair."""
-    order = np.lexsort([-heights, *pairs.T])
-    surplus = np.zeros(len(order), bool)
-    surplus[count:] = (pairs[order[count:]] == pairs[order[:-count]]).all(axis=1)
-    return order[~surplus]
+def _best_links(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
+    """For each two basins that touch, the ends, (k, 2), and the floor of their highest link."""
+    labels = survey.labels
+    links = np.flatnonzero(labels[survey.near] != labels)
+    ends = np.array([links % len(labels), survey.near.ravel()[links]])
+    floors = survey.floors.ravel()[links]
+    if not len(links):
+        return ends.T, floors
+    sides = labels[ends]
+    best, pair = cells.distinct(np.array([sides.min(axis=0), sides.max(axis=0)], float).T)
+    highest = floors[best]
+    np.maximum.at(highest, pair, floors)
+    highest_links = np.flatnonzero(floors == highest[pair])
+    best[pair[highest_links]] = highest_links
+    return ends.T[best], highest

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,13 +12,15 @@ from gpukde.bandwidth.result import Bandwidth
 from gpukde.data import cells
 from gpukde.data.points import evaluated
 from gpukde.data.preparing import prepare
+from gpukde.data.sample import Sample
 from gpukde.data.whitened import Whitened
 from gpukde.estimators.kde import KDE
 from gpukde.features.cover import Cover, RowLabels
 from gpukde.features.gaps import Gaps
 from gpukde.features.landscape import NEAR_ROWS, Landscape
 from gpukde.features.modes import Basins, ranks
-from gpukde.features.passes import Passes, straight_passes, with_saddles
+from gpukde.features.passes import Passes
+from gpukde.features.survey import Survey, roots
 from gpukde.features.testing import check_alpha, rows_and_bandwidth
 from gpukde.features.tree.leaves import Leaves
 from gpukde.runtime.settings import Settings
@@ -72,14 +73,18 @@ class Populations:
 
     def _climb(self, points: np.ndarray) -> np.ndarray:
         climbed = (self._restored or self.kde).estimate_
-        landscape = Landscape(climbed.centres, climbed.H, least=0.0, gaps=self._gaps)
-        return self._owners[_known_modes(landscape, self._modes, points)]
+        reached = _known_modes(climbed.centres, climbed.H, self._gaps, self._modes, points)
+        return self._owners[reached]
 
 
-def _known_modes(landscape: Landscape, modes: np.ndarray, points: np.ndarray) -> np.ndarray:
+def _known_modes(
+    sample: Sample, H: np.ndarray, gaps: Gaps, modes: np.ndarray, points: np.ndarray
+) -> np.ndarray:
     """Which of the whitened modes each point climbs to. Any other goes with the nearest of them."""
     from scipy.spatial import KDTree
 
+    # The points may lie far down a tail, as the rows of a pile do.
+    landscape = Landscape(sample, H, least=0.0, hessians="rough", gaps=gaps)
     basins = Basins(landscape)
     basins.modes = modes
     basins.heights = np.zeros(len(modes))
@@ -140,33 +145,41 @@ def find_populations(
         leaves = Leaves.of(sample, alpha, zeros)
         return Populations(leaves.medians, leaves.tree.shares, leaves.tree.labels, kde, leaves)
     climbed, chosen = rows_and_bandwidth(sample, bandwidth, form, serial)
-    landscape = Landscape(climbed, chosen.H, NEAR_ROWS)
-    basins = Basins(landscape)
-    labels = basins.label(landscape.rows)
-    owners = _significant_owners(basins, labels, alpha)
-    modes = basins.modes[: len(owners)]  # Looking for passes may have added more.
-
+    landscape = Landscape(climbed, chosen.H, NEAR_ROWS, hessians="rough")
+    survey = Survey(landscape)
+    owners = _significant_owners(survey, alpha)
     if climbed is sample:
-        cover = landscape.cover
+        row_labels = RowLabels(landscape.cover, survey.owners_of_rows(owners))
     else:
-        # The recorded rows are the ones to label. Those of a pile may lie far down a tail.
-        cover = Cover(sample, chosen.H)
-        with_tails = Landscape(climbed, chosen.H, least=0.0, gaps=landscape.gaps)
-        labels = _known_modes(with_tails, modes, cover.rows)
-    row_labels = RowLabels(cover, owners[labels])
+        row_labels = _recorded_labels(sample, survey, owners)
+    modes, basins = survey.every_mode()
     weights = row_labels.weights(len(modes))
     order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
     numbers = ranks(order, len(modes))
+    finely = Landscape(climbed, chosen.H, NEAR_ROWS, hessians="few", gaps=landscape.gaps)
+    centres = finely.settle(landscape.settle(modes[order], 0)[0], upward_curvatures=0)[0]
     return Populations(
-        centers=landscape.back(modes[order]),
+        centers=landscape.back(centres),
         shares=weights[order] / weights.sum(),
         labels=row_labels.per_row(numbers),
         kde=KDE(chosen, **settings).fit(sample),
         _modes=modes,
-        _owners=numbers[owners],
+        _owners=numbers[owners[basins]],
         _restored=None if climbed is sample else KDE(chosen, **settings).fit(climbed),
         _gaps=landscape.gaps,
     )
+
+
+def _recorded_labels(sample: Sample, survey: Survey, owners: np.ndarray) -> RowLabels:
+    """The owner of each of the recorded rows, when it is the restored ones that were surveyed."""
+    surveyed = survey.landscape
+    cover = Cover(sample, surveyed.H)
+    labels = survey.plain_owners(owners, surveyed.into(cover.rows))
+    in_doubt = np.flatnonzero(labels < 0)
+    modes, basins = survey.every_mode()
+    reached = _known_modes(surveyed.sample, surveyed.H, surveyed.gaps, modes, cover.rows[in_doubt])
+    labels[in_doubt] = owners[basins[reached]]
+    return RowLabels(cover, labels)
 
 
 class NearestLabel:
@@ -187,56 +200,61 @@ class NearestLabel:
         return self.labels[self.tree.query(y[first])[1]][cell]
 
 
-def _significant_owners(basins: Basins, labels: np.ndarray, alpha: float) -> np.ndarray:
-    """For each mode, the significant one that it belongs to.
-
-    Going down from the highest pass, the lower of the two peaks that each one joins is given to
-    the higher, unless it stands significantly above that pass.
-    """
+def _significant_owners(survey: Survey, alpha: float) -> np.ndarray:
+    """For each of the survey's modes, the significant one that it belongs to."""
     from scipy.special import ndtri
 
-    landscape = basins.landscape
-    heights = basins.heights
-    if len(heights) == 1:
+    landscape = survey.landscape
+    if len(survey.modes) == 1:
         return np.zeros(1, int)
     # A peak is as precise as a Poisson count of this many rows, whose root has the variance 1/4.
-    counts = np.exp(2 * heights - landscape.log_variance(basins.modes))
+    log_counts_per_density = survey.heights - landscape.log_variance(survey.modes)
+    counts = np.exp(survey.heights + log_counts_per_density)
     # Noise gets a try at every peak, and on a line at every dip that could part it from another.
     tries = max(2 * np.minimum(counts / _FULL_PEAK, 1).sum(), 2)
     threshold = -ndtri(alpha / (2 * tries ** (2 if landscape.sample.d == 1 else 1)))
     # Even above an empty pass, a mode needs twice this count. The margin keeps borderline ones.
     could_count = 2 * counts > threshold**2 / 2
 
-    passes = straight_passes(basins, labels, could_count)
-    owners = _merged(passes, heights, counts, threshold)
-    # A saddle is higher than the straight path, so it matters only where that parts populations.
-    first, second = owners[passes.pairs].T
-    is_in_doubt = (first != second) & could_count[passes.pairs].all(axis=1)
-    if not is_in_doubt.any():
-        return owners
-    return _merged(with_saddles(basins, passes, is_in_doubt), heights, counts, threshold)
+    # A pass is at least as high as it is known to be, so it matters only where it parts owners.
+    passes = Passes(survey)
+    while True:
+        heights = survey.heights
+        # Down to this level, the root of a peak's count falls by `threshold` standard errors.
+        drop = threshold / np.sqrt(2 * np.exp(heights + log_counts_per_density))
+        with np.errstate(divide="ignore"):
+            clear = heights + 2 * np.log(np.maximum(1 - drop, 0))
+        owners = merged(passes.pairs, passes.heights, heights, clear)
+        if not passes.refine(owners, could_count):
+            return owners
 
 
-def _merged(
-    passes: Passes, heights: np.ndarray, counts: np.ndarray, threshold: float
+def merged(
+    pairs: np.ndarray, pass_heights: np.ndarray, heights: np.ndarray, clear: np.ndarray
 ) -> np.ndarray:
-    """Each mode's owner, from the modes' log densities and the counts that they are worth."""
-    owners = list(range(len(heights)))
-    ranked = [(height, mode) for mode, height in enumerate(heights.tolist())]
+    """Each mode's owner, given the passes between `pairs` of them.
 
-    def owner(mode: int) -> int:
-        while owners[mode] != mode:
-            owners[mode] = owners[owners[mode]]
-            mode = owners[mode]
-        return mode
-
-    order = np.argsort(-passes.heights, kind="stable")
-    for (a, b), pass_height in zip(
-        passes.pairs[order].tolist(), passes.heights[order].tolist(), strict=True
-    ):
-        (height, lower), (_, higher) = sorted([ranked[owner(a)], ranked[owner(b)]])
-        # The root of the peak's count less that of the pass's, in standard errors.
-        drop = -math.expm1(min(pass_height - height, 0) / 2)
-        if math.sqrt(2 * counts[lower]) * drop < threshold:
-            owners[lower] = higher
-    return np.array([owner(mode) for mode in range(len(owners))])
+    Going down from the highest pass, the lower of the two peaks that each one joins is given to
+    the higher, unless the pass is no higher than that peak's `clear`. No higher pass can affect a
+    peak before its own highest, so all the peaks take that step together.
+    """
+    order = np.argsort(heights, kind="stable")
+    rank = ranks(order, len(order))
+    clear = clear[order]
+    owners = np.arange(len(order))
+    first, second = rank[pairs.T]
+    while len(first):
+        lower = np.minimum(first, second)
+        higher = np.maximum(first, second)
+        highest = np.full(len(owners), -np.inf)
+        np.maximum.at(highest, lower, pass_heights)
+        np.maximum.at(highest, higher, pass_heights)
+        can_join = pass_heights > clear[lower]
+        joins = np.flatnonzero(can_join & (pass_heights == highest[lower]))
+        owners[lower[joins]] = higher[joins]
+        owners = roots(owners)
+        first = owners[lower]
+        second = owners[higher]
+        left = np.flatnonzero((first != second) & (highest > clear)[lower])
+        first, second, pass_heights = (each[left] for each in (first, second, pass_heights))
+    return order[owners[rank]]

@@ -96,7 +96,7 @@ def find_ridges(
         scales = per_column(scales, sample, "scales")
         units = np.sqrt(as_matrix(scales, sample.d, "scales").diagonal())
     lowest = np.log(contour_levels(kde, probability)[0] * (_DEEPER if valleys else 1))
-    landscape = Landscape(sample, H, _LEAST, many_hessians=True)
+    landscape = Landscape(sample, H, _LEAST, hessians="many")
     starts = _starts(landscape, valleys)
     starts = starts[landscape.fine(starts).log >= lowest]
     with expecting("the ridges", _PASSES, of="kernel sums"):
