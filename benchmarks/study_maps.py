@@ -1,10 +1,12 @@
-"""Densities on the sphere: python -m benchmarks.study_maps [bandwidths] [times] [haversine]."""
+"""Densities on the sphere.
+
+Usage: python -m benchmarks.study_maps [bandwidths | times | haversine [KERNEL [KM ...]]]
+"""
 
 import sys
 import time
 
 import numpy as np
-import sklearn.neighbors
 
 import gpukde
 from tests import spheres
@@ -92,19 +94,35 @@ def times():
         print(f"| {name} | {h:.3g} | {fit:.2f} | {own:.2f} | {regions:.2f} | {error:.0e} |")
 
 
-def haversine():
-    """Seconds for the own rows of a million. scikit-learn gets a tenth of them, and 100 points."""
-    print("| Rows | h, km | gpukde | scikit-learn at rtol=1e-5 | error |")
-    for name, km in ("city", 0.2), ("globe", 20), ("globe", 130):
-        X = np.radians(drawn(DENSITIES[name], 1_000_000, 0))
-        options = {"bandwidth": km / 6371, "metric": "haversine", "rtol": 1e-5}
-        logs, ours = _timed(gpukde.compat.KernelDensity(**options).fit(X).score_samples, X)
-        peer = sklearn.neighbors.KernelDensity(**options).fit(X[::10])
-        theirs = _timed(peer.score_samples, X[:100])[1] * len(X) / 100
-        error = np.abs(logs[:2] - spheres.arc_logpdf("gaussian", km / 6371, X, X[:2])).max()
-        print(f"| {name} | {km} | {ours:.2f} | over {theirs:.0f} | {error:.0e} |")
+def haversine(kernel="gaussian", *widths):
+    """Seconds for the own rows of a million, at these widths in km. "fisher" means `GeoKDE`."""
+    widths = list(map(float, widths)) or [1, 5, 20, 130, 500, 3000]
+    print(f"| {kernel}, h in km |", " | ".join(f"{km:,g}" for km in widths), "| error |")
+    _own_rows(kernel, 200, drawn(DENSITIES["globe"], 100_000, 0))
+    for name, X in _samples():
+        if "rounded" not in name:
+            seconds, errors = zip(*(_own_rows(kernel, km, X) for km in widths), strict=True)
+            cells = " | ".join(f"{each:.2f}" for each in seconds)
+            print(f"| {name} | {cells} | {max(errors):.0e} |", flush=True)
+
+
+def _own_rows(kernel, km, X):
+    """The seconds, and the error at the row with the least density."""
+    if kernel == "fisher":
+        logs, seconds = _timed(lambda: gpukde.GeoKDE(km).fit(X).logpdf(X))
+        exact = spheres.fisher_logpdf(km, X, X[[logs.argmin()]])
+    else:
+        X = np.radians(X)
+        kde = gpukde.compat.KernelDensity(bandwidth=km / 6371, kernel=kernel, metric="haversine")
+        logs, seconds = _timed(lambda: kde.fit(X).score_samples(X))
+        exact = spheres.arc_logpdf(kernel, km / 6371, X, X[[logs.argmin()]])
+    return seconds, abs(logs.min() - exact[0])
 
 
 if __name__ == "__main__":
-    for study in sys.argv[1:] or ["bandwidths", "times", "haversine"]:
-        {"bandwidths": bandwidths, "times": times, "haversine": haversine}[study]()
+    studies = {"bandwidths": bandwidths, "times": times, "haversine": haversine}
+    if sys.argv[1:]:
+        studies[sys.argv[1]](*sys.argv[2:])
+    else:
+        for study in studies.values():
+            study()

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukde.bandwidth import rules
-from gpukde.bandwidth.left_out import Observations, has_cells, left_out_error
+from gpukde.bandwidth.left_out import LeftOutError, Observations
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.subsample import representative
 from gpukde.data.paired import first_columns
 from gpukde.data.sample import Sample
 from gpukde.data.stores import RowMap
+from gpukde.engine import RowTerms
 
 #: The most rows that are read, where time grows as the rows and where it grows as their pairs.
 _MOST_IN_CELLS = 1 << 16
@@ -72,7 +73,7 @@ def for_regression(joint: Sample, degree: int, residuals: RowMap) -> Bandwidth:
     few = representative(joint, _most_rows(d, 1))
     rows, weights, own = _distinct(few)
     y = residuals(rows)[:, None]
-    found = _search(Observations(rows[:, :-1], y, weights, own), degree, _EXACT)
+    found = _search(Observations(rows[:, :-1], y, weights, own, joint.settings), degree, _EXACT)
     return _for_all_rows(np.diag(found.h**2), "cv", few.size / joint.size, few.n < joint.n)
 
 
@@ -95,7 +96,8 @@ def for_classes(classes: Sequence[Sample], priors: np.ndarray) -> Bandwidth:
     table, weights, own = _distinct(pooled)
     labels = table[:, -1].astype(int)
     factors = (priors / np.bincount(labels, weights))[labels]
-    rows = Observations(table[:, :-1], np.eye(len(parts))[labels], weights * factors, own * factors)
+    y = np.eye(len(parts)).take(labels, axis=0)
+    rows = Observations(table[:, :-1], y, weights * factors, own * factors, pooled.settings)
 
     # Less than one row's error cannot tell how narrow a kernel should be.
     floor = 1 / rows.size
@@ -114,7 +116,7 @@ def for_classes(classes: Sequence[Sample], priors: np.ndarray) -> Bandwidth:
 
 
 def _most_rows(d: int, k: int) -> int:
-    return _MOST_IN_CELLS if has_cells(d, k) else _MOST_IN_PAIRS
+    return _MOST_IN_CELLS if RowTerms.are_in_cells(d, 1 + k) else _MOST_IN_PAIRS
 
 
 def _for_all_rows(H: np.ndarray, method: str, share: float, is_part: bool) -> Bandwidth:
@@ -171,11 +173,11 @@ def _search(rows: Observations, degree: int, floor: float) -> _Found:
 
 def _scan(rows: Observations, degree: int, floor: float) -> float:
     """The best of a falling series of bandwidths, each the same on every axis."""
-    error = left_out_error(rows, degree, _COARSER)
+    error = LeftOutError(rows, degree, _COARSER)
     rise = 1 + max(_CLEAR_RISE, _CLEAR_ROWS / rows.size)
     losses: dict[float, float] = {}
     h = _FIRST
-    while h > max(_NARROWEST, error.finest.max()):
+    while h > max(_NARROWEST, error.sums.finest.max()):
         loss = error.at(np.full(rows.x.shape[1], h), with_gradient=False)[0] + floor
         is_flat = any(math.isclose(loss, earlier, rel_tol=1e-6) for earlier in losses.values())
         if is_flat and h < 1 / _STEP:  # Every row sees only its nearest, or its ties.
@@ -191,7 +193,7 @@ def _descent(rows: Observations, degree: int, floor: float, start: float) -> _Fo
     """A bandwidth for each column, from this one for all."""
     from scipy.optimize import minimize
 
-    error = left_out_error(rows, degree)
+    error = LeftOutError(rows, degree)
     half_size = rows.size / 2
 
     def widths(steps: np.ndarray) -> np.ndarray:
@@ -223,7 +225,7 @@ def _descent(rows: Observations, degree: int, floor: float, start: float) -> _Fo
         callback=stop_if_flat,
         options={"maxfun": _MOST_TRIES, "maxls": _MOST_TRIES_ON_A_LINE},
     )
-    h = np.maximum(widths(best.x), error.finest)
+    h = np.maximum(widths(best.x), error.sums.finest)
     return _Found(h, float(best.fun) - _penalty(_FIRST_MOVE * best.x))
 
 

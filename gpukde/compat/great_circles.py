@@ -1,7 +1,8 @@
 """scikit-learn's kernels as functions of the arc between two places, in radians.
 
-The engine sums functions of the chord. Each kernel is written as one, in the quickest way that
-can be shown to meet the tolerance at a point. Points that no way serves get their terms one by one.
+Where places are crowded, a kernel with tails is summed on a lattice of latitudes and longitudes.
+Elsewhere each kernel is written as a function of the chord, in the quickest way that can be shown
+to meet the tolerance at a point. Points that no way serves get their terms one by one.
 """
 
 import math
@@ -14,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
+from gpukde.compat.crowded_places import CrowdedPlaces
 from gpukde.data.sample import Sample
-from gpukde.data.sphere import unit_vectors
+from gpukde.data.sphere import arcs_of, unit_vectors
 from gpukde.engine import Accuracy, FactorKernel, KernelSums
 from gpukde.kernels.factors import Argument, Factor
 from gpukde.kernels.profile import Piece, Profile
@@ -94,7 +96,7 @@ class _Mixture(NamedTuple):
         """
         chords = np.linspace(0, min(2, h * math.sqrt(2 * _DEEPEST)), _FITTED_CHORDS)
         depths = (chords / h) ** 2 / 2
-        wanted = np.exp(-((_arcs(chords) / h) ** 2) / 2)
+        wanted = np.exp(-((arcs_of(chords) / h) ** 2) / 2)
         weights = 1 / (np.exp(-depths) + least)
         for count, spacing in product(range(1, len(_STEPS) + 1), _SPACINGS):
             rates = 1 + spacing * _STEPS[:count]
@@ -119,24 +121,41 @@ class GreatCircleSums:
     def log_densities(self, points: np.ndarray, rtol: float) -> np.ndarray:
         """As scikit-learn defines them, (m,), at (latitude, longitude) in radians, (m, 2)."""
         tolerance = max(rtol, FINEST)
-        is_own = np.array_equal(points, self.places.rows)
-        targets = self._vectors.rows if is_own else unit_vectors(points, 1)
-        if len(targets) * self.places.n <= _FEW_PAIRS:
-            ways = [self._by_all_terms]
-        elif self.kernel == "gaussian" and tolerance >= _FINEST_FOR_GAUSSIANS:
-            ways = [self._by_gaussians, self._with_tails]
-        elif self.kernel in ("gaussian", "exponential"):
-            ways = [self._with_tails]
-        else:
-            ways = [self._compact if self.h < _LONGEST_ARC else self._by_all_terms]
+        logs = np.full(len(points), np.nan)
+        unknown = np.arange(len(points))
         with np.errstate(divide="ignore"):
-            logs = ways[0](targets, tolerance)
-            if len(unknown := np.flatnonzero(np.isnan(logs))):
-                logs[unknown] = ways[-1](targets[unknown], tolerance)
+            for way in self._ways(len(points), tolerance):
+                logs[unknown] = found = way(points.take(unknown, axis=0), tolerance)
+                if not len(unknown := unknown[np.isnan(found)]):
+                    break
         return logs - math.log(_KERNELS[self.kernel][1] * self.h**2)
 
-    def _by_gaussians(self, targets: np.ndarray, tolerance: float) -> np.ndarray:
+    def _ways(self, m: int, tolerance: float) -> list[Callable[[np.ndarray, float], np.ndarray]]:
+        """The ways to try in turn, for m points. The last serves every point."""
+        if m * self.places.n <= _FEW_PAIRS:
+            return [self._by_all_terms]
+        crowded = CrowdedPlaces(
+            self.places, self.h, partial(self._means_of_chords, tolerance=tolerance)
+        )
+        if self.kernel == "exponential":
+            return [crowded.exponential, self._with_tails]
+        if self.kernel != "gaussian":
+            return [self._compact if self.h < _LONGEST_ARC else self._by_all_terms]
+        if tolerance < _FINEST_FOR_GAUSSIANS:
+            return [self._with_tails]
+        return [crowded.gaussian, self._by_gaussians, self._with_tails]
+
+    def _means_of_chords(
+        self, points: np.ndarray, profile: Profile, tolerance: float
+    ) -> np.ndarray:
+        """Of a compact function of the chord in bandwidths, which may take either sign."""
+        kernel = FactorKernel(np.eye(3) / self.h, [Factor(profile, (0, 1, 2), Argument.LENGTH)])
+        sums = KernelSums(self._vectors, kernel, Accuracy(of_peak=True, rtol=tolerance))
+        return sums.at(self._vectors_at(points)) / self.places.total
+
+    def _by_gaussians(self, points: np.ndarray, tolerance: float) -> np.ndarray:
         """The chord's Gaussian, and where the curvature shows, small multiples of others."""
+        targets = self._vectors_at(points)
         first = self._gaussian(targets, 1, _FIRST_SHARE * tolerance)
         log_least = max(first.min(), -math.log(self.places.n) - _NEAR_DEPTH)
         logs = np.full(len(targets), np.nan)
@@ -145,14 +164,14 @@ class GreatCircleSums:
         mixture = fit(math.exp(log_least)) or fit(math.exp(max(np.median(first), log_least)))
         if mixture is None or not len(near := np.flatnonzero(first >= math.log(mixture.least))):
             return logs
-        points = targets if len(near) == len(targets) else targets[near]
+        targets = targets if len(near) == len(targets) else targets[near]
         first = first[near]
         rates, multiples, _ = mixture
         ratios = np.full(len(near), multiples[0])
         errors = np.full(len(near), (abs(multiples[0]) * _FIRST_SHARE + _FIT_SHARE) * tolerance)
         for rate, multiple in zip(rates[1:], multiples[1:], strict=True):
             rtol = min(_OTHERS_SHARE * tolerance / np.abs(multiples[1:]).sum(), _LOOSEST)
-            part = multiple * np.exp(self._gaussian(points, rate, rtol) - first)
+            part = multiple * np.exp(self._gaussian(targets, rate, rtol) - first)
             ratios += part
             errors += np.abs(part) * rtol / (1 - rtol)
         is_right = errors < tolerance * ratios
@@ -164,13 +183,15 @@ class GreatCircleSums:
         sums = KernelSums(self._vectors, variance * np.eye(3), Accuracy(rtol=rtol))
         return sums.at(targets, log=True) + 1.5 * math.log(2 * math.pi * variance)
 
-    def _compact(self, targets: np.ndarray, tolerance: float) -> np.ndarray:
+    def _compact(self, points: np.ndarray, tolerance: float) -> np.ndarray:
         """A polynomial that is 0 at the kernel's edge is fitted to a relative error up to there."""
         radius = 2 * math.sin(self.h / 2)
         is_even = self.kernel != "linear"
 
         def over_depth(a: np.ndarray) -> np.ndarray:
-            return np.exp(self._log_kernel(_arcs(radius * a ** (0.5 if is_even else 1)))) / (1 - a)
+            return np.exp(self._log_kernel(arcs_of(radius * a ** (0.5 if is_even else 1)))) / (
+                1 - a
+            )
 
         if self.kernel == "tophat":
             polynomial = Polynomial([1.0])
@@ -181,17 +202,18 @@ class GreatCircleSums:
                 if np.abs(series.coef[-2:]).sum() < max(tolerance / 8, _CLOSEST_FIT):
                     break
             else:
-                return self._by_all_terms(targets, tolerance)
+                return self._by_all_terms(points, tolerance)
             polynomial = series.cutdeg(degree).convert(kind=Polynomial) * Polynomial([1, -1])
         profile = Profile((Piece(0, 1, 0, polynomial.coef),))
-        return self._by_profile(targets, profile, radius, is_even, tolerance)
+        return self._by_profile(self._vectors_at(points), profile, radius, is_even, tolerance)
 
-    def _with_tails(self, targets: np.ndarray, tolerance: float) -> np.ndarray:
+    def _with_tails(self, points: np.ndarray, tolerance: float) -> np.ndarray:
         """The nearest row shows how far the terms that matter can lie."""
         is_even = self.kernel == "gaussian"
         power = 2 if is_even else 1
-        if len(targets) * self.places.n <= _WORKSPACE:
-            return self._by_all_terms(targets, tolerance)
+        if len(points) * self.places.n <= _WORKSPACE:
+            return self._by_all_terms(points, tolerance)
+        targets = self._vectors_at(points)
         rows, log_shares = self._every_row
         _, nearest = self._tree.query(targets)
         least = log_shares[nearest] + self._log_kernel(_arcs_between(targets, rows[nearest]))
@@ -212,7 +234,7 @@ class GreatCircleSums:
         """In a, the chord in bandwidths to this power: exp(-a / power), times a correction."""
 
         def lifted(a: np.ndarray) -> np.ndarray:
-            return _LIFT * np.exp(a / power + self._log_kernel(_arcs(self.h * a ** (1 / power))))
+            return _LIFT * np.exp(a / power + self._log_kernel(arcs_of(self.h * a ** (1 / power))))
 
         end = (2 * math.sin(reach / 2) / self.h) ** power
         fitted = Profile.fitted(lifted, [0, end], max(tolerance / 8, _CLOSEST_FIT))
@@ -234,7 +256,7 @@ class GreatCircleSums:
         sizes = 2 ** np.ceil(np.log2(np.maximum(counts, 2))).astype(int)
         logs = np.empty(len(targets))
         are_wide = sizes > _SHARE_OF_SEARCH * len(rows)
-        logs[are_wide] = self._by_all_terms(targets[are_wide], 0)
+        logs[are_wide] = self._all_terms(targets[are_wide])
         for size in np.unique(sizes[~are_wide]):
             alike = np.flatnonzero(sizes == size)
             for batch in np.array_split(
@@ -244,7 +266,10 @@ class GreatCircleSums:
                 logs[batch] = self._log_sums(targets[batch], rows[index], log_shares[index])
         return logs
 
-    def _by_all_terms(self, targets: np.ndarray, tolerance: float) -> np.ndarray:
+    def _by_all_terms(self, points: np.ndarray, tolerance: float) -> np.ndarray:
+        return self._all_terms(self._vectors_at(points))
+
+    def _all_terms(self, targets: np.ndarray) -> np.ndarray:
         rows, log_shares = self._every_row
         batches = np.array_split(targets, len(targets) * len(rows) // _WORKSPACE + 1)
         parts = [self._log_sums(batch, rows, log_shares) for batch in batches if len(batch)]
@@ -259,6 +284,11 @@ class GreatCircleSums:
 
     def _log_kernel(self, arcs: np.ndarray) -> np.ndarray:
         return _KERNELS[self.kernel][0](arcs / self.h)
+
+    def _vectors_at(self, points: np.ndarray) -> np.ndarray:
+        """At the fitted rows they are the sample's own array, which spares the engine work."""
+        is_own = np.array_equal(points, self.places.rows)
+        return self._vectors.rows if is_own else unit_vectors(points, 1)
 
     @cached_property
     def _vectors(self) -> Sample:
@@ -277,10 +307,6 @@ class GreatCircleSums:
         from scipy.spatial import KDTree
 
         return KDTree(self._every_row[0], balanced_tree=False)
-
-
-def _arcs(chords: np.ndarray) -> np.ndarray:
-    return 2 * np.arcsin(np.minimum(chords / 2, 1))
 
 
 def _arcs_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -33,6 +33,11 @@ def unit_vectors(places: Array, unit: float = DEGREE) -> Array:
     return xp.stack(columns, axis=1)
 
 
+def arcs_of(chords: np.ndarray) -> np.ndarray:
+    """The arcs, in radians, over these chords of the unit sphere."""
+    return 2 * np.arcsin(np.minimum(chords / 2, 1))
+
+
 def displaced(places: np.ndarray, arcs: np.ndarray, bearings: np.ndarray) -> np.ndarray:
     """The places, (m, 2), that lie these arcs away along these bearings, both in radians."""
     latitudes = places[:, 0] * DEGREE

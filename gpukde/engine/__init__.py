@@ -11,7 +11,9 @@ docs/architecture.md maps the inside.
 """
 
 from gpukde.engine.derived.expansion import Expansion
-from gpukde.engine.fourier import fourier_coefficients, fourier_series
+from gpukde.engine.derived.row_terms import RowTerms
+from gpukde.engine.derived.sphere_means import sphere_means
+from gpukde.engine.fourier import Fourier
 from gpukde.engine.many_widths import scale_space
 from gpukde.engine.neighbours import Neighbours
 from gpukde.engine.pair_sums import PairSums
@@ -24,10 +26,11 @@ __all__ = [
     "Accuracy",
     "Expansion",
     "FactorKernel",
+    "Fourier",
     "KernelSums",
     "Neighbours",
     "PairSums",
-    "fourier_coefficients",
-    "fourier_series",
+    "RowTerms",
     "scale_space",
+    "sphere_means",
 ]

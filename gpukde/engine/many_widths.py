@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukde.data.sample import Sample
 from gpukde.engine.derived.expansion import Expander, Expansion
-from gpukde.engine.fourier import COEFFICIENT_ERROR, fourier_coefficients
+from gpukde.engine.fourier import COEFFICIENT_ERROR, Fourier
 from gpukde.engine.request import CUT_SHARE, Accuracy
 from gpukde.kernels import gaussian
 
@@ -99,4 +99,4 @@ class _Series:
         if near is None:
             return np.zeros(count + 1, complex)
         share = near.total / self.sample.total
-        return share * fourier_coefficients(near, np.array([low, high]), count)
+        return share * Fourier(np.array([low, high])).coefficients(near, count)

@@ -18,7 +18,7 @@ from gpukde.bandwidth.subsample import fetched
 from gpukde.data import foreign, sphere
 from gpukde.data.picking import drawn_rows
 from gpukde.data.sample import Sample
-from gpukde.engine import RELATIVE, Accuracy, KernelSums
+from gpukde.engine import RELATIVE, Accuracy, KernelSums, sphere_means
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.distribution import check_draws
 from gpukde.estimators.draws import even_rows
@@ -42,8 +42,25 @@ class GeoEstimate(Estimate):
 
     def density(self, points: Array, log: bool, accuracy: Accuracy = RELATIVE) -> Array:
         sphere.check_ranges(points, "P")
-        values = self.sums(accuracy).at(self._vectors_at(points), log=log)
-        return values + math.log(self.depth) if log else values * self.depth
+        if accuracy != RELATIVE or self.sample.settings.algorithm != "auto":
+            return self._from_chords(points, log, accuracy)
+        xp = foreign.namespace(points)
+        rtol = self.sample.settings.rtol
+        width = self.h / self.radius
+
+        def kernel(arcs: np.ndarray) -> np.ndarray:
+            return np.exp(-2 * (np.sin(arcs / 2) / width) ** 2)
+
+        means, errors = sphere_means(self.sample, points, kernel, width, rtol, sphere.DEGREE)
+        is_right = errors < rtol * (means - errors)
+        rest = xp.flatnonzero(~is_right)
+        if len(rest) == len(points):
+            return self._from_chords(points, log, accuracy)
+        values = xp.where(is_right, means, 1.0) * self._kernel_peak
+        values = xp.log(values) if log else values
+        if len(rest):
+            values[rest] = self._from_chords(points.take(rest, axis=0), log, accuracy)
+        return values
 
     def density_beside_peak(self, points: Array) -> Array:
         """The density, to a tolerance relative to its peak."""
@@ -53,8 +70,7 @@ class GeoEstimate(Estimate):
 
     def density_beside(self, level: float, points: np.ndarray) -> np.ndarray:
         """The density, to a tolerance relative to this level wherever it is lower."""
-        kernel_peak = self.depth / (2 * math.pi * self.h**2) ** 1.5 * self.radius**3
-        return self.density(points, False, Accuracy(least=level / kernel_peak))
+        return self.density(points, False, Accuracy(least=level / self._kernel_peak))
 
     def sums(self, accuracy: Accuracy = RELATIVE) -> KernelSums:
         """Over the rows as points of the unit sphere."""
@@ -102,12 +118,19 @@ class GeoEstimate(Estimate):
     def around(self, places: np.ndarray, uniform: np.ndarray) -> np.ndarray:
         """A draw from the kernel at each place, (m, 2), made of two uniform numbers."""
         depths = -np.log1p(-uniform[:, 0] * self._share_within_diameter)
-        half_chords = np.sqrt(depths / 2) * self.h / self.radius
-        arcs = 2 * np.arcsin(np.minimum(half_chords, 1))
+        arcs = sphere.arcs_of(np.sqrt(2 * depths) * self.h / self.radius)
         return sphere.displaced(places, arcs, 2 * math.pi * uniform[:, 1])
 
     def saved(self) -> dict[str, Any]:
         return {"bandwidth": self.bandwidth, "radius": self.radius, "west": self.west}
+
+    def _from_chords(self, points: Array, log: bool, accuracy: Accuracy) -> Array:
+        values = self.sums(accuracy).at(self._vectors_at(points), log=log)
+        return values + math.log(self.depth) if log else values * self.depth
+
+    @property
+    def _kernel_peak(self) -> float:
+        return 1 / (2 * math.pi * self.h**2 * self._share_within_diameter)
 
     @property
     def _share_within_diameter(self) -> float:

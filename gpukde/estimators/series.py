@@ -16,7 +16,7 @@ from gpukde.bandwidth.spread import check_spread
 from gpukde.data import foreign
 from gpukde.data.bounds import check_rows
 from gpukde.data.sample import Sample
-from gpukde.engine import KernelSums, fourier_coefficients, fourier_series
+from gpukde.engine import Fourier, KernelSums
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.estimate import Estimate, evaluated_where, logarithm
 from gpukde.estimators.grid import LINE_NODES, spread_bulk, window_for
@@ -58,7 +58,7 @@ class Series(Estimate):
         x = points[:, 0]
         is_within = (x >= low) & (x <= high)
         terms = self.terms / (high - low)
-        series = partial(fourier_series, self.sample.settings, self.period, terms)
+        series = partial(Fourier(self.period).values, self.sample.settings, terms)
         values = evaluated_where(series, points, is_within, 0.0)
         if self._far is not None:
             share = self._far.total / self.sample.total
@@ -182,7 +182,7 @@ class SeriesDensity(Estimator):
                 f"this needs {count:,} terms, and the limit is {MOST_TERMS:,}; smooth more"
             )
         weights = harmonic_weights(count, penalty, self.power)
-        terms = weights * fourier_coefficients(bulk, period, count)
+        terms = weights * Fourier(period).coefficients(bulk, count)
         return Series(sample, period, terms, weights, penalty, bulk.limits[:, 0])
 
     def _check(self, sample: Sample) -> None:
@@ -218,7 +218,7 @@ def _squared_coefficients(sample: Sample, period: np.ndarray) -> tuple[np.ndarra
     within = recording.restored
     if within is not sample:
         within = within.moved(lambda rows: foreign.namespace(rows).clip(rows, low, high))
-    squares = np.abs(fourier_coefficients(within, period, count)) ** 2
+    squares = np.abs(Fourier(period).coefficients(within, count)) ** 2
     return squares, (n * squares - 1) / (n - 1)
 
 

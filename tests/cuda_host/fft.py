@@ -34,15 +34,16 @@ class PlanCache:
 plans = PlanCache()
 
 
-def rfftn(values):
+def rfftn(values, axes=None):
     plans.use("forward", values)
-    return np.fft.rfftn(values)
+    return np.fft.rfftn(values, axes=axes)
 
 
 def irfftn(spectrum, shape, axes):
     for place in [0] if shape[-1] % 2 else [0, -1]:
         plane = spectrum[..., place]
-        image = plane[np.ix_(*(-np.arange(size) for size in plane.shape))].conj()
+        mirrored = [np.arange(size) * (-1) ** (k in axes) for k, size in enumerate(plane.shape)]
+        image = plane[np.ix_(*mirrored)].conj()
         is_far = np.abs(plane - image) > 1e-13 * np.abs(spectrum).max()
         assert not is_far.any(), "cuFFT's result is undefined for a spectrum that is not Hermitian"
     values = np.fft.irfftn(spectrum, shape, axes=axes)

@@ -134,7 +134,7 @@ def test_the_variance_and_fourier_coefficients(held):
     found = KernelSums(sample, np.eye(1)).log_variance_at(P)
     np.testing.assert_allclose(found, np.log(squares), rtol=0, atol=1e-5)
     waves = np.exp(-2j * np.pi * np.arange(6)[:, None] * (X.T + 100) / 200) @ shares
-    found = engine.fourier_coefficients(sample, np.array([-100.0, 100.0]), 5)
+    found = engine.Fourier(np.array([-100.0, 100.0])).coefficients(sample, 5)
     np.testing.assert_allclose(found, waves, rtol=0, atol=1e-12)
 
 
