@@ -18,7 +18,7 @@ N = 40_009
 #: Subsamples of a fixed size may be fetched. These limits keep all of them under N numbers.
 LIMITS = {
     "gpukde.bandwidth.prediction._MOST_IN_CELLS": 1 << 12,
-    "gpukde.bandwidth.recording._MOST_ROWS": {1: 1 << 14, 2: 1 << 14},
+    "gpukde.bandwidth.recording._MOST_ROWS": {1: 1 << 14, 2: 1 << 14, 3: 1 << 12},
     "gpukde.bandwidth.repeats._MOST_PROBES": 1 << 12,
     "gpukde.bandwidth.spread._ROWS_FOR_GAPS": 1 << 12,
     "gpukde.bandwidth.subsample._NUMBERS_FETCHED": 1 << 15,
@@ -26,6 +26,7 @@ LIMITS = {
     "gpukde.data.cluster._GLANCED_ROWS": 1 << 13,
     "gpukde.data.window._GLANCE": 1 << 13,
     "gpukde.features.levels._DRAWS": 1 << 13,
+    "gpukde.features.map_outlines._NODES": 1 << 12,
     "gpukde.plot.density._MOST_POINTS": 1 << 10,
 }
 
@@ -47,6 +48,7 @@ class Container:
         self.make = make
         self.X = make(ROWS)
         self.x = make(ROWS[:, 0])
+        self.column = make(ROWS[:, :1])
         self.weights = make(WEIGHTS)
 
     def points(self, d):
@@ -133,12 +135,12 @@ def ash_in_pieces(c):
 
 
 def classified(c):
-    model = gpukde.KernelClassifier(0.05).fit(c.x, c.make(1 + (ROWS[:, 1] > 0.4)), c.weights)
+    model = gpukde.KernelClassifier(0.05).fit(c.column, c.make(1 + (ROWS[:, 1] > 0.4)), c.weights)
     return [model.predict_proba(c.points(1)), model.predict(c.points(1))]
 
 
 def regressed(c, bandwidth, weights):
-    model = gpukde.KernelRegression(bandwidth).fit(c.x, c.make(ROWS[:, 1]), weights)
+    model = gpukde.KernelRegression(bandwidth).fit(c.column, c.make(ROWS[:, 1]), weights)
     return [model.predict(c.make(POINTS[:6, :1]))]
 
 
@@ -157,6 +159,14 @@ def on_a_map(c):
     kde = gpukde.GeoKDE(200).fit(c.make(ROWS * [80, 360]), sample_weight=c.weights)
     places = c.make(ROWS[:6] * [80, 360])
     return [kde.pdf(places), kde.grid(3, [(15, 25), (60, 90)]).values, kde.sample(5, seed=0)]
+
+
+def home_ranges(c):
+    """The rows lie across the date line."""
+    places = ROWS * [2, 4] + [50, 178]
+    chosen = gpukde.GeoKDE(**ON_A_LATTICE).fit(c.make(places)).bandwidth_
+    regions = gpukde.density_regions(gpukde.GeoKDE(30).fit(c.make(places[:200])), [0.5, 0.9])
+    return [chosen.h, [each.area for each in regions]]
 
 
 def plotted(ax):
@@ -199,12 +209,15 @@ EXACT = {
 SUBSAMPLED = {
     "default regression": lambda c: regressed(c, "cv", None),
     "default classifier": lambda c: [
-        gpukde.KernelClassifier().fit(c.x, c.make(ROWS[:, 1] > 0.4)).predict_proba(POINTS[:6, 0])
+        gpukde.KernelClassifier()
+        .fit(c.column, c.make(ROWS[:, 1] > 0.4))
+        .predict_proba(POINTS[:6, :1])
     ],
     "default bandwidth": lambda c: [KDE(**ON_A_LATTICE).fit(c.x).bandwidth_.h],
     "bounded bandwidth": lambda c: [
         KDE(kernel="biweight", bounds=(0, 1), **ON_A_LATTICE).fit(c.x).bandwidth_.h
     ],
+    "default map": home_ranges,
     "local": local_density,
     "default ash": lambda c: [ASH().fit(c.x).pdf(POINTS[:, 0])],
     "default series": lambda c: [SeriesDensity("wahba", **ON_A_LATTICE).fit(c.x).pdf(POINTS[:, 0])],

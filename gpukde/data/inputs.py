@@ -20,6 +20,10 @@ NOT_FOR_DASK = (
 _MOST_LABELS = 10_000
 
 
+class ComplexError(TypeError, ValueError):
+    """scikit-learn expects a ValueError for complex numbers."""
+
+
 class Columns(NamedTuple):
     """What points and per-column values are matched against. A `Sample` serves as well."""
 
@@ -91,6 +95,11 @@ def as_rows(X: Any) -> np.ndarray:
 
 
 def check_real(array: Any, argument: str) -> None:
+    if array.dtype.kind == "c":
+        raise ComplexError(
+            f"Complex data not supported: {argument} has dtype {array.dtype}; convert it to real "
+            "numbers first"
+        )
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{argument} has dtype {array.dtype}; convert it to real numbers first")
 

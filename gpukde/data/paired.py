@@ -82,6 +82,11 @@ def _as_table(values: Any, argument: str) -> Any:
     else:
         table = inputs.as_numbers(values, argument)
     inputs.check_real(table, argument)
+    if table.shape[1:] == (0,):
+        raise ValueError(
+            f"{argument} has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required; "
+            "give it a column"
+        )
     if table.ndim not in (1, 2) or not table.size:
         raise ValueError(
             f"{argument} has shape {table.shape}; it must be (n, d) or (n,), and not be empty"

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gpukde.backends.base import Array
-from gpukde.data import foreign
+from gpukde.data import foreign, inputs
 from gpukde.data.preparing import as_dask_rows
 from gpukde.data.sample import Sample
-from gpukde.estimators.supervised import are_missing, check_given, on_host, one_column
+from gpukde.estimators.supervised import are_missing, on_host, one_column
 
 #: More labels than this are surely measurements or names of rows, and each would cost a sum.
 MAX_CLASSES = 1000
@@ -20,7 +20,6 @@ def as_codes(y: Any) -> tuple[Any, Callable[[np.ndarray], np.ndarray]]:
 
     Numbers on a GPU or in Dask stay there as they are.
     """
-    check_given(y)
     if foreign.is_on_gpu(y):
         dtype = foreign.unwrapped(y).dtype
         return y, lambda codes: _whole(codes).astype(dtype)
@@ -28,10 +27,10 @@ def as_codes(y: Any) -> tuple[Any, Callable[[np.ndarray], np.ndarray]]:
         dtype = np.dtype(y.dtype.type)
         return as_dask_rows(y, "y"), lambda codes: _whole(codes).astype(dtype)
     labels = one_column(on_host(y))
-    if labels.ndim != 1 or labels.dtype.kind == "c":
-        raise ValueError(
-            f"y has shape {labels.shape} and dtype {labels.dtype}; give one label for each row"
-        )
+    if labels.ndim != 1:
+        raise ValueError(f"y has shape {labels.shape}; give one label for each row")
+    if labels.dtype.kind == "c":
+        inputs.check_real(labels, "y")
     if np.ma.is_masked(y):
         labels = np.where(y.mask.ravel(), np.array(None), labels)
     if labels.dtype.kind == "O":

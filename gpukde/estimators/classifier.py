@@ -17,11 +17,10 @@ from gpukde.data import foreign, inputs
 from gpukde.data.paired import rows_with_last
 from gpukde.data.sample import Sample
 from gpukde.engine import Accuracy, KernelSums
-from gpukde.estimators.base import at_points
 from gpukde.estimators.class_labels import as_codes, by_class, classes_in
 from gpukde.estimators.estimate import from_plain, to_plain
 from gpukde.estimators.kde import KDE
-from gpukde.estimators.supervised import Predictor, Supervised, on_host
+from gpukde.estimators.supervised import Predictor, Supervised, check_given, on_host
 from gpukde.kernels import gaussian
 from gpukde.runtime.settings import DEFAULT_RTOL
 
@@ -150,7 +149,8 @@ class KernelClassifier(Supervised):
         *,
         counts: ArrayLike | None = None,
     ) -> Self:
-        """Copy X, shape (n, d) or (n,), and labels y, shape (n,). Weights are as for `KDE.fit`."""
+        """Copy X, shape (n, d), and labels y, shape (n,). Weights are as for `KDE.fit`."""
+        check_given(y)
         numbers, labels_of = as_codes(y)
         joint = self._joint(X, numbers, sample_weight, counts)
         codes = classes_in(joint)
@@ -162,8 +162,7 @@ class KernelClassifier(Supervised):
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Each class's probability, shape (m, k), at points of shape (m, d)."""
-        fitted = self.estimate_
-        return at_points(fitted.probabilities, X, fitted.rows)
+        return self._at(self.estimate_.probabilities, X)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The most probable class, shape (m,). A point that is omitted gets NaN."""
@@ -180,7 +179,7 @@ class KernelClassifier(Supervised):
         def most_probable(points: np.ndarray) -> np.ndarray:
             return labels[fitted.probabilities(points).argmax(axis=1)]
 
-        return at_points(most_probable, X, fitted.rows, missing=missing)
+        return self._at(most_probable, X, missing)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of the rows that `predict` gets right."""

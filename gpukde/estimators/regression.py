@@ -11,9 +11,8 @@ from gpukde.bandwidth.prediction import for_regression
 from gpukde.bandwidth.result import Bandwidth
 from gpukde.bandwidth.select import settle_bandwidth
 from gpukde.data.paired import first_columns
-from gpukde.estimators.base import at_points
 from gpukde.estimators.local_fit import LocalFit
-from gpukde.estimators.supervised import Supervised
+from gpukde.estimators.supervised import Supervised, check_given
 from gpukde.estimators.trend import Trend
 from gpukde.runtime.settings import DEFAULT_RTOL, check_choice
 
@@ -70,8 +69,9 @@ class KernelRegression(Supervised):
         *,
         counts: ArrayLike | None = None,
     ) -> Self:
-        """Copy X, shape (n, d) or (n,), and y, shape (n,). Weights are as for `KDE.fit`."""
+        """Copy X, shape (n, d), and y, shape (n,). Weights are as for `KDE.fit`."""
         check_choice("degree", self.degree, (0, 1))
+        check_given(y)
         joint = self._joint(X, y, sample_weight, counts)
         if self.degree and joint.d - 1 > MAX_COLUMNS:
             raise ValueError(
@@ -88,7 +88,7 @@ class KernelRegression(Supervised):
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The fitted values, shape (m,), at points of shape (m, d)."""
-        return at_points(self.estimate_.at, X, self.estimate_.rows)
+        return self._at(self.estimate_.at, X)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R², the share of y's variance that the predictions explain."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +12,9 @@ import numpy as np
 from gpukde.backends import SMALL
 from gpukde.data import foreign, inputs
 from gpukde.data.paired import first_columns, prepare_paired
+from gpukde.data.points import Evaluate
 from gpukde.data.sample import Sample
-from gpukde.estimators.base import Model, NotFittedError
+from gpukde.estimators.base import Model, NotFittedError, at_points
 from gpukde.estimators.estimate import Fitted
 
 #: So many bandwidths beyond the rows, only the direction still matters, and logs keep their digits.
@@ -54,8 +56,7 @@ class Supervised(Model):
 
     @cached_property
     def estimate_(self) -> Predictor:
-        # Code that can catch scikit-learn's own error has imported it.
-        kind = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", NotFittedError)
+        kind = _scikit_learns("NotFittedError", NotFittedError)
         raise kind(f"this {type(self).__name__} has no sample yet; call fit(X, y) first")
 
     @property
@@ -64,17 +65,28 @@ class Supervised(Model):
 
     def _joint(self, X: Any, y: Any, sample_weight: Any, counts: Any) -> Sample:
         """The checked sample of X's columns and then y."""
-        check_given(y)
+        _check_is_table(X)
         joint, d = prepare_paired(X, y, "y", sample_weight, counts, self._settings)
         if joint.d != d + 1:
             raise ValueError(f"y has {joint.d - d} columns; give one value for each row of X")
         return joint
 
+    def _at(self, evaluate: Evaluate, X: Any, missing: Any = np.nan) -> Any:
+        """The values at a user's rows. A frame's columns go by name, so it may have others."""
+        rows = self.estimate_.rows
+        _check_is_table(X)
+        shape: tuple[int, ...] = _shape_of(X) if inputs.column_names(X) is None else ()
+        if len(shape) == 2 and shape[1] != rows.d:
+            raise ValueError(
+                f"X has {shape[1]} features, but {type(self).__name__} is expecting {rows.d} "
+                "features as input; give the columns that it was fitted on"
+            )
+        return at_points(evaluate, X, rows, missing=missing)
+
     def _tags(self, kind: str, **more: Any) -> Any:
         from sklearn.utils import Tags, TargetTags
 
-        # Input is checked by gpukde's rules, not scikit-learn's: X may be (n,), and y (n, 1).
-        return Tags(kind, TargetTags(required=True), no_validation=True, **more)
+        return Tags(kind, TargetTags(required=True), **more)
 
     def _scored(
         self, predicted: Any, y: Any, sample_weight: Any
@@ -98,6 +110,36 @@ _MENDS = "fix it, or pass nan_policy='omit'"
 def check_given(y: Any) -> None:
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None")
+    if not foreign.is_dask(y) and _shape_of(y)[1:] == (1,):
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected; it is read as y.ravel()",
+            _scikit_learns("DataConversionWarning", UserWarning),
+            stacklevel=3,
+        )
+
+
+def _check_is_table(X: Any) -> None:
+    """As in scikit-learn, a bare vector is refused. A series has labels that say what it is."""
+    is_labelled = hasattr(X, "to_frame") or inputs.column_names(X) is not None
+    if not is_labelled and len(shape := _shape_of(X)) < 2:
+        raise ValueError(
+            f"X has shape {shape}; it must be (n, d). Reshape your data with X.reshape(-1, 1) if "
+            "it is one column, or X.reshape(1, -1) if it is one row"
+        )
+
+
+def _shape_of(values: Any) -> tuple[int, ...]:
+    """A nested list's first entries tell its shape, which spares converting it."""
+    if isinstance(values, list | tuple):
+        return len(values), *(_shape_of(values[0]) if values else ())
+    if foreign.is_foreign(values):
+        values = foreign.unwrapped(values)
+    return tuple(values.shape) if hasattr(values, "shape") else np.asarray(values).shape
+
+
+def _scikit_learns(name: str, otherwise: type) -> Any:
+    """Its error or warning of this name. Code that can catch that has imported it."""
+    return getattr(sys.modules.get("sklearn.exceptions"), name, otherwise)
 
 
 def on_host(values: Any) -> np.ndarray:

@@ -53,8 +53,8 @@ def test_probabilities_are_within_rtol_near_and_far(algorithm):
 
 
 def test_far_points_go_to_the_class_on_their_side():
-    model = KernelClassifier().fit([0, 1, 2, 3, 10, 11, 12, 13], list("aaaabbbb"))
-    found = model.predict_proba([-1e308, -1e20, -1e3, 1e3, 1e20, 1e308])
+    model = KernelClassifier().fit(np.c_[[0, 1, 2, 3, 10, 11, 12, 13]], list("aaaabbbb"))
+    found = model.predict_proba(np.c_[[-1e308, -1e20, -1e3, 1e3, 1e20, 1e308]])
     np.testing.assert_allclose(found, np.repeat([[1, 0], [0, 1]], 3, axis=0), atol=1e-12)
 
 

@@ -8,7 +8,8 @@ from sklearn.utils.estimator_checks import check_estimator
 from statsmodels.nonparametric.api import KernelReg
 
 from gpukde import KernelRegression
-from gpukde.bandwidth.left_out import Observations, left_out_error
+from gpukde.bandwidth.left_out import LeftOutError, Observations
+from gpukde.runtime.settings import Settings
 
 
 def wave(n, d, seed=0):
@@ -69,7 +70,7 @@ def test_it_is_stable_in_gaps_and_far_away(degree):
     x = np.r_[random.uniform(0, 1, 200), 4, 4.0001, random.uniform(9, 10, 200), 1e7]
     y = np.r_[random.normal(0, 1, 200), -2, 2, random.normal(0, 1, 201)]
     points = np.r_[np.linspace(-5, 15, 500), 4e6, 1e30, -1e300]
-    found = KernelRegression(0.1, degree=degree).fit(x, y).predict(points)
+    found = KernelRegression(0.1, degree=degree).fit(x[:, None], y).predict(np.c_[points])
     assert np.abs(found).max() < 3
     assert np.abs(exact(x[:, None], y, np.array([[0.01]]), np.array([[4.5]]), 1)) > 1e4
 
@@ -105,10 +106,11 @@ def test_cv_minimises_the_leave_one_out_error(degree):
 
 @pytest.mark.parametrize("degree", [0, 1])
 @pytest.mark.parametrize("d", [2, 4])
-def test_the_criterion_has_the_gradient_that_it_gives(d, degree):
+def test_the_criterion_has_the_gradient_that_it_gives(d, degree, backend):
     X, y = wave(250, d)
     weights = np.random.default_rng(1).integers(1, 3, len(y)).astype(float)
-    error = left_out_error(Observations(X, y[:, None], weights, np.ones(len(y))), degree)
+    rows = Observations(X, y[:, None], weights, np.ones(len(y)), Settings(backend))
+    error = LeftOutError(rows, degree)
     h = np.full(d, 0.4)
     loss, gradient = error.at(h, with_gradient=True)
     moved = [error.at(h * np.exp(1e-6 * axis), with_gradient=False)[0] for axis in np.eye(d)]
@@ -140,8 +142,8 @@ def test_repeats_do_not_narrow_the_kernel_and_ties_do_not_widen_it():
 
     levels = np.repeat(np.arange(8), 2)
     counts = np.tile([900, 100, 100, 900], 4)
-    model = KernelRegression().fit(levels, np.tile([0, 1], 8), counts=counts)
-    np.testing.assert_allclose(model.predict(np.arange(8)), [0.1, 0.9] * 4, atol=0.02)
+    model = KernelRegression().fit(levels[:, None], np.tile([0, 1], 8), counts=counts)
+    np.testing.assert_allclose(model.predict(np.c_[:8]), [0.1, 0.9] * 4, atol=0.02)
 
 
 def test_frames_missing_values_pickles_and_grid_search():
@@ -158,19 +160,28 @@ def test_frames_missing_values_pickles_and_grid_search():
     assert search.best_params_ == {"bandwidth": 0.4}
 
 
+COLUMN = [[1], [2], [3]]
+
+
+def test_a_series_is_one_column():
+    table = pd.DataFrame({"x": [0, 1, 2, 3], "y": [1, 3, 5, 7]})
+    np.testing.assert_allclose(KernelRegression(1).fit(table.x, table.y).predict(table.x), table.y)
+
+
 @pytest.mark.parametrize(
     ("options", "X", "y", "cause"),
     [
-        ({}, [1, 2, 3], [1, 2], "X has 3 rows and y has 2"),
-        ({}, [1, 2, 3], None, "y is None"),
-        ({}, [1, 2, 3], [1, np.inf, 2], "y has the value inf in row 1"),
+        ({}, COLUMN, [1, 2], "X has 3 rows and y has 2"),
+        ({}, [1, 2, 3], [1, 2, 3], r"X.reshape\(-1, 1\) if it is one column"),
+        ({}, COLUMN, None, "y is None"),
+        ({}, COLUMN, [1, np.inf, 2], "y has the value inf in row 1"),
         ({}, pd.DataFrame({"age": [1, np.nan]}), [1, 2], r"X has .* row 1, column 0 \('age'\)"),
-        ({}, [1, 2, 3], list("abc"), "y has dtype"),
-        ({}, [1, 2, 3], np.ones((3, 2)), "y has 2 columns"),
+        ({}, COLUMN, list("abc"), "y has dtype"),
+        ({}, COLUMN, np.ones((3, 2)), "y has 2 columns"),
         ({}, np.ones((0, 2)), [], "not be empty"),
         ({}, np.ones((3, 65)), [1, 2, 3], "up to 64"),
-        ({"degree": 2}, [1, 2, 3], [1, 2, 3], "degree is 2"),
-        ({"bandwidth": "auto"}, [1, 2, 3], [1, 2, 3], "bandwidth is 'auto'"),
+        ({"degree": 2}, COLUMN, [1, 2, 3], "degree is 2"),
+        ({"bandwidth": "auto"}, COLUMN, [1, 2, 3], "bandwidth is 'auto'"),
     ],
 )
 def test_errors_name_the_cause(options, X, y, cause):
