@@ -1,5 +1,6 @@
 """What only a new process shows: start-up, compilation, peak memory and Ctrl-C."""
 
+import compileall
 import os
 import signal
 import subprocess
@@ -12,14 +13,18 @@ import pytest
 
 from tests.samples import mixture
 
+ROOT = Path(__file__).parents[1]
 START = "import numpy as np, gpukde; r = np.random.default_rng(0);"
 PEAK = "print([line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line][0])"
 
+# As pip does when it installs. Otherwise PYTHONDONTWRITEBYTECODE would slow every import.
+compileall.compile_dir(ROOT / "gpukde", quiet=1)
 
-def start(code, **environment):
+
+def start(code, imports=START, **environment):
     return subprocess.Popen(
-        [sys.executable, "-c", START + code],
-        cwd=Path(__file__).parents[1],
+        [sys.executable, "-c", imports + code],
+        cwd=ROOT,
         text=True,
         env={**os.environ, **environment},
         stdout=subprocess.PIPE,
@@ -28,8 +33,8 @@ def start(code, **environment):
     )
 
 
-def finish(code, **environment):
-    process = start(code, **environment)
+def finish(code, imports=START, **environment):
+    process = start(code, imports, **environment)
     output = process.communicate()[0]
     assert process.returncode == 0
     return output
@@ -61,7 +66,7 @@ def test_compilation(timed, tmp_path, name, code, cached):
         f"{name}, {'cached' if cached else 'first'}",
         lambda: finish(code, NUMBA_CACHE_DIR=str(tmp_path)),
         rounds=1 + cached,
-        target=None if cached else "<= 8 s",
+        target=None if cached else "<= 4 s",
     )
 
 

@@ -66,7 +66,7 @@ def test_file_to_file(timed, folder, file_format, program):
     timed(
         f"{folder.name}, {file_format} of {megabytes:.0f} MB, in a new process",
         program,
-        partial(finish, f"import os; os.chdir('{folder}')\n{code}\n{PEAK}"),
+        partial(finish, f"os.chdir('{folder}')\n{code}\n{PEAK}", imports="import os;"),
         error=peak,
         rounds=1,
     )
