@@ -188,8 +188,10 @@ def even_rows(sample: Sample, H: np.ndarray, count: int) -> tuple[np.ndarray, np
     uniform = (0.5 + steps[:, None] * np.arange(1.0, count + 1)).T
     uniform -= np.floor(uniform)
     # Sorted along one direction, the rows give the same draws however they were ordered.
-    along = np.einsum("nk,k->n", sample.rows - sample.limits[0], steps / np.sqrt(H.diagonal()))
-    order = np.argsort(along)
+    direction = steps[None] / np.sqrt(H.diagonal())
+    lowest = sample.limits[0]
+    along = sample.local.moved(lambda rows: np.einsum("nk,jk->nj", rows - lowest, direction))
+    order = np.argsort(along.rows[:, 0])
     shares = (np.arange(count) + _PHASE) / count
     if sample.weights is None:
         places = (shares * sample.n).astype(np.intp)
