@@ -11,12 +11,15 @@
 | `tables`, `row_labels` | any file as a sample, and its default columns |
 | `file_formats`, `table_reading`, `table_writing` | a table in the format of its extension |
 | `table`, `table_options`, `numerals` | a file's cells, and the numbers that they spell |
+| `arrow_process` | Arrow's memory and imports |
 | `text_tables`, `workbooks`, `text_layout`, `text_header` | text files and sheets |
 | `outputs` | which files an output may replace, and writing them all |
 | `result_files`, `figures` | what is in each kind of output, and how to recognise one |
 | `summaries` | what is printed |
 """
 
+import atexit
+import gc
 import json
 import os
 import re
@@ -39,6 +42,8 @@ _READER_LEFT = 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
+    # Python's last search for garbage would take a fifth of a small job's time.
+    atexit.register(gc.freeze)
     arguments = build_parser().parse_args(argv)
     try:
         report = arguments.run(arguments)

@@ -3,11 +3,12 @@
 import sys
 from argparse import Namespace
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukde.cli import maps, options, tables
+from gpukde.cli import file_formats, maps, options, tables
 from gpukde.cytometry.dimensions import Dimension, on_scales
 from gpukde.cytometry.sample import Sample
 from gpukde.cytometry.scales import Linear, Log, Scale
@@ -36,6 +37,9 @@ class ChosenRows:
     groups: dict[str, np.ndarray]  # with --by, the positions of each group's rows
     notes: list[str]
     other_columns: "Table | None"  # those that --out copies
+    #: For each column of `rows`, the file's own text or None. Copying that to an output of text is
+    #: many times quicker than spelling the numbers again.
+    spellings: list[Any]
 
     @property
     def n_complete(self) -> int:
@@ -60,14 +64,20 @@ class ChosenRows:
         )
 
 
-def read(arguments: Namespace, keep_table: bool = False) -> ChosenRows:
-    data = _read(arguments, keep_table)
-    if arrow := sys.modules.get("pyarrow"):
-        arrow.default_memory_pool().release_unused()  # It would keep the room that the cells took.
+def read(arguments: Namespace, out: Path | None = None) -> ChosenRows:
+    """The file's cells are kept only if they are to be copied to `out`."""
+    data = _read(arguments, out)
+    release_memory()
     return data
 
 
-def _read(arguments: Namespace, keep_table: bool) -> ChosenRows:
+def release_memory() -> None:
+    """Give the system back the room that a table's cells, or any work since, have left."""
+    if arrow := sys.modules.get("pyarrow"):
+        arrow.default_memory_pool().release_unused()
+
+
+def _read(arguments: Namespace, out: Path | None) -> ChosenRows:
     weight_column = arguments.weights or arguments.counts
     set_aside = [name for name in (weight_column, arguments.by) if name]
     reader = options.Reader(arguments, set_aside)
@@ -106,7 +116,7 @@ def _read(arguments: Namespace, keep_table: bool) -> ChosenRows:
         values = sample.values(weight_column, "raw")[:, 0]
         weights["counts" if arguments.counts else "sample_weight"] = values
         is_missing[weight_column] = ~np.isfinite(values)
-    table = tables.table_of(sample) if keep_table or arguments.by else None
+    table = tables.table_of(sample) if out or arguments.by else None
     groups: dict[str, np.ndarray] = {}
     if table and arguments.by:
         groups = table.groups(sample.index(arguments.by), _MOST_GROUPS)
@@ -116,12 +126,18 @@ def _read(arguments: Namespace, keep_table: bool) -> ChosenRows:
     is_complete, missing_notes = _complete_rows(sample.name, is_missing, arguments.drop_missing)
     notes += missing_notes
 
-    named_rows = for_selectors = NamedRows(rows, names)
+    named_rows = for_selectors = NamedRows(rows, names, is_frozen=True)
     if sample.is_fcs:
         at_limit = sample.at_limit(names)
         clean = _without_artefacts(sample, dimensions, at_limit | ~is_complete)
         for_selectors = NamedRows(clean.clip(*np.transpose(bounds)) if bounds else clean, names)
         notes.append(f"{at_limit.sum():,} events at a channel's limit do not set the bandwidth")
+    spellings: list[Any] = [None] * len(names)
+    # A missing value has many spellings, and is written as an empty cell.
+    if table and out and file_formats.is_text(out) and not missing_notes:
+        for k, dimension in enumerate(dimensions):
+            if dimension.scale == Linear() and not dimension.compensation:
+                spellings[k] = table.spelling(sample.index(names[k]))
     replaced = [sample.index(name) for name in names if name in labels]
     return ChosenRows(
         rows=named_rows,
@@ -133,7 +149,8 @@ def _read(arguments: Namespace, keep_table: bool) -> ChosenRows:
         is_complete=is_complete,
         groups=groups,
         notes=notes,
-        other_columns=table.without(replaced) if table and keep_table else None,
+        other_columns=table.without(replaced) if table and out else None,
+        spellings=spellings,
     )
 
 

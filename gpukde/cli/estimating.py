@@ -82,7 +82,7 @@ def density(arguments: Namespace) -> Report:
         },
         inputs=[options.input_file(arguments.file), options.matrix_file(arguments)],
     )
-    data = chosen_rows.read(arguments, keep_table=bool(arguments.out))
+    data = chosen_rows.read(arguments, arguments.out)
     if arguments.out:
         file_formats.check_table(arguments.out, len(data.is_complete))
     notes = list(data.notes)
@@ -94,6 +94,7 @@ def density(arguments: Namespace) -> Report:
 
     with gpukde.explain() as steps:
         fits, errors = _for_each_group(arguments, data, _fitted)
+        chosen_rows.release_memory()  # before the libraries that draw are loaded
         regions = {
             group: gpukde.density_regions(fit, arguments.shares) if arguments.regions else []
             for group, fit in fits.items()

@@ -161,10 +161,15 @@ class Notation(NamedTuple):
         sign = _CURRENCY.search("".join(first_filled(column, 1)))
         return self._replace(currency=sign[0] if sign else "")
 
+    def read_plain(self, cells: pa.Array) -> np.ndarray | None:
+        """As `read`, or None unless each cell is empty or is a bare number, as in most files."""
+        try:
+            return _as_floats(self._with_point(cells))
+        except pa.ArrowInvalid:
+            return None
+
     def read(self, cells: pa.Array) -> np.ndarray:
         """The values in float64, with NaN for missing ones. Raises `NotANumber`."""
-        with suppress(pa.ArrowInvalid):  # Most files need nothing more.
-            return _as_floats(self._with_point(cells))
         tidy = _trimmed(cells)
         with suppress(pa.ArrowInvalid):
             return _as_floats(self._with_point(tidy))

@@ -38,7 +38,11 @@ def write_densities(
     spare_label = _density_label([*data.labels, label, *table.names])
     other_names = [spare_label if name == label else name for name in table.names]
     others = [table.copy_of(k, file_formats.is_text(path)) for k in range(len(table.names))]
-    columns = table.with_blank_rows([*data.rows.values.T, densities, *others])
+    chosen = [
+        values if text is None else text
+        for values, text in zip(data.rows.values.T, data.spellings, strict=True)
+    ]
+    columns = table.with_blank_rows([*chosen, densities, *others])
     notes = _write(file, path, "densities", [*data.labels, label, *other_names], _in_parts(columns))
     if spare_label in other_names:
         notes.append(f"the input's own column {label} is written as {spare_label}")

@@ -33,6 +33,8 @@ class Table:
     index: Sequence[str] = ()  # the columns that pandas marked as its index
     notes: tuple[str, ...] = ()
     is_blank: np.ndarray | None = None  # for each of the file's rows, if `cells` lacks blank ones
+    #: The columns of text that `numbers` has read whole, and found to be bare numbers.
+    _plain: set[int] = field(default_factory=set, init=False)
 
     @classmethod
     def of_arrays(cls, source: str, columns: Mapping[str, np.ndarray]) -> "Table":
@@ -98,19 +100,29 @@ class Table:
         values = np.empty(len(column))
         starts = np.cumsum([0, *map(len, column.chunks)])
 
-        def convert(start: int, chunk: pa.Array) -> None:
+        def convert(start: int, chunk: pa.Array) -> bool:
+            plain = notation.read_plain(chunk)
             try:
-                values[start : start + len(chunk)] = notation.read(chunk)
+                found = notation.read(chunk) if plain is None else plain
             except numerals.NotANumber as fault:
                 raise ValueError(
                     f"{self.source}, data row {start + fault.row + 1}, column {self.names[k]!r}: "
                     f"{fault}"
                 ) from None
+            values[start : start + len(chunk)] = found
+            return plain is not None
 
         with ThreadPoolExecutor(pa.cpu_count()) as threads:
             each = threads.map if len(column) > _ROWS_WORTH_THREADS else map
-            list(each(convert, starts, column.chunks))
+            are_plain = list(each(convert, starts, column.chunks))
+        if most_rows is None and all(are_plain):
+            self._plain.add(k)
         return values
+
+    def spelling(self, k: int) -> pa.ChunkedArray | None:
+        """Column k, if `numbers` has found it to be text that any program reads as numbers."""
+        is_plain = k in self._plain and self.notation.decimal_mark == "."
+        return self.cells.column(k) if is_plain else None
 
     def groups(self, k: int, most: int) -> dict[str, np.ndarray]:
         """The positions of the rows with each value of column k. An empty cell is in no group.

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 import numpy as np
 import pyarrow as pa
 
-from gpukde.cli import text_tables, workbooks
+from gpukde.cli import arrow_process, text_tables, workbooks
 from gpukde.cli.file_formats import FileFormat
 from gpukde.cli.table import Table
 from gpukde.cli.table_options import TableOptions
@@ -19,7 +19,10 @@ from gpukde.data.inputs import as_rows
 
 def read(path: Path, source: str, options: TableOptions) -> Table:
     """`source` is what messages call the file."""
+    arrow_process.use_system_memory()
     file_format, content = _unpacked(path, source)
+    if file_format not in ("parquet", "feather"):
+        arrow_process.leave_pandas_out()
     match file_format:
         case "npy":
             return _read_npy(source, content)
@@ -89,5 +92,7 @@ def _read_arrow(source: str, content: bytes, file_format: str) -> Table:
             cells = ipc.open_file(file).read_all()
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{source} is not a {file_format.title()} file: {error}") from None
+    if not any("[ns" in str(kind) for kind in cells.schema.types):
+        arrow_process.leave_pandas_out()
     index = (cells.schema.pandas_metadata or {}).get("index_columns", [])
     return Table(source, cells, index=index)

@@ -8,6 +8,7 @@ import csv
 import io
 import math
 import zipfile
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, time, timedelta
@@ -26,8 +27,12 @@ from gpukde.cytometry.channels import numbered_repeats
 
 #: Rows are spelled so many at a time, so that the text of the whole table is never in memory.
 _ROWS_AT_ONCE = 1 << 14
+#: The slices that are spelled ahead of the writing, for each thread.
+_SLICES_PER_THREAD = 2
 #: Enough of a file to hold any header of ours, and some rows under it.
 _BYTES_TO_RECOGNISE = 1 << 20
+#: So many cells show whether the rest are likely to be numbers.
+_CELLS_TRIED = 64
 #: What a spreadsheet would run, unless it is `_HARMLESS`: a lone sign or a signed number.
 _STARTS_AS_FORMULA = r"^[-=+@\t\r]"
 _HARMLESS = r"^[-+]([\d.,]*\d[\d.,]*([eE][-+]?\d+)?\s*%?)?$"
@@ -127,10 +132,14 @@ def _write_text(stream: pa.NativeFile, delimiter: str, tables: Iterator[pa.Table
     pyarrow.csv.write_csv(no_rows, stream, pyarrow.csv.WriteOptions(delimiter=delimiter))
     slices = _slices(chain([first], tables))
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
-        while some := list(islice(slices, pa.cpu_count())):
-            for text, marked in threads.map(lambda rows: _spelled(rows, delimiter), some):
-                stream.write(text)
-                n_marked += marked
+        started = (threads.submit(_spelled, rows, delimiter) for rows in slices)
+        # Later slices are spelled while an earlier one is written.
+        ahead = deque(islice(started, _SLICES_PER_THREAD * pa.cpu_count()))
+        while ahead:
+            text, marked = ahead.popleft().result()
+            ahead.extend(islice(started, 1))
+            stream.write(text)
+            n_marked += marked
     note = (
         f"{n_marked:,} cell(s) that a spreadsheet would run as a formula have an apostrophe "
         "before them; .xlsx and .parquet need none"
@@ -166,12 +175,22 @@ def _spelled(rows: pa.Table, delimiter: str) -> tuple[pa.Buffer, int]:
 
 def _not_formulas(cells: Any) -> tuple[Any, int]:
     """The cells with an apostrophe before any that a spreadsheet would run, and how many do."""
+    # Most copied cells are numbers. That is quick to confirm, but slow to fail for every cell.
+    if _are_plain_numbers(cells[:_CELLS_TRIED]) and _are_plain_numbers(cells):
+        return cells, 0
     suspects = cells.filter(pc.match_substring_regex(cells, _STARTS_AS_FORMULA))
     formulas = suspects.filter(pc.invert(pc.match_substring_regex(suspects, _HARMLESS)))
     if not len(formulas):
         return cells, 0
     marked = pc.binary_join_element_wise("'", cells, "")
     return pc.if_else(pc.is_in(cells, formulas), marked, cells), len(formulas)
+
+
+def _are_plain_numbers(cells: Any) -> bool:
+    try:
+        return bool(pc.all(pc.is_finite(cells.cast(pa.float64())), min_count=0).as_py())
+    except pa.ArrowInvalid:
+        return False
 
 
 def _write_arrow(file: IO[bytes], name: str, kind: str, tables: Iterator[pa.Table]) -> None:

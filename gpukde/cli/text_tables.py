@@ -86,7 +86,7 @@ def _read_cells(content: bytes, start: int, delimiter: str, names: list[str]) ->
         pyarrow.csv.ReadOptions(column_names=names),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
-            newlines_in_values=b'"' in content,
+            newlines_in_values=_has_quotes(content, start),
             invalid_row_handler=skip_if_blank,
         ),
         pyarrow.csv.ConvertOptions(
@@ -102,10 +102,15 @@ def _read_cells(content: bytes, start: int, delimiter: str, names: list[str]) ->
     return cells
 
 
+def _has_quotes(content: bytes, start: int) -> bool:
+    """Many files quote only their header, and are then split at their lines more quickly."""
+    return content.find(b'"', start) >= 0
+
+
 def _is_padded(content: bytes, start: int, delimiter: str) -> bool:
     """Whether there are spaces that Arrow would take for empty fields, or for a quoted cell's."""
     if delimiter != " ":
-        return b'"' in content and content.find(f'{delimiter} "'.encode(), start) >= 0
+        return _has_quotes(content, start) and content.find(f'{delimiter} "'.encode(), start) >= 0
     signs = (b"  ", b"\t", b"\n ", b" \n", b" \r")
     is_at_an_end = content.startswith(b" ", start) or content.endswith(b" ")
     return is_at_an_end or any(content.find(sign, start) >= 0 for sign in signs)

@@ -21,6 +21,8 @@ class NamedRows:
 
     values: np.ndarray
     columns: Sequence[str]
+    #: Whether the values will never change, so that a fit needs no copy of its own.
+    is_frozen: bool = False
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return self.values

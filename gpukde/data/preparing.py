@@ -119,6 +119,9 @@ def _in_memory(X: Any, weights: Any, argument: str, threads: int) -> tuple[Store
     if weights is not None:
         weights = inputs.as_numbers(weights, argument).astype(np.float64)
         inputs.check_one_per_row(weights.shape, argument, len(given))
+    if isinstance(X, labels.NamedRows) and X.is_frozen:
+        rows = np.ascontiguousarray(given, np.float64)
+        return InMemory(rows, weights, threads=threads), given.dtype
     # `moved` with no change makes a private copy of them in float64.
     store = InMemory(given, weights, threads=threads).moved(lambda rows: rows, given.shape[1])
     return store, given.dtype

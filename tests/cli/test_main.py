@@ -1,5 +1,9 @@
 """Exit statuses and errors."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from gpukde.cli import main
@@ -61,3 +65,12 @@ def test_bad_input_exits_2_with_one_line(folder, capsys, text, command, message)
     out, err = capsys.readouterr()
     assert (out, err.count("\n")) == ("", 1) and message in err
     assert contents() == before
+
+
+def test_a_table_is_read_and_written_without_importing_pandas(folder):
+    command = ["density", f"{folder}/in.csv", "--bandwidth", "1", "--out", f"{folder}/o.parquet"]
+    code = "import sys; from gpukde.cli import main;"
+    code += f"print(main({command}), 'pandas' in sys.modules)"
+    root = Path(__file__).parents[2]
+    output = subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True)
+    assert output.endswith("0 False\n")

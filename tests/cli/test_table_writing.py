@@ -125,3 +125,33 @@ def test_blank_rows_keep_their_place(run):
     pd.testing.assert_frame_equal(
         pd.read_csv("o.csv").drop(columns="density"), pd.read_csv("u.csv")
     )
+
+
+@pytest.mark.parametrize(
+    ("last_row", "options", "expected"),
+    [
+        ("-4.0;1", "", ["1.50", "+2e0", "3", "-4.0"]),
+        ("-4.0 ;1", "", ["1.5", "2", "3", "-4"]),
+        ("nan;1", "--drop-missing", ["1.5", "2", "3", ""]),
+        ("-4.0;1", "--transform arcsinh:1", None),
+    ],
+)
+def test_a_chosen_column_keeps_its_spelling_only_if_it_is_what_was_used(
+    run, last_row, options, expected
+):
+    Path("t.csv").write_text(f"a;b\n1.50;1\n+2e0;1\n3;1\n{last_row}\n")
+    run(f"density t.csv -c a --bandwidth 1 --out o.csv {options}")
+    cells = [line.split(",")[0] for line in Path("o.csv").read_text().splitlines()[1:]]
+    if expected:
+        assert cells == expected
+    else:
+        ratios = np.array(cells, float) / np.arcsinh([1.5, 2, 3, -4])
+        np.testing.assert_allclose(ratios, ratios[0])
+
+
+@pytest.mark.parametrize("last", ["=1+1", "-inf", "-1+2"])
+def test_a_formula_under_many_numbers_is_marked(run, last):
+    rows = [f"{k / 7},-{k}" for k in range(100)]
+    Path("t.csv").write_text("\n".join(["a,b", *rows, f"0.5,{last}"]))
+    run("density t.csv -c a --bandwidth 1 --out o.csv")
+    assert pd.read_csv("o.csv").b.tolist()[-2:] == ["-99", f"'{last}"]
