@@ -35,14 +35,15 @@ class LeftOutError:
     """Any cells that the sums are taken between are `coarseness` times as wide as usual."""
 
     def __init__(self, rows: Observations, degree: int, coarseness: float = 1.0) -> None:
-        self.rows = rows
+        # NumPy is slow along short rows, so each column is kept together.
+        x, y = np.asfortranarray(rows.x), np.asfortranarray(rows.y)
+        self.rows = rows._replace(x=x, y=y)
         self.degree = degree
-        x, y = rows.x, rows.y
         self.pairs = np.triu_indices(x.shape[1])
         terms = [np.ones((len(x), 1)), y]
         if degree:
             terms += [x, x * y, x[:, self.pairs[0]] * x[:, self.pairs[1]]]
-        weighted = np.hstack(terms) * rows.weights[:, None]
+        weighted = np.asfortranarray(np.hstack(terms)) * rows.weights[:, None]
         self.sums = RowTerms.of(rows.settings, x, weighted, rows.own / rows.weights, coarseness)
         self.shares = rows.weights / rows.weights.sum()
         self.typical_weight = float(rows.own.mean())
@@ -71,7 +72,7 @@ class LeftOutError:
             self._through(line, means, h, by_fit) if self.degree else (by_fit, 0)
         )
         by_total = by_log_total - dots(by_means, means)
-        return loss, np.column_stack([by_total, by_means]) / total
+        return loss, np.vstack([by_total, by_means.T]).T / total
 
     def _line(self, which: slice, means: np.ndarray, total: np.ndarray, h: np.ndarray) -> LocalLine:
         d = len(h)

@@ -96,7 +96,7 @@ def for_classes(classes: Sequence[Sample], priors: np.ndarray) -> Bandwidth:
     table, weights, own = _distinct(pooled)
     labels = table[:, -1].astype(int)
     factors = (priors / np.bincount(labels, weights))[labels]
-    y = np.eye(len(parts)).take(labels, axis=0)
+    y = np.eye(len(parts)).take(labels, axis=1).T
     rows = Observations(table[:, :-1], y, weights * factors, own * factors, pooled.settings)
 
     # Less than one row's error cannot tell how narrow a kernel should be.

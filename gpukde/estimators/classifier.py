@@ -68,12 +68,25 @@ class ClassDensities(Predictor):
     def _logs(self, points: np.ndarray, log_floor: float, rtol: float) -> np.ndarray:
         """Of prior times density, (k, m), with errors relative to that or to the floor."""
         logs = np.full((len(self.parts), len(points)), -np.inf)
-        for k in np.flatnonzero(self.priors):
+        for k in np.flatnonzero(self.priors).tolist():
             log_prior = np.log(self.priors[k])
             least = float(np.exp(min(log_floor - log_prior - self._log_peaks[k], 0)))
             sums = KernelSums(self.parts[k], self.bandwidths[k].H, Accuracy(rtol=rtol, least=least))
-            logs[k] = log_prior + sums.at(points, log=True)
+            near = self._within_reach(k, points, rtol * least)
+            logs[k, near] = log_prior + sums.at(points[near], log=True)
         return logs
+
+    def _within_reach(self, k: int, points: np.ndarray, share: float) -> np.ndarray | slice:
+        """Which points class k may reach with more than this share of its kernel's peak."""
+        if not share:
+            return slice(None)
+        reach = gaussian.reach(share, 0) * self.bandwidths[k].h
+        is_near = np.ones(len(points), bool)
+        for column, (low, high), margin in zip(
+            points.T, self.parts[k].limits.T, reach, strict=True
+        ):
+            is_near &= (low - margin <= column) & (column <= high + margin)
+        return slice(None) if is_near.all() else np.flatnonzero(is_near)
 
     @cached_property
     def _log_peaks(self) -> np.ndarray:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukde.backends import Backend
 from gpukde.backends.base import Array
 from gpukde.runtime.settings import Settings
 
@@ -23,8 +24,14 @@ _MOST_TERMS = 65
 _FEW_ROWS = 200
 #: The fewest targets in a block. On the host their kernels then stay in the cache.
 _BLOCK = 128
+#: The same for the cells of one axis.
+_CELLS = 64
 #: Where the others are under this share of a row's sum, subtracting its own loses their digits.
 _LONELY = 1e-6
+#: The rows in a leaf of the tree that finds such a row's nearest.
+_LEAF = 256
+#: Beyond so many bandwidths, no crowd adds to a sum that is not that small.
+_REACH = 9.0
 #: A kernel is held at this exponent, as smaller ones make slow, subnormal products.
 _LEAST_EXPONENT = -200.0
 
@@ -105,14 +112,17 @@ class _OverPairs(RowTerms):
 
 
 class _OverCells(RowTerms):
-    """Kernels are taken between small cells, one axis at a time. The terms themselves are exact."""
+    """Kernels are taken between small cells, one axis at a time. The terms themselves are exact.
+
+    Each term's values lie together in memory, (k, n) or (k, cells), which is far quicker.
+    """
 
     def __init__(
         self, settings: Settings, x: np.ndarray, terms: np.ndarray, own: np.ndarray, each: float
     ) -> None:
         super().__init__(settings, terms.size, x, terms)
         self.cells_each = each
-        self.own_terms = self.backend.to_device(terms * own[:, None])
+        self.own_terms = self.backend.to_device(np.ascontiguousarray(terms.T * own))
         self.widths = np.full(x.shape[1], np.inf)
 
     def total(self, h: np.ndarray, loss: Loss) -> tuple[float, np.ndarray]:
@@ -121,9 +131,10 @@ class _OverCells(RowTerms):
         # New cells make the loss jump a little, so they are kept for as long as they will do.
         if (2 * wanted < self.widths).any():
             self._divide(np.minimum(wanted, self.widths))
-        centres = [backend.to_device(z / width) for z, width in zip(self.centres, h, strict=True)]
-        kernels = list(map(self._kernels_between, centres))
-        sums = backend.to_host(self._smoothed(kernels).take(self.cell_of, axis=0) - self.own_terms)
+        axes = [_Axis(backend, z / width) for z, width in zip(self.centres, h, strict=True)]
+        on_device = self._smoothed(axes).take(self.cell_of, axis=1)
+        on_device -= self.own_terms
+        sums = backend.to_host(on_device).T
         lonely = np.flatnonzero(sums[:, 0] < _LONELY * self.terms[:, 0])
         if len(lonely):
             sums[lonely] = _LONELY * self.terms[self._nearest(lonely)]
@@ -132,10 +143,8 @@ class _OverCells(RowTerms):
         if by_sums is not None:
             by_sums[lonely] = 0
             by_cells = self._in_cells(by_sums)
-            for k, z in enumerate(centres):
-                change = kernels[k] * (z[:, None] - z) ** 2
-                changes = self._smoothed([*kernels[:k], change, *kernels[k + 1 :]])
-                gradient[k] = float(backend.xp.einsum("ck,ck->c", by_cells, changes).sum())
+            for k, axis in enumerate(axes):
+                gradient[k] = float((by_cells * self._smoothed(axes, changing=axis)).sum())
         return total, gradient
 
     def _divide(self, widths: np.ndarray) -> None:
@@ -158,24 +167,15 @@ class _OverCells(RowTerms):
     def _in_cells(self, columns: np.ndarray) -> Array:
         xp = self.backend.xp
         cells = math.prod(map(len, self.centres))
-        lines = self.backend.to_device(columns).T
-        return xp.stack([xp.bincount(self.cell_of, each, cells) for each in lines], axis=1)
+        lines = self.backend.to_device(np.ascontiguousarray(columns.T))
+        return xp.stack([xp.bincount(self.cell_of, each, cells) for each in lines])
 
-    def _smoothed(self, kernels: list[Array]) -> Array:
+    def _smoothed(self, axes: list["_Axis"], changing: "_Axis | None" = None) -> Array:
+        """The cells' sums, or their derivatives by the log of one axis's bandwidth."""
         sums = self.cell_terms
-        before = 1
-        for kernel in kernels:
-            sums = kernel @ sums.reshape(before, len(kernel), -1)
-            before *= len(kernel)
-        return sums.reshape(before, -1)
-
-    def _kernels_between(self, z: Array) -> Array:
-        """For places on a line, in bandwidths. It works in one array, as fresh memory is slow."""
-        xp = self.backend.xp
-        exponents = z[:, None] - z
-        exponents *= exponents
-        exponents *= -0.5
-        return xp.exp(xp.maximum(exponents, _LEAST_EXPONENT, out=exponents), out=exponents)
+        for axis in reversed(axes):  # Each is the last of the array, and then moves to the front.
+            sums = axis.smoothed(sums.reshape(-1, axis.size), axis is changing)
+        return self.backend.xp.ascontiguousarray(sums.reshape(-1, len(self.cell_terms)).T)
 
     def _nearest(self, index: np.ndarray) -> np.ndarray:
         """For each of these rows, the nearest other one."""
@@ -186,7 +186,36 @@ class _OverCells(RowTerms):
     def _tree(self) -> Any:
         from scipy.spatial import KDTree
 
-        return KDTree(self.x, balanced_tree=False)
+        # Few rows are lonely, so the tree is made to be built quickly.
+        return KDTree(self.x, _LEAF, compact_nodes=False, balanced_tree=False)
+
+
+class _Axis:
+    """The kernels between sorted places on a line, in bandwidths. Far ones are left out."""
+
+    def __init__(self, backend: Backend, places: np.ndarray) -> None:
+        self.xp = xp = backend.xp
+        self.size = len(places)
+        z = backend.to_device(places)
+        self.blocks = []
+        for start in range(0, self.size, _CELLS):
+            part = slice(start, start + _CELLS)
+            ends = places[part][[0, -1]] + [-_REACH, _REACH]
+            near = slice(*np.searchsorted(places, ends).tolist())
+            exponents = z[part, None] - z[near]
+            exponents *= exponents
+            exponents *= -0.5
+            xp.maximum(exponents, _LEAST_EXPONENT, out=exponents)
+            self.blocks.append((near, exponents, xp.exp(exponents)))
+
+    def smoothed(self, lines: Array, is_changing: bool) -> Array:
+        """The sums for values (count, size), or their derivatives by log h, as (size, count)."""
+        return self.xp.concatenate(
+            [
+                (-2 * exponents * kernels if is_changing else kernels) @ lines[:, near].T
+                for near, exponents, kernels in self.blocks
+            ]
+        )
 
 
 def _ranks(whole: np.ndarray) -> np.ndarray:
