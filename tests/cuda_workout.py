@@ -6,6 +6,7 @@ import gpukde
 from gpukde.data.preparing import prepare
 from gpukde.engine import Neighbours
 from gpukde.runtime.settings import Settings
+from gpukde.backends import checks, cuda_backend
 from tests.samples import case
 
 
@@ -34,6 +35,9 @@ def workout():
     settings = {"backend": "cuda", "algorithm": "pruned", "kernel": "double-exponential"}
     assert np.isfinite(gpukde.KDE(0.3, **settings).fit(X).logpdf(np.r_[X, X[:2] + 1e4])).all()
     assert gpukde.KDE(0.3, **settings | {"kernel": "biweight"}).fit(X).pdf(X).min() > 0
+    for check in checks.CHECKS:  # Only a large job would take these.
+        if check.primitive in ("curve_keys", "run_moments", "depth_sums"):
+            assert check.error(cuda_backend.CudaBackend()) <= check.allowed
     settings |= {"algorithm": "scatter", "kernel": "triangle"}
     assert gpukde.KDE(0.3, **settings).fit(X[:, 0]).grid(99).values.max() > 0
     gpukde.select_bandwidth(case("mixture", 300, 2).X, "ucv", backend="cuda", algorithm="pruned")

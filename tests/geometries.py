@@ -22,7 +22,7 @@ import gpukde
 from gpukde.backends import cuda_backend
 from gpukde.engine import KernelSums
 from gpukde.engine.derived import hermite
-from gpukde.engine.routes import bands, far_targets, line_lattice, running_totals, tiles
+from gpukde.engine.routes import bands, cell_means, far_targets, line_lattice, running_totals, tiles
 from tests import oracle, precise
 
 BACKENDS = ("numba", "cuda", "numpy")
@@ -30,7 +30,7 @@ RTOLS = (1e-2, 1e-3, 1e-5, 1e-5, 1e-5, 1e-7, 1e-10)
 #: The oracle is slow, so it checks this many targets: half at random, and half the most suspect.
 CHECKED = 60
 #: Those with no jump, at which rounding would decide whether a row counts.
-COMPACT_KERNELS = ("epanechnikov", "epanechnikov", "triweight", "polynomial4", "triangle")
+COMPACT_KERNELS = (*["epanechnikov"] * 3, "biweight", "triweight", "polynomial4", "triangle")
 
 
 @dataclass
@@ -271,16 +271,18 @@ def other_kernel(r, g):
 
 
 def compact_kernel(r, g):
-    """At enough targets for the moments of nodes, and on a line for a lattice."""
+    """At enough targets for moments of nodes and means of cells, and on a line for a lattice."""
     name = str(r.choice(COMPACT_KERNELS))
     is_diagonal = np.count_nonzero(g.H) == len(g.H)
     product = bool(is_diagonal and r.random() < 0.3)
     g.traits.append(f"{name}, product" if product else name)
-    g.H = g.H * r.choice([1, 100])  # Whole nodes fit inside a wide kernel.
+    g.H = g.H * r.choice([1, 100, 10_000])  # A wide kernel has whole nodes inside, and full cells.
     P = g.X if r.random() < 0.5 else draw_points(r, g, farthest=3)
     route = "grid" if len(g.H) == 1 else "pruned"
     found = g.fit(kernel=name, product=product, algorithm=route).pdf(P)
-    some = np.r_[np.argsort(np.abs(found))[: CHECKED // 2], r.integers(len(P), size=CHECKED // 2)]
+    direct = g.fit(kernel=name, product=product, backend="numba", algorithm="direct", rtol=0).pdf(P)
+    ratios = found / np.where(direct == 0, 1, direct)
+    some = np.r_[np.argsort(np.abs(found))[: CHECKED // 2], suspects(r, ratios, direct != 0)]
     terms, peaks = precise.kernel_terms(name, g.X, g.H, P[some], g.weights, product)
     nearby = peaks.sum(axis=1) * precise.thinness(g.H)
     allowed = g.rtol * np.abs(terms).sum(axis=1) + 1e-12 * nearby + 1e-300
@@ -328,6 +330,8 @@ def take_shortcuts(patch):
     patch.setattr(tiles, "SHARED_WORK", 0)
     patch.setattr(running_totals, "PAIRS_EACH", 0)
     patch.setattr(line_lattice, "SORTINGS_LEFT", 400)
+    patch.setattr(cell_means, "LEAST_ROWS", 0)
+    patch.setattr(cell_means.CellMeans, "_share_of_exact_time", lambda *_: 0.5)
 
 
 def check(seed, backend, dimensions, route=None, task=None):

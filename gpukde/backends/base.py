@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukde.backends.depth_trees import DepthTree, in_whole_leaves
 from gpukde.backends.product_rows import ProductRows
 from gpukde.kernels.compact import CompactPolynomial
 from gpukde.kernels.factors import Factor
@@ -306,6 +307,38 @@ class Backend(ABC):
         """The sums of weight times `nodes.kernel`, (m,), for d of 2 or 3.
 
         It is fastest if the targets are in spatial order.
+        """
+
+    @abstractmethod
+    def curve_keys(self, rows: Array, lattice: Lattice, bits: int, index_bits: int) -> Array:
+        """Each row's position along Hilbert's curve, followed by the bits of its index: (n,).
+
+        The curve fills 2^bits cells on each of 2 or 3 axes. Rows beyond get the next position.
+        """
+
+    def row_table(self, rows: Array, weights: Array, index: Array, frame: Frame) -> Array:
+        """The rows with these indices, as the table of a `DepthTree`. Spare columns are 0."""
+        d = rows.shape[1]
+        table = self.xp.zeros((d + 1, in_whole_leaves(len(index))))
+        table[:d, : len(index)] = coordinates(self.xp, self.take(rows, index), frame)
+        table[d, : len(index)] = self.take(weights, index) if len(weights) > 1 else weights
+        return table
+
+    @abstractmethod
+    def run_moments(self, table: Array, edges: Array) -> Array:
+        """A table whose column j sums up those from edges[j] to edges[j + 1]. Spare ones are 0.
+
+        It has the mean's coordinates, and then the four rows that `depth_trees` names.
+        """
+
+    @abstractmethod
+    def depth_sums(
+        self, tree: DepthTree, targets: Array, part: slice, tolerance: float, tile: int, out: Array
+    ) -> None:
+        """Write to out[part] the sums of the tree's terms at that part of the targets, (d, m).
+
+        A sum is NaN unless its doubts and its rounding are within the share `tolerance` of it.
+        Up to `tile` nearby targets, which divides a leaf, may share work. That adds rounding.
         """
 
     @abstractmethod

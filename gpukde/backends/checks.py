@@ -20,6 +20,7 @@ from gpukde.backends.base import (
     coordinates,
     index_mask,
 )
+from gpukde.backends.depth_trees import FEWEST_LEAVES, DepthTree, plain_moments
 from gpukde.backends.numpy_backend import NumpyBackend
 from gpukde.backends.product_rows import ProductRows
 from gpukde.kernels.compact import CompactPolynomial
@@ -169,6 +170,35 @@ def _polynomial_sums(backend: Backend) -> Array:
     return backend.polynomial_sums(nodes, tree.rows)
 
 
+def _curve_keys(backend: Backend) -> Array:
+    return backend.curve_keys(backend.to_device(_rows(3)), trial_jobs.lattice(3), 5, 10)
+
+
+def _row_table(backend: Backend) -> Array:
+    index = backend.to_device(np.arange(_N)[::-1].copy())
+    weights = backend.to_device(_weights())
+    return backend.row_table(_transfers(backend), weights, index, trial_jobs.frame(2))
+
+
+def _run_moments(backend: Backend) -> Array:
+    table = np.vstack([_rows(3).T, _weights()]).copy()
+    edges = np.array([0, 1, 3, 50, 51, _N - 5])
+    return backend.run_moments(backend.to_device(table), backend.to_device(edges))
+
+
+def _depth_sums(backend: Backend) -> Array:
+    """The cells are pairs of rows, with doubts that leave some sums unsure."""
+    y = np.ascontiguousarray(_rows(2).T / 6)
+    table = plain_moments(np.vstack([y, _weights()]), np.arange(0, _N + 1, 2))
+    table[-2:] = 0.2
+    boxes = np.zeros((2, 2, 2 * FEWEST_LEAVES))
+    boxes[1] = np.abs(y).max()  # Each holds everything.
+    tree = DepthTree(backend.to_device(table), backend.to_device(boxes), 1, largest_range=0.2)
+    out = backend.xp.zeros(_N)
+    backend.depth_sums(tree, backend.to_device(y), slice(64, _N), 0.01, 64, out)
+    return out
+
+
 def _product(backend: Backend) -> Array:
     return backend.product(backend.to_device(_random(50, 9)), backend.to_device(_random(30, 9)))
 
@@ -237,6 +267,10 @@ CHECKS = [
     Check("largest_terms", "of the others", _largest_terms),
     Check("nearest", "3 axes", _nearest),
     Check("polynomial_sums", "biweight", _polynomial_sums),
+    Check("curve_keys", "3 axes", _curve_keys),
+    Check("row_table", "reversed", _row_table),
+    Check("run_moments", "3 axes", _run_moments),
+    Check("depth_sums", "cells", _depth_sums, _FLOAT32),
     Check("product", "float64", _product),
     Check("product_sums", "crowded", partial(_product_sums, 1.0)),
     Check("product_sums", "sparse", partial(_product_sums, 20.0)),

@@ -24,9 +24,10 @@ from gpukde.backends.base import (
 )
 from gpukde.backends.cuda_instances import TYPES, batches, listed, sums_instance
 from gpukde.backends.cuda_products import BlockSums
+from gpukde.backends.depth_trees import DEPTH_ERROR, LEAF, DepthTree, moments_shape
 from gpukde.backends.product_rows import ProductRows
 from gpukde.backends.rates import ESTIMATED, costs_of
-from gpukde.kernels import splines
+from gpukde.kernels import hilbert, splines
 from gpukde.kernels.compact import NEAR_EDGE
 from gpukde.kernels.factors import PASSENGER, Factor, packed
 from gpukde.kernels.gaussian import exp2_coefficients
@@ -95,6 +96,8 @@ def source(file: str) -> str:
         "UNDERFLOWS": UNDERFLOWS,
         "LARGEST_EXPONENT": LARGEST_EXPONENT,
         "NEAR_EDGE": NEAR_EDGE,
+        "DEPTH_LEAF": LEAF,
+        "DEPTH_ERROR": DEPTH_ERROR,
         "PASSENGER": PASSENGER,
         "EXP2_COEFFICIENTS": listed(*exp2_coefficients(64)),
     }
@@ -247,6 +250,29 @@ class CudaBackend(Backend):
         form = listed(kernel.d, len(kernel.in_depth), str(kernel.is_product).lower())
         self._launch("polynomials.cu", f"polynomial_sums<{form}>", _blocks(m), arguments)
         return out
+
+    def curve_keys(self, rows: Array, lattice: Lattice, bits: int, index_bits: int) -> Array:
+        n, d = rows.shape
+        out = self.xp.zeros(n, np.int64)
+        arguments = rows, n, *lattice, hilbert.table(d), bits, index_bits, out
+        name = f"curve_keys<{d}, {hilbert.levels_per_step(d)}>"
+        self._queue("depths.cu", name, _blocks(n), arguments)
+        return out
+
+    def run_moments(self, table: Array, edges: Array) -> Array:
+        out = self.xp.zeros(moments_shape(table, edges))
+        runs = len(edges) - 1
+        arguments = table, table.shape[1], edges, runs, out, out.shape[1]
+        self._queue("depths.cu", f"run_moments<{len(table) - 1}>", _blocks(runs), arguments)
+        return out
+
+    def depth_sums(
+        self, tree: DepthTree, targets: Array, part: slice, tolerance: float, tile: int, out: Array
+    ) -> None:
+        sources = tree.table, tree.table.shape[1], tree.boxes, tree.boxes.shape[2] // 2
+        arguments = *sources, targets, targets.shape[1], part.start, part.stop, tolerance, out
+        form = listed(len(targets), tree.power, str(tree.has_cells).lower())
+        self._launch("depths.cu", f"depth_sums<{form}>", _blocks(part.stop - part.start), arguments)
 
     def product(self, a: Array, b: Array) -> Array:
         return a @ b.T

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 
+from gpukde.backends import depth_trees
 from gpukde.backends.base import (
     LARGEST_EXPONENT,
     UNDERFLOWS,
@@ -17,7 +18,7 @@ from gpukde.backends.base import (
     index_mask,
 )
 from gpukde.backends.product_rows import HALF_SQUARE, SKIP, SUM, TOP, WEIGHT, ProductRows
-from gpukde.kernels import splines
+from gpukde.kernels import hilbert, splines
 from gpukde.kernels.compact import NEAR_EDGE
 from gpukde.kernels.factors import Factor
 
@@ -126,6 +127,32 @@ class NumpyBackend(Backend):
 
         visit(1, 0, len(tree.boxes) // 2 * tree.leaf, np.arange(len(targets)))
         return result
+
+    def curve_keys(
+        self, rows: np.ndarray, lattice: Lattice, bits: int, index_bits: int
+    ) -> np.ndarray:
+        y = _position(rows, lattice)
+        is_inside = ((y >= 0) & (y < 1 << bits)).all(axis=0)
+        positions = hilbert.positions(np.where(is_inside, y, 0).astype(np.int64), bits)
+        positions[~is_inside] = 1 << len(y) * bits
+        return positions << index_bits | np.arange(len(rows))
+
+    def run_moments(self, table: np.ndarray, edges: np.ndarray) -> np.ndarray:
+        return depth_trees.plain_moments(table, edges)
+
+    def depth_sums(
+        self,
+        tree: depth_trees.DepthTree,
+        targets: np.ndarray,
+        part: slice,
+        tolerance: float,
+        tile: int,
+        out: np.ndarray,
+    ) -> None:
+        for start in range(part.start, part.stop, self.tile):
+            own = slice(start, min(start + self.tile, part.stop))
+            sums, bounds = depth_trees.plain_sums(tree, targets[:, own])
+            out[own] = np.where(bounds <= tolerance * sums, sums, np.nan)
 
     def product(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.einsum("ik,jk->ij", a, b)

@@ -37,6 +37,15 @@ def in_order(sources: Sources, whiten: np.ndarray) -> Ordered:
     return ordered
 
 
+def with_order(sources: Sources, whiten: np.ndarray, index: Array) -> Sources:
+    """The same rows, for which `in_order` gives the spatial order with this index."""
+    ordered = Ordered(sources.take(index), index)
+    same = Sources(sources.backend, sources.rows, sources.weights)
+    same.centre = ordered.sources.centre = sources.centre
+    same.orders = {whiten.tobytes(): ordered}
+    return same
+
+
 def ordered_with_skips(sources: Sources, frame: Frame, skips: Array) -> tuple[Sources, Array]:
     """The rows in spatial order, none merged, and where those with the indices `skips` went."""
     xp = sources.backend.xp
@@ -108,7 +117,7 @@ def tree_over(
     if is_ordered:
         if ends is None:
             ends = backend.to_host(backend.bounds(sources.rows, frame, backend.leaf))
-        boxes = backend.to_device(_tree_boxes(ends, frame))
+        boxes = backend.to_device(tree_boxes(ends, frame))
         return Tree(sources.rows, weights, boxes, backend.leaf, frame)
     boxes = np.zeros((2, 2, sources.d))
     boxes[:, 1] = np.inf
@@ -118,7 +127,7 @@ def tree_over(
 def tree_in_frame(backend: Backend, rows: Array, leaf: int) -> Tree:
     """A tree with no weights, over rows that are whitened and in spatial order."""
     frame = identity(rows.shape[1])
-    boxes = _tree_boxes(backend.to_host(backend.bounds(rows, frame, leaf)), frame)
+    boxes = tree_boxes(backend.to_host(backend.bounds(rows, frame, leaf)), frame)
     return Tree(rows, None, backend.to_device(boxes), leaf, frame)
 
 
@@ -162,7 +171,7 @@ def spatial_order(backend: Backend, rows: Array, frame: Frame, leaf: int | None 
     return index
 
 
-def _tree_boxes(bounds: np.ndarray, frame: Frame) -> np.ndarray:
+def tree_boxes(bounds: np.ndarray, frame: Frame) -> np.ndarray:
     """The boxes of a `Tree` whose leaves have these bounds."""
     leaves = 1 << (len(bounds) - 1).bit_length()
     ends = np.zeros((2 * leaves, *bounds.shape[1:]))
@@ -232,6 +241,7 @@ def _boxes(ends: np.ndarray, frame: Frame) -> np.ndarray:
     # Whitening moves both the rows and the box's middle. Making the box and measuring a gap
     # to it round fewer than 8 times more.
     share = 2 * whitening_error(frame.matrix) + 8 * FLOAT64_UNIT
-    slack = share * np.abs(ends).max(axis=1).sum(axis=1)[:, None]
+    farthest = np.maximum(np.abs(ends[:, 0]), np.abs(ends[:, 1]))
+    slack = share * np.einsum("bk->b", farthest)[:, None]  # It is quicker than a sum of few terms.
     low, high = ends[:, 0] / 2, ends[:, 1] / 2
     return np.ascontiguousarray(np.stack([high + low, high - low + slack], axis=1))

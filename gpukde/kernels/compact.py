@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.polynomial import Polynomial
@@ -16,6 +16,8 @@ from gpukde.kernels.factors import Argument, Factor
 NEAR_EDGE = 1e-5
 #: A kernel is taken to end at 0 if its value at the edge is below this share of its terms' sizes.
 _ROUNDING = 1e-14
+#: Lower powers of the depth with smaller coefficients than this are only rounding.
+_SAME_POWER = 1e-13
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class CompactPolynomial:
         ends_at_zero = abs(coefficients.sum()) < _ROUNDING * np.abs(coefficients).sum()
         if not (ends_at_zero or len(coefficients) == 1):
             return None
-        return cls(d, tuple(np.trim_zeros(coefficients, "b").tolist()), is_product)
+        return _kept(d, tuple(np.trim_zeros(coefficients, "b").tolist()), is_product)
 
     @cached_property
     def height(self) -> float:
@@ -60,6 +62,12 @@ class CompactPolynomial:
         """
         rising = Polynomial(self.coefficients)(Polynomial([1, -1])).coef
         return tuple((rising[:0:-1] / rising[-1]).tolist())
+
+    @cached_property
+    def power_of_depth(self) -> int:
+        """k if the kernel is a multiple of (1 - |y|^2)^k in the ball, and otherwise 0."""
+        is_power = not self.is_product and np.allclose(self.in_depth[1:], 0, atol=_SAME_POWER)
+        return len(self.in_depth) if is_power else 0
 
     def __call__(self, y: np.ndarray) -> np.ndarray:
         """The kernel over its `height`, at y, (d, ...)."""
@@ -103,3 +111,7 @@ class CompactPolynomial:
             return math.prod(self.coefficients[half] for half in halves)
         orderings = math.factorial(sum(halves)) // math.prod(map(math.factorial, halves))
         return self.coefficients[sum(halves)] * orderings
+
+
+#: A few kernels are kept between calls, with all that has been worked out for them.
+_kept = lru_cache(8)(CompactPolynomial)

@@ -103,6 +103,7 @@ inline char letter(double) { return 'd'; }
 inline char letter(const long long*) { return 'Q'; }
 inline char letter(const double*) { return 'D'; }
 inline char letter(double*) { return 'W'; }
+inline char letter(long long*) { return 'X'; }
 
 template <class... P> const char* signature(void (*)(P...)) {
   static const char letters[] = {letter(P())..., 0};

@@ -56,7 +56,8 @@ class Kernel:
         width, height = (*grid, 1)[:2]
         assert 0 < width < 2**31 and 0 < height < 2**16 and 0 < block[0] <= 1024
         letters = "".join(map(_letter, arguments))
-        assert letters == self.signature.replace("W", "D"), f"wrong arguments for {self.name}"
+        expected = self.signature.replace("W", "D").replace("X", "Q")  # These are written to.
+        assert letters == expected, f"wrong arguments for {self.name}"
         launches[self.name] = self.code, letters
         moved = sum(each.data.nbytes for each in arguments if isinstance(each, DeviceArray))
         note(calls=self.name, moved=moved, grids=(self.name, width * height))
@@ -72,7 +73,7 @@ class Kernel:
             stuck = self.library.launch(width, height, block[0], pointers)
         assert not stuck, f"some threads of {self.name} skipped a barrier"
         for argument, buffer, letter in zip(arguments, buffers, self.signature, strict=True):
-            if letter == "W":
+            if letter in "WX":
                 margins = np.r_[buffer[:_GUARD], buffer[-_GUARD:]]
                 assert (margins == _poison(buffer)).all(), f"{self.name} wrote out of bounds"
                 argument.data[...] = buffer[_GUARD:-_GUARD].reshape(argument.shape)

@@ -23,7 +23,16 @@ from gpukde.backends.base import (
     coordinates,
     index_mask,
 )
-from gpukde.backends.numba_backend import lattices, nearest, polynomials, products, sums
+from gpukde.backends.depth_trees import DepthTree, in_whole_leaves, moments_shape
+from gpukde.backends.numba_backend import (
+    cells,
+    depths,
+    lattices,
+    nearest,
+    polynomials,
+    products,
+    sums,
+)
 from gpukde.backends.numba_backend.arguments import (
     aligned,
     compact,
@@ -44,7 +53,7 @@ from gpukde.backends.numba_backend.sharing import (
 from gpukde.backends.numba_backend.simd import fixed
 from gpukde.backends.product_rows import ProductRows, rounded_up, screen_slack
 from gpukde.backends.threads import run_all, slices
-from gpukde.kernels import splines
+from gpukde.kernels import hilbert, splines
 from gpukde.kernels.compact import NEAR_EDGE
 from gpukde.kernels.factors import Argument, Factor, packed
 
@@ -277,6 +286,73 @@ class NumbaBackend(Backend):
         parts = min(8 * self.n_jobs, len(targets) * len(tree.rows) // TERMS_GRAIN)
         run_all(task, slices(-(-len(targets) // run), parts), self.n_jobs)
         return out
+
+    def curve_keys(
+        self, rows: np.ndarray, lattice: Lattice, bits: int, index_bits: int
+    ) -> np.ndarray:
+        n, d = rows.shape
+        out = np.empty(n, np.int64)
+        curve = *lattice, hilbert.table(d), bits, index_bits
+        sizes = fixed(d), fixed(hilbert.levels_per_step(d))
+
+        def task(part: slice) -> None:
+            cells.curve_keys(frozen(rows[part]), part.start, *curve, out[part], *sizes)
+
+        run_all(task, slices(n, min(self.n_jobs, n // GRAIN)), self.n_jobs)
+        return out
+
+    def row_table(
+        self, rows: np.ndarray, weights: np.ndarray, index: np.ndarray, frame: Frame
+    ) -> np.ndarray:
+        d = rows.shape[1]
+        out = aligned((d + 1, in_whole_leaves(len(index))))
+
+        def task(part: slice) -> None:
+            cells.row_table(frozen(rows), weights, index[part], part.start, *frame, out, fixed(d))
+
+        self.by_chunk(task, len(index))
+        return out
+
+    def run_moments(self, table: np.ndarray, edges: np.ndarray) -> np.ndarray:
+        out = aligned(moments_shape(table, edges))
+
+        def task(runs: slice) -> None:
+            cells.run_moments(table, edges, runs.start, runs.stop, out, fixed(len(table) - 1))
+
+        run_all(task, slices(len(edges) - 1, table.shape[1] // (2 * GRAIN)), self.n_jobs)
+        return out
+
+    def depth_sums(
+        self,
+        tree: DepthTree,
+        targets: np.ndarray,
+        part: slice,
+        tolerance: float,
+        tile: int,
+        out: np.ndarray,
+    ) -> None:
+        d = len(targets)
+        m = part.stop - part.start
+
+        def task(runs: slice) -> None:
+            depths.depth_sums(
+                tree.table,
+                tree.boxes,
+                tree.largest_range,
+                targets,
+                first=part.start + runs.start * depths.TILE,
+                last=min(part.start + runs.stop * depths.TILE, part.stop),
+                tile=tile,
+                tolerance=tolerance,
+                out=out,
+                axes=fixed(d),
+                powers=fixed(tree.power),
+                scratch=aligned((2 * d + 7, depths.TILE)),
+                rough=aligned((2 * d + 6, depths.TILE), np.float32),
+            )
+
+        parts = min(8 * self.n_jobs, m * tree.table.shape[1] // TERMS_GRAIN)
+        run_all(task, slices(-(-m // depths.TILE), parts), self.n_jobs)
 
     def product(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         width = products.PANEL // 2
