@@ -6,18 +6,21 @@ from functools import cached_property
 
 import numpy as np
 
-from gpukde.bandwidth import criteria, rules, search
+from gpukde.bandwidth import criteria, rules, scouts, search
 from gpukde.bandwidth.charts import Above, Below
 from gpukde.bandwidth.likelihood import Likelihood
 from gpukde.bandwidth.result import Choice
 from gpukde.bandwidth.spread import finest_gaps, in_form
-from gpukde.bandwidth.working import Working, search_sums
+from gpukde.bandwidth.working import Working
 from gpukde.data.sample import Sample
 from gpukde.engine import PairSums
 from gpukde.kernels.gaussian import ratios
 
-#: A large sample's search starts where that of so many rows, its scouts, has ended.
-_SCOUTS = 1024
+#: From a start that is near, a descent changes H by less than this factor in any direction.
+_LEFT_TO_GO = 1.85
+#: There, with so many rows, the criterion curves in log H by at least half of V. So it can end at
+#: this slope, which leaves H within half of the error that is promised.
+_FLAT_WHEN_NEAR = 5e-4
 #: A scan for one bandwidth starts this far above the normal reference, in variance.
 _SCAN_FROM = 10
 #: A matrix is nearly singular if its variances, against the sample's, differ by this ratio. It is
@@ -52,7 +55,7 @@ def capped(sample: Sample, form: str, method: str) -> Choice:
     bound = rules.oversmoothed(sample, form)
     working = _working(sample, form, bound)
     too_narrow = narrower_than(finest_gaps(sample), form)
-    criterion = criteria.CAPPED[method](search_sums(working.sample, form))
+    criterion = criteria.CAPPED[method](working.search_sums())
     ceiling = working.into(bound)
 
     def collapsed(H: np.ndarray) -> bool:
@@ -94,7 +97,7 @@ class Uncapped:
 
     @cached_property
     def sums(self) -> PairSums:
-        return search_sums(self.working.sample, self.form)
+        return self.working.search_sums()
 
     def gain(self, H: np.ndarray, over: np.ndarray) -> float:
         """How much lower UCV is at H than at `over`, in units of R(f) / n.
@@ -140,10 +143,16 @@ class Uncapped:
             criterion = Likelihood(sample.local, tolerance, diagonal=form != "full")
         else:
             criterion = criteria.ucv(self.sums, self.r)
-        if self.method == "ucv" and sample.n > 64 * _SCOUTS:
-            start = self._scouted(start, collapsed)
+        is_near = False
+        if self.method == "ucv":
+            start, is_near = scouts.scouted(sample, form, self.r, start, collapsed)
+        if is_near:
+            narrowest = start / _LEFT_TO_GO + floor
+            self.sums.expect_end(narrowest, 2 * (start * _LEFT_TO_GO + floor), 2 * self.r + 2)
         if form != "scalar":
-            return search.descend(criterion, Above.at(start, form, floor), collapsed)
+            flat = _FLAT_WHEN_NEAR if is_near else search.FLAT
+            chart = Above.at(start, form, floor)
+            return search.descend(criterion, chart, collapsed, flat, is_near)
         if not floor.any():
             return search.scan(criterion, start, collapsed, capped=False, safe_step=self._safe_step)
 
@@ -154,39 +163,6 @@ class Uncapped:
             criterion, start + floor, is_below_floor, capped=False, safe_step=self._safe_step
         )
         return floor if H is None or is_below_floor(H) else H
-
-    def _scouted(self, start: np.ndarray, collapsed: search.Collapsed) -> np.ndarray:
-        """A start nearer to the minimum, as outliers or clusters may put the first far too high.
-
-        While the slope is well above the noise of a few rows, they show the way down as well
-        as all rows would.
-        """
-        sample = self.working.sample
-        form = self.form
-        n = sample.n
-        d = sample.d
-
-        def descended(H: np.ndarray, rows: int, flat: float) -> np.ndarray | None:
-            """Down from H, on so many rows, until the slope is under `flat` times the variance."""
-            few = search_sums(sample.thinned(rows), form)
-            return search.descend(criteria.ucv(few, self.r), Above.at(H, form), collapsed, flat)
-
-        def scaled(H: np.ndarray, rows: int, to: int) -> np.ndarray:
-            """More rows need a smaller H. Nine tenths of the way stays above their minimum."""
-            return rules.rescaled(H, rows**0.9, to**0.9, self.r)
-
-        H = descended(start, _SCOUTS, flat=4 * d)
-        if H is None or form == "scalar":
-            return start if H is None else H
-        # A second, larger party goes further down. Above two dimensions it must still be small,
-        # as a lattice there costs as much for few rows as for all.
-        more = int(np.clip(n // 32, 16 * _SCOUTS, 256 * _SCOUTS)) if d <= 2 else 8 * _SCOUTS
-        if ratios(H, start)[-1] < 0.5:  # The scouts moved, so H is now one for their number.
-            H = scaled(H, _SCOUTS, more)
-        if n < 16 * more:  # The second party would save too little.
-            return H
-        nearer = descended(H, more, flat=d / 4)
-        return H if nearer is None else scaled(nearer, more, n)
 
     def _safe_step(self, slope: float) -> float:
         """How far down in log h UCV's slope must stay positive.

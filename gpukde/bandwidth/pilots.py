@@ -25,23 +25,17 @@ def functionals(working: Working, order: int, stages: int, pilot: str) -> Tensor
     if stages == 0:
         return normal_derivatives(2 * working.covariance, order)
     if pilot == "unconstrained":
-        return estimate(working, unconstrained_pilot(working, order, stages), order)
+        return working.functional(unconstrained_pilot(working, order, stages), order)
     higher = functionals(working, order + 2, stages - 1, pilot)
     if pilot == "amse":
         return _entry_by_entry(working, higher)
     d = higher.d
-    n = working.sample.size
+    n = working.given.size
     k = normal_derivatives(np.eye(d), order).values
     b = higher.traced(1).values
     weights = np.sqrt(multiplicities(d, order)) if pilot == "scalar" else 1
-    return estimate(
-        working, np.eye(d) * common_pilot(weights * k, weights * b, order + d, n) ** 2, order
-    )
-
-
-def estimate(working: Working, G: np.ndarray, order: int) -> Tensor:
-    """Psi of this order, with the pilot G."""
-    return working.pilot_sums().tensors(G, [order], own=True)[0]
+    g = common_pilot(weights * k, weights * b, order + d, n)
+    return working.functional(np.eye(d) * g**2, order)
 
 
 def check_size(d: int, order: int, method: str) -> None:
@@ -66,7 +60,7 @@ def unconstrained_pilot(
     working: Working, order: int, stages: int, first_scale: float = 1
 ) -> np.ndarray:
     """The full matrix that minimises the bias. `first_scale` multiplies the first stage's pilot."""
-    n = working.sample.size
+    n = working.given.size
     S = working.covariance
     d = len(S)
 
@@ -75,7 +69,7 @@ def unconstrained_pilot(
 
     if stages == 1:  # Under the normal reference this is the minimiser.
         return reference(order)
-    bias = _SquaredBias(estimate(working, first_scale * reference(order + 2), order + 2), n)
+    bias = _SquaredBias(working.functional(first_scale * reference(order + 2), order + 2), n)
     G = search.descend(bias, Above.at(reference(order), "full"), lambda G: False, flat=1e-8)
     return reference(order) if G is None else G
 
@@ -106,7 +100,7 @@ def _entry_by_entry(working: Working, higher: Tensor) -> Tensor:
     """Wand and Jones's estimates, each entry with the scalar pilot that is best for it."""
     d = higher.d
     j = higher.order - 2
-    n = working.sample.size
+    n = working.given.size
     peak = (2 * math.pi) ** (-d / 2)
     b = higher.traced(1).values
     psi0 = normal_derivatives(2 * working.covariance, 0).values[0]

@@ -9,7 +9,7 @@ from gpukde.bandwidth import criteria, pilots, rules, search
 from gpukde.bandwidth.amise import Amise
 from gpukde.bandwidth.charts import Above
 from gpukde.bandwidth.result import Choice
-from gpukde.bandwidth.working import Working, search_sums
+from gpukde.bandwidth.working import Working
 from gpukde.data.sample import Sample
 from gpukde.engine import PairSums
 
@@ -48,7 +48,7 @@ def smoothed(working: Working, r: int, pilot: str) -> Choice:
     """The H with the least smoothed cross-validation (SCV)."""
     sample = working.sample
     form = working.form
-    objective = scv_criterion(working, search_sums(sample, form), r, pilot, whole=False)
+    objective = scv_criterion(working, working.search_sums(), r, pilot, whole=False)
     H = search.descend(objective, Above.at(rules.normal(sample, form, r), form), lambda H: False)
     assert H is not None  # Nothing counts as a collapse: V grows without bound as H shrinks.
     return working.back(H), ()

@@ -7,6 +7,7 @@ width. So we read the power in ever finer bands, until it falls to 1 / n or stay
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ _LEVEL = 0.5
 #: A sample of the first size is first read through so many of its rows.
 _WORTH_GLANCE = 1 << 18
 _GLANCE = 1 << 16
+#: So few rows show whether it has far too much power to be cleared by one band.
+_FIRST_GLANCE = 1 << 12
 #: Repeats are all over the sample, and a few sharp peaks are not. So the median of this many
 #: slices of the rows must show at least this share of the mean power.
 _SLICES = 24
@@ -52,23 +55,84 @@ _MORE_BANDS = 3
 _STILL_LEVEL = 0.75
 #: For the pair sums: far under the least power that matters.
 _TOLERANCE = 1e-2
+#: So many octaves are read together, by dimension.
+_AT_ONCE = {1: 5, 2: 3, 3: 1}
 #: Two Laplacians make a Gaussian into a band of frequencies, which smooth densities hardly reach.
 _BAND = Radial(laplacians=2)
 
 
-class _Band(NamedTuple):
-    scale: float
-    twins: float  # the power over that of independent rows, less 1
-    error: float  # the standard error of that
-    cells: float  # how many kernels of this scale the sample fills
+class _Octaves:
+    """The sums for a few bands, each half as wide as the last, which share one lattice."""
 
-    def is_under(self, twins: float) -> bool:
-        return self.twins + 2 * self.error < twins
+    def __init__(self, sample: Sample, scale: float, count: int) -> None:
+        self.size = sample.size
+        self._sums = PairSums(sample, _TOLERANCE, searching=False)
+        self.scales = scale / 2.0 ** np.arange(count)
+        self.twins = self._over_own_pairs(_BAND)
+
+    @cached_property
+    def neighbours(self) -> np.ndarray:
+        """How many other rows are under a row's kernel. Much power is told from none without it."""
+        return np.maximum(self._over_own_pairs(Radial()), 0)
+
+    def _over_own_pairs(self, g: Radial) -> np.ndarray:
+        d = self._sums.sample.d
+        own_pairs = g.at_zero(d) / (math.sqrt(2 * math.pi) * self.scales) ** d / self.size
+        widest = self.scales[0] ** 2 * np.eye(d)
+        return (
+            self._sums.values(g, widest, ((self.scales / self.scales[0]) ** 2).tolist()) / own_pairs
+        )
+
+
+class _Band(NamedTuple):
+    octaves: _Octaves
+    place: int
+
+    @property
+    def scale(self) -> float:
+        return float(self.octaves.scales[self.place])
+
+    @property
+    def twins(self) -> float:
+        """The power over that of independent rows, less 1."""
+        return float(self.octaves.twins[self.place])
+
+    @property
+    def error(self) -> float:
+        """The standard error of `twins`."""
+        return math.sqrt(self.octaves.neighbours[self.place] / self.octaves.size)
+
+    @property
+    def cells(self) -> float:
+        """How many kernels of this scale the sample fills."""
+        return float(self.octaves.size / (1 + self.octaves.neighbours[self.place]))
 
     @property
     def doubt(self) -> float:
         """How far `twins` might move with another random part of the rows: 3 standard errors."""
         return 3 * self.error * math.sqrt(1 + 2 * max(self.twins, 0))
+
+    def is_under(self, twins: float) -> bool:
+        return self.twins < twins and self.twins + 2 * self.error < twins
+
+
+class _Bands:
+    """A sample's bands, down to the scale `finest`. Each reading takes a few more octaves too."""
+
+    def __init__(self, sample: Sample, finest: float) -> None:
+        self.sample = sample
+        self.finest = finest
+        self._at_hand: dict[float, _Band] = {}
+
+    def at(self, scale: float) -> _Band:
+        if scale not in self._at_hand:
+            # With many rows, a band that turns out not to be needed costs more.
+            most = _AT_ONCE[self.sample.d] - _has_glance(self.sample)
+            count = max(min(most, math.ceil(math.log2(scale / self.finest))), 1)
+            octaves = _Octaves(self.sample, scale, count)
+            bands = (_Band(octaves, place) for place in range(count))
+            self._at_hand = {band.scale: band for band in bands}
+        return self._at_hand[scale]
 
 
 def near_twins(sample: Sample, share: float, blurred: np.ndarray) -> float:
@@ -81,18 +145,18 @@ def near_twins(sample: Sample, share: float, blurred: np.ndarray) -> float:
     finest = max((blurred / np.sqrt(bulk.covariance.diagonal())).min(), _FINEST_SCALE)
     sample = _standardised(sample, bulk)
     d = sample.d
-    sums = PairSums(sample, _TOLERANCE, searching=False)
     negligible = max(_LEAST_TWINS * share, _LEAST_SITES / sample.size / 2)
 
     # Most samples are cleared by one band, just fine enough for so little power to be measured.
     precise = _scale_for((3 / negligible) ** 2, d)
     smooth = _BEYOND_DENSITY[d] * math.sqrt(normal_factor(sample, 0))
-    if _read(sums, max(min(precise, smooth), finest)).is_under(negligible):
+    if _is_quiet(sample, max(min(precise, smooth), finest), negligible):
         return 0.0
     coarsest = _coarsest_to_read(sample, negligible, finest)
-    for bands in _triples(sums, negligible, coarsest, finest):
+    every = _Bands(sample, finest)
+    for bands in _triples(every, negligible, coarsest):
         if _is_floor(sample, bands):
-            twins, are_tight = _height(sums, bands[1:], finest)
+            twins, are_tight = _height(every, bands[1:])
             are_many = are_many_sites(sample.size / (1 + twins), twins)
             return twins if are_tight or are_many else 0.0
     return 0.0
@@ -103,25 +167,43 @@ def are_many_sites(sites: float, twins: float) -> bool:
     return sites > _SITES_PER_TWIN * twins
 
 
-def _triples(
-    sums: PairSums, negligible: float, coarsest: float, finest: float
-) -> Iterator[list[_Band]]:
+def _is_quiet(sample: Sample, scale: float, negligible: float) -> bool:
+    """Whether the band at this scale has less power than that."""
+
+    def band_of(rows: Sample) -> _Band:
+        return _Band(_Octaves(rows, scale, count=1), place=0)
+
+    if _has_glance(sample):
+        rough = band_of(glanced(sample, _FIRST_GLANCE))
+        if rough.twins > negligible and rough.twins - rough.doubt > negligible:
+            return False
+    return band_of(sample).is_under(negligible)
+
+
+def _has_glance(sample: Sample) -> bool:
+    """Whether a random part of the rows is worth reading first."""
+    return sample.n >= _WORTH_GLANCE and sample.in_memory and not sample.is_weighted
+
+
+def _triples(every: _Bands, negligible: float, coarsest: float) -> Iterator[list[_Band]]:
     """Each three bands in a row, an octave apart and ever finer, until one has no power."""
-    d = sums.sample.d
+    d = every.sample.d
     bands: list[_Band] = []
     scale = coarsest
-    while scale > finest:
-        band = _read(sums, scale)
+    is_legible = False  # Finer bands fill more kernels, so once one is, they all are.
+    while scale > every.finest:
+        band = every.at(scale)
         if band.is_under(negligible):
             return
         bands = [*bands[-2:], band]
         if len(bands) == 3:
             yield bands
-        if band.cells < _LEAST_CELLS / 2**d:  # Go straight to where the next could be read.
+        is_legible = is_legible or band.cells >= _LEAST_CELLS / 2**d
+        if is_legible:
+            scale /= 2
+        else:  # Go straight to where the next could be read.
             bands = []
             scale /= 2 ** round(math.log2(_LEAST_CELLS / band.cells) / d)
-        else:
-            scale /= 2
 
 
 def _coarsest_to_read(sample: Sample, negligible: float, finest: float) -> float:
@@ -131,11 +213,12 @@ def _coarsest_to_read(sample: Sample, negligible: float, finest: float) -> float
     large sample has that part of the power in every band, so it shows the fall for less work.
     """
     coarsest = _scale_for(_LEAST_CELLS, sample.d)
-    if sample.n < _WORTH_GLANCE or sample.is_weighted or not sample.in_memory:
+    if not _has_glance(sample):
         return coarsest
     few = glanced(sample, _GLANCE)
-    sums = PairSums(few, _TOLERANCE, searching=False)
-    for coarse, middle, fine in _triples(sums, negligible * few.n / sample.n, coarsest, finest):
+    for coarse, middle, fine in _triples(
+        _Bands(few, finest), negligible * few.n / sample.n, coarsest
+    ):
         before = max(coarse.twins - coarse.doubt, middle.twins - middle.doubt)
         falls = fine.twins + fine.doubt < _LEVEL * before
         if not falls and fine.cells >= _LEAST_SITES / 4:
@@ -165,28 +248,20 @@ def _standardised(sample: Sample, bulk: Sample) -> Sample:
     return sample.moved(project)
 
 
-def _read(sums: PairSums, scale: float) -> _Band:
-    n = sums.sample.size
-    d = sums.sample.d
-    kernel = scale**2 * np.eye(d)
-    own_pairs = math.exp(log_peak(whitener(kernel))) / n
-    twins = sums.values(_BAND, kernel, [1.0])[0] / own_pairs / _BAND.at_zero(d)
-    neighbours = max(sums.values(Radial(), kernel, [1.0])[0] / own_pairs, 0)
-    return _Band(scale, twins, math.sqrt(neighbours / n), n / (1 + neighbours))
-
-
 def _is_floor(sample: Sample, bands: list[_Band]) -> bool:
     """Whether three bands, an octave apart, show the level power of many clumps."""
     coarse, middle, fine = bands
     # Power that rises towards the fine band is that of a regular pattern.
     is_level = _LEVEL * max(coarse.twins, middle.twins) < fine.twins < coarse.twins / _LEVEL
+    if not is_level:
+        return False
     is_clear = fine.twins > 4 * fine.error
     sites = sample.size / (1 + max(fine.twins, 0))
     are_many = sites >= _LEAST_SITES and fine.cells >= _LEAST_SITES / 2
-    return is_level and is_clear and are_many and _is_widespread(sample, fine)
+    return is_clear and are_many and _is_widespread(sample, fine)
 
 
-def _height(sums: PairSums, level: list[_Band], finest: float) -> tuple[float, bool]:
+def _height(every: _Bands, level: list[_Band]) -> tuple[float, bool]:
     """The height of a floor that these bands begin, and whether it lasts through finer ones."""
 
     def mean() -> float:
@@ -194,9 +269,9 @@ def _height(sums: PairSums, level: list[_Band], finest: float) -> tuple[float, b
         return float(np.average([band.twins for band in level], weights=weights))
 
     for _ in range(_MORE_BANDS):
-        if level[-1].scale / 2 < finest:
+        if level[-1].scale / 2 < every.finest:
             break
-        band = _read(sums, level[-1].scale / 2)
+        band = every.at(level[-1].scale / 2)
         if band.twins < _STILL_LEVEL * mean():
             # The clumps' own width has begun to show, so the last band read low as well.
             return max(mean(), *(band.twins for band in level[-2:])), False

@@ -16,6 +16,8 @@ from gpukde.runtime.progress import Progress
 
 #: The tolerance for a search's pair sums, which holds its slopes to about this share of V.
 TOLERANCE = 1e-4
+#: By default a descent ends where the slope is this share of V.
+FLAT = 1e-5
 #: The scan's step in log h. A dip narrower than this is too shallow to mean anything.
 _STEP = 0.12
 #: The longest step in log H of a descent that is near its end.
@@ -23,6 +25,8 @@ _STRIDE = 0.7
 #: A descent ends after so many steps, or when no step in log H longer than this goes down.
 _MOST_STEPS = 500
 _SHORTEST_STEP = 1e-6
+#: Its last step, if it is this short in log H, is taken without a look at the criterion.
+_UNCHECKED_STEP = 1e-3
 #: A criterion's value is good to this share of itself, beside the tolerance of its sums.
 _VALUE_ERROR = 1e-7
 
@@ -56,13 +60,17 @@ def scan(
     """
 
     def slope(log_h: float) -> float:
-        H = start * math.exp(2 * log_h)
-        return 2 * float((criterion.with_gradient(H)[1] * H).sum()) / criterion.variance(H)
+        return slope_in_log_h(criterion, start * math.exp(2 * log_h))
 
     log_h = largest_root(
         slope, 0.0, lambda x: collapsed(start * math.exp(2 * x)), capped, safe_step
     )
     return None if log_h is None else start * math.exp(2 * log_h)
+
+
+def slope_in_log_h(criterion: Objective, H: np.ndarray) -> float:
+    """As H keeps its shape, and over V."""
+    return 2 * float((criterion.with_gradient(H)[1] * H).sum()) / criterion.variance(H)
 
 
 def largest_root(
@@ -93,12 +101,17 @@ def largest_root(
 
 
 def descend(
-    criterion: Objective, chart: Chart, collapsed: Collapsed, flat: float = 1e-5
+    criterion: Objective,
+    chart: Chart,
+    collapsed: Collapsed,
+    flat: float = FLAT,
+    is_near: bool = False,
 ) -> np.ndarray | None:
     """The local minimum below a chart's point: where the slope is under `flat` times V.
 
     This is BFGS with two things that SciPy's lacks: short steps, as an extreme H is costly
-    and may lie in another basin, and coordinates that move with H.
+    and may lie in another basin, and coordinates that move with H. If the start `is_near` the
+    minimum, the first step is the one that would reach it if the AMISE held.
     """
 
     def evaluate(chart: Chart) -> tuple[float, np.ndarray]:
@@ -108,16 +121,20 @@ def descend(
     value, slopes = evaluate(chart)
     identity = np.eye(len(slopes))
     d = len(chart.H)
-    inverse_hessian = identity / max(criterion.variance(chart.H), np.linalg.norm(slopes) / _STRIDE)
+    V = criterion.variance(chart.H)
+    slope = float(np.linalg.norm(slopes))
+    curvature = (d + 4) / 4 * V + slope if is_near else V
+    inverse_hessian = identity / max(curvature, slope / _STRIDE)
     with Progress("choosing a bandwidth") as progress:
         for _ in range(_MOST_STEPS):
             V = criterion.variance(chart.H)
             steepness = float(np.linalg.norm(slopes)) / V
+            step = -inverse_hessian @ slopes
             if steepness < flat:
-                break
+                is_short = np.linalg.norm(step) * chart.speed < _UNCHECKED_STEP
+                return chart.moved(step).H if is_short else chart.H
             # A slope far above V cannot vanish soon, as bias falls no faster than H^2.
             stride = max(_STRIDE, 2 * math.log(steepness / 4) / (d + 4)) / chart.speed
-            step = -inverse_hessian @ slopes
             step *= min(1, stride / np.linalg.norm(step))
             while np.linalg.norm(step) > _SHORTEST_STEP:
                 progress.advance()

@@ -1,7 +1,8 @@
 """The coordinates in which selectors work, so that they follow the data's units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from gpukde.bandwidth.spread import in_form
 from gpukde.data.sample import Sample
 from gpukde.engine import PairSums
 from gpukde.kernels.gaussian import ratios, whitener
+from gpukde.kernels.tensors import Tensor
 
 
 @dataclass(frozen=True)
@@ -18,12 +20,15 @@ class Working:
 
     `reference` is the covariance that the normal reference assumes, in the data's units.
     `pilot_tolerance` is for a selector that can bear rougher pilots than `search_sums` gives.
+    With a `host`, for the same sample, the pilots use its rows and any lattices that it has made.
     """
 
     given: Sample
     form: str
     reference: np.ndarray
     pilot_tolerance: float | None = None
+    host: "Working | None" = None
+    _lattices: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, sample: Sample, form: str) -> "Working":
@@ -63,19 +68,36 @@ class Working:
         inverse = in_form(self.reference, self.form) @ self.matrix.T
         return inverse @ H @ inverse.T
 
-    def pilot_sums(self) -> PairSums:
-        if self.pilot_tolerance and self.sample.settings.rtol:
-            return PairSums(self.sample, self.pilot_tolerance, searching=False)
-        return search_sums(self.sample, searching=False)
+    def search_sums(self) -> PairSums:
+        return search_sums(self.sample, self.form, kept=self._lattices)
+
+    def pilot_sums(self, tolerance: float | None = None) -> PairSums:
+        """By default they are as accurate as a named selector needs."""
+        if tolerance and self.given.settings.rtol:
+            return PairSums(self.sample, tolerance, searching=False, kept=self._lattices)
+        return search_sums(self.sample, searching=False, kept=self._lattices)
+
+    def functional(self, G: np.ndarray, order: int) -> Tensor:
+        """The mean over all pairs of the derivatives of phi_G of this order."""
+        if self.host is None:
+            return self.pilot_sums(self.pilot_tolerance).tensors(G, [order], own=True)[0]
+        # Dividing by the columns' units first lets the solver choose its pivots well.
+        units = np.abs(self.matrix).max(axis=0)
+        to_host = np.linalg.solve((self.matrix / units).T, (self.host.matrix / units).T).T
+        sums = self.host.pilot_sums(self.pilot_tolerance)
+        (there,) = sums.tensors(to_host @ G @ to_host.T, [order], own=True)
+        return there.transformed(to_host.T).scaled(abs(np.linalg.det(to_host)))
 
     def units(self, r: int) -> float:
         """The factor that takes a squared error of r-th derivatives to the data's units."""
         return float(np.exp(np.linalg.slogdet(self.matrix)[1] * (1 + 2 * r / self.given.d)))
 
 
-def search_sums(sample: Sample, form: str = "full", searching: bool = True) -> PairSums:
+def search_sums(
+    sample: Sample, form: str = "full", searching: bool = True, kept: dict[Any, Any] | None = None
+) -> PairSums:
     """Pair sums that are accurate enough for a selector."""
     tolerance = search.TOLERANCE if sample.settings.rtol else 0
     if not searching:  # A pilot's error passes into criteria, which are promised to rtol.
         tolerance = min(tolerance, sample.settings.rtol)
-    return PairSums(sample, tolerance, searching, diagonal=form != "full")
+    return PairSums(sample, tolerance, searching, diagonal=form != "full", kept=kept)

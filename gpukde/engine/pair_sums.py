@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import Polynomial
@@ -17,13 +17,14 @@ from numpy.polynomial import Polynomial
 from gpukde.data.sample import Sample
 from gpukde.data.sources import Sources
 from gpukde.engine.patch import lattice_rows
-from gpukde.engine.planning.loops import routes_for
 from gpukde.engine.planning.memory import or_on_cpu
+from gpukde.engine.planning.pairs import Core, planned
 from gpukde.engine.pricing.jobs import PairJob
 from gpukde.engine.request import CUT_SHARE, PairRequest
-from gpukde.engine.routes.pair_lattice import PairLattice
+from gpukde.engine.routes.pair_fringe import Fringe
 from gpukde.engine.routes.pair_parts import Part
-from gpukde.engine.routes.pair_tiles import derivative_columns
+from gpukde.engine.routes.pair_spectrum import Spectrum
+from gpukde.engine.routes.pair_tiles import TiledPairs, derivative_columns
 from gpukde.engine.routes.running_totals import Line
 from gpukde.kernels import gaussian
 from gpukde.kernels.gaussian import Monomial
@@ -38,11 +39,11 @@ _NARROWER = {1: 2.0, 2: 1.4, 3: 1.3}
 _NARROWER_BY_TILES = 1.5
 _WIDER = 1.3
 _WIDER_ON_A_LINE = 3.0
-#: And if nodes are few beside rows, up to this many times narrower still, to spare a pass.
-_MOST_REFINEMENT = 3
-#: About how many sums a search takes from one set of parts, and how many follow `expect`.
+#: About how many sums a search takes from one set of parts, and how many follow `expect`
+#: or `expect_end`.
 _SEARCH_USES = 12
 _EXPECTED_USES = 3
+_FINAL_USES = 4
 #: An order of the rows suits kernels whose variances, along any two directions, have changed by
 #: factors within this ratio.
 _MOST_RESHAPING = 1.5
@@ -53,6 +54,8 @@ _SEARCH_PASSES = 4
 #: minimiser moves far less, and a search allows more.
 _ALIASING = 0.5
 _SEARCH_ALIASING = 10
+#: And this multiple is allowed to each `Fringe`.
+_FRINGE_ERROR = 3
 #: In more dimensions than this, terms span too many orders of magnitude for float32.
 _MOST_FLOAT32_AXES = 40
 #: The bias of a float32 exp2, and about how much each order of derivative multiplies it by.
@@ -78,6 +81,22 @@ class _Range(NamedTuple):
         return other.order <= self.order and min(narrow_room, wide_room) > 1 - 1e-9
 
 
+class _Plan(NamedTuple):
+    """Parts, and what they were made for. A spectrum may serve more kernels than those."""
+
+    parts: list[Part]
+    request: PairRequest
+    kernels: _Range
+
+    def serves(self, needed: _Range) -> bool:
+        return needed.order <= self.kernels.order and all(
+            part.serves(self.request, needed.narrowest, needed.widest)
+            if isinstance(part, Spectrum)
+            else self.kernels.holds(needed)
+            for part in self.parts
+        )
+
+
 class PairSums:
     """Sums of v_i v_j g(X_i - X_j) over ordered pairs i != j, where the weights v add to 1.
 
@@ -99,6 +118,8 @@ class PairSums:
     signs : ndarray of shape (n,), optional
         For `total`, and rows in memory: 1 or -1 for each v. A lattice's error is then in
         proportion to the signed sum, which may be far smaller than the plain one.
+    kept : dict, optional
+        Sums over one sample that are given the same dict, empty at first, share their lattices.
     """
 
     def __init__(
@@ -109,6 +130,7 @@ class PairSums:
         diagonal: bool = False,
         rounding: float = 0.0,
         signs: np.ndarray | None = None,
+        kept: dict[Any, Any] | None = None,
     ) -> None:
         self.signs = signs
         self.searching = searching
@@ -116,14 +138,20 @@ class PairSums:
         self.rounding = rounding
         self.tolerance = max(tolerance, FINEST)
         self.wider = _WIDER_ON_A_LINE if searching and sample.d == 1 else _WIDER
-        self.use(sample)
+        self._search_uses = _SEARCH_USES
+        self._makes_room = searching or kept is not None
+        self.sample = sample
+        #: The last search's, under True, and the last single sum's.
+        self._cores: dict[bool, Core] = {} if kept is None else kept
+        self._plan: _Plan | None = None
+        self._ordered_for: np.ndarray | None = None  # the kernel that the rows' order suits
 
     def use(self, sample: Sample) -> None:
         """Take this sample in place of its own, and forget all that was made of that."""
         self.sample = sample
-        self._parts: list[Part] = []
-        self._range: _Range | None = None
-        self._ordered_for: np.ndarray | None = None  # the kernel that the rows' order suits
+        self._cores.clear()
+        self._plan = None
+        self._ordered_for = None
         vars(self).pop("sources", None)
 
     @cached_property
@@ -150,6 +178,16 @@ class PairSums:
         """Prepare once for several sums, with these kernels and derivatives of this order."""
         columns = math.comb(len(widest) + order - 1, order)
         self._prepare(_Range(narrowest, widest, order), columns, _EXPECTED_USES)
+
+    @or_on_cpu
+    def expect_end(self, narrowest: np.ndarray, widest: np.ndarray, order: int) -> None:
+        """Prepare for a search that is near its end, and should need just these kernels."""
+        columns = math.comb(len(widest) + order - 1, order) + 1
+        kernels = _Range(narrowest, widest, order)
+        self._make_plan(kernels, kernels, columns, _FINAL_USES)
+        self._search_uses = _FINAL_USES
+        if self._plan and isinstance(self._plan.parts[0], Spectrum):
+            self._plan = self._plan._replace(parts=list(map(self._as_fringe, self._plan.parts)))
 
     @or_on_cpu
     def derivatives(self, A: np.ndarray, wanted: tuple[Monomial, ...], own: bool) -> np.ndarray:
@@ -212,32 +250,51 @@ class PairSums:
 
     def _prepare(self, needed: _Range, columns: int, uses: int) -> None:
         """Make sure that the parts serve this range."""
-        if self._range and self._range.holds(needed):
+        if self._plan and self._plan.serves(needed):
             return
+        kernels = needed
         if self.searching:
             narrower = _NARROWER.get(self.sample.d, _NARROWER_BY_TILES)
-            order = max(needed.order, self._range.order if self._range else 0)
-            needed = _Range(needed.narrowest / narrower**2, needed.widest * self.wider**2, order)
-            uses = _SEARCH_USES
-        # The old parts' memory is freed first, and an interrupt leaves no range that is untrue.
-        self._parts = []
-        self._range = None
-        request = replace(self._request(needed, columns, uses), ordered_by=self._ordering(needed))
+            order = max(needed.order, self._plan.kernels.order if self._plan else 0)
+            kernels = _Range(needed.narrowest / narrower**2, needed.widest * self.wider**2, order)
+            uses = self._search_uses
+        self._make_plan(needed, kernels, columns, uses)
+
+    def _make_plan(self, needed: _Range, kernels: _Range, columns: int, uses: int) -> None:
+        """New parts serve all the `kernels`. A lattice at hand need serve only those `needed`."""
+        # The old parts' memory is freed first, and an interrupt leaves no plan that is untrue.
+        self._plan = None
+        request = replace(self._request(kernels, columns, uses), ordered_by=self._ordering(kernels))
         sources = self.sources
         if self.signs is not None:
             signed = sources.weights * sources.backend.to_device(self.signs)
             sources = Sources(sources.backend, sources.rows, signed)
         job = PairJob(request=request, sources=sources, algorithm=self.sample.settings.route)
-        refinements = []
         with np.errstate(all="ignore"):
-            for route in routes_for(job):
-                if isinstance(route, PairLattice) and route.placement and self.searching:
-                    room = self.sources.spare_nodes / math.prod(route.placement.patch.shape)
-                    refinements.append(min(max(room ** (1 / self.sample.d), 1), _MOST_REFINEMENT))
-                    self._parts.append(route.run(finer=min(refinements)))
-                else:
-                    self._parts.append(route.run())
-        self._range = needed._replace(narrowest=needed.narrowest / min(refinements, default=1) ** 2)
+            self._plan = _Plan(self._parts_for(job, needed), request, kernels)
+
+    def _parts_for(self, job: PairJob, needed: _Range) -> list[Part]:
+        for core in self._cores.values():
+            is_at_hand = core.spectrum.frequencies.backend.key == job.sources.backend.key
+            if is_at_hand and core.spectrum.serves(job.request, needed.narrowest, needed.widest):
+                return core.parts(job)
+        self._cores.pop(self.searching, None)
+        parts, made = planned(job, self._makes_room)
+        if made:
+            self._cores[self.searching] = made
+        return parts
+
+    def _as_fringe(self, part: Part) -> Part:
+        if not isinstance(part, TiledPairs):
+            return part
+        own_weight = 0 if part.others else part.sources.weight_sum(2)
+        share = _FRINGE_ERROR * self.tolerance
+        return Fringe(part, own_weight, allowed=share * self.sources.total**2 / self.sample.size)
+
+    @property
+    def _parts(self) -> list[Part]:
+        assert self._plan
+        return self._plan.parts
 
     def _ordering(self, kernels: _Range) -> np.ndarray:
         """The whitener by which to order the rows. It stays while the kernels keep their shape."""

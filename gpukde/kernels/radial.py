@@ -1,13 +1,17 @@
 """The functions of a pair's difference that cross-validation sums, in space and in frequency."""
 
 import math
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import Polynomial
 
 from gpukde.kernels.gaussian import laplacian_polynomial
+
+#: A search asks for the same few functions at each step, so this many are kept.
+_KEPT = 16
 
 
 class Radial(NamedTuple):
@@ -36,11 +40,13 @@ class Radial(NamedTuple):
         """g(0) / phi_A(0)."""
         return float(self.in_space(d).polynomial[0]) + self.half * 2 ** (d / 2)
 
+    @lru_cache(_KEPT)  # noqa: B019
     def in_space(self, d: int) -> "DecayingPolynomial":
         """g / phi_A(0) as a function of q."""
         polynomial = _laplacians(d, self.laplacians) @ self._multiples
         return DecayingPolynomial(0.5, polynomial, self.half * 2 ** (d / 2))
 
+    @lru_cache(_KEPT)  # noqa: B019
     def in_frequency(self) -> "DecayingPolynomial":
         """g's Fourier transform as a function of q = w' A w."""
         if self.half:
@@ -56,7 +62,8 @@ def _laplacians(d: int, most: int) -> np.ndarray:
     return np.column_stack(columns)
 
 
-class DecayingPolynomial(NamedTuple):
+@dataclass(frozen=True)
+class DecayingPolynomial:
     """f(q) = e (polynomial(q) + square e), with e = exp(-decay q)."""
 
     decay: float
@@ -68,9 +75,14 @@ class DecayingPolynomial(NamedTuple):
         """The backends' variable is t = stretch q, so that e = exp2(-t)."""
         return self.decay / math.log(2)
 
+    @cached_property
+    def slope(self) -> np.ndarray:
+        """The polynomial of df/dq."""
+        derivative = (self.polynomial * np.arange(len(self.polynomial)))[1:]
+        return np.append(derivative, 0) - self.decay * self.polynomial
+
     def table(self) -> np.ndarray:
         """f and df/dq, in the form of `Summand.radial`."""
         powers = np.arange(len(self.polynomial))
-        slope = np.append((self.polynomial * powers)[1:], 0) - self.decay * self.polynomial
-        in_t = np.array([self.polynomial, slope]) / self.stretch**powers
+        in_t = np.array([self.polynomial, self.slope]) / self.stretch**powers
         return np.column_stack([[self.square, -2 * self.decay * self.square], in_t])

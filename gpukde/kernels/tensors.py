@@ -112,6 +112,10 @@ def laplacian_with_gradient(lower: Tensor, upper: Tensor) -> tuple[float, np.nda
 
 def variance_term(H: np.ndarray, r: int, n: float) -> tuple[float, np.ndarray]:
     """V_r(H), the integrated variance of an estimate's r-th derivatives, and its derivative."""
+    if not r:  # A search asks at every step, and this needs no tensors.
+        whiten = whitener(2 * H)
+        value = math.exp(log_peak(whiten)) / n
+        return value, -value * whiten.T @ whiten
     value, gradient = laplacian_with_gradient(
         normal_derivatives(2 * H, 2 * r), normal_derivatives(2 * H, 2 * r + 2)
     )

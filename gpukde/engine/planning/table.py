@@ -22,7 +22,7 @@ from gpukde.engine.routes.line_lattice import LineLattice
 from gpukde.engine.routes.matmul import Matmul
 from gpukde.engine.routes.node_moments import NodeMoments
 from gpukde.engine.routes.others import OneByOne
-from gpukde.engine.routes.pair_lattice import PairLattice
+from gpukde.engine.routes.pair_lattice import PairLattice, ShortLine
 from gpukde.engine.routes.pair_tiles import DirectPairs, PrunedPairs
 from gpukde.engine.routes.running_totals import RunningTotals
 from gpukde.engine.routes.scatter import CompactScatter, Scatter
@@ -48,6 +48,7 @@ ROUTES: list[tuple[type[Job], type[Route[Any]]]] = [
     (BandJob, BandTiles),
     (CdfJob, CdfByPairs),
     (CdfJob, CdfLattice),
+    (PairJob, ShortLine),
     (PairJob, DirectPairs),
     (PairJob, PrunedPairs),
     (PairJob, PairLattice),
