@@ -20,6 +20,23 @@ def pytest_addoption(parser):
     parser.addoption("--fcs", help="a file with the markers CD20 and CD10, for bench_cytometry.py")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A library that this machine lacks costs only the rows that need it."""
+    try:
+        return (yield)
+    except ModuleNotFoundError as error:
+        if not error.name or error.name.split(".")[0] in ("gpukde", "benchmarks", "tests"):
+            raise
+        pytest.skip(f"{error.name} is not installed")
+
+
+@pytest.fixture
+def noted():
+    """noted(group, name, seconds, remark, target): a row whose time was taken some other way."""
+    return lambda group, *row: _groups[group].append(Row(*row))
+
+
 @pytest.fixture
 def timed(benchmark):
     """timed(group, name, call): the best of several warm rounds, or one cold one.

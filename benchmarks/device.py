@@ -2,6 +2,7 @@
 
 import os
 import sys
+from importlib import import_module
 
 import pytest
 
@@ -34,9 +35,10 @@ def cupy_or_skip():
 
 
 def peer_or_skip(module):
+    """If it is missing, conftest.py turns the error into a skip."""
     if IS_REHEARSAL:
         pytest.skip("other libraries cannot use the harness")
-    return pytest.importorskip(module)
+    return import_module(module)
 
 
 def sized(n):

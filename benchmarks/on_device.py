@@ -79,27 +79,32 @@ def test_the_plan_cache_is_capped():
 
 
 def test_dask_blocks_stay_on_the_device():
-    da = pytest.importorskip("dask.array")
+    import dask.array as da
+
     X, H, _ = case("mixture", sized(4 * 10**6), 2)
     blocks = da.from_array(X, (len(X) // 4, 2)).map_blocks(cupy.asarray, meta=cupy.zeros((0, 2)))
     first = gpukde.KDE(H).fit(blocks).logpdf(blocks).to_delayed()[0].compute()
     np.testing.assert_allclose(cupy.asnumpy(first[:4]), oracle.logpdf(X, H, X[:4]), atol=1e-5)
 
 
+def density(**settings):
+    return lambda X, H: gpukde.KDE(H, backend="cuda", **settings).fit(X).pdf(X)
+
+
 @pytest.mark.parametrize(
-    ("d", "settings"),
+    ("d", "call"),
     [
-        (2, {}),
-        (2, {"rtol": 0}),
-        (3, {"kernel": "biweight"}),
-        (8, {}),
-        (64, {"algorithm": "matmul"}),
+        (2, density()),
+        (2, density(rtol=0)),
+        (3, density(kernel="biweight")),
+        (8, density()),
+        (64, density(algorithm="matmul")),
+        (2, lambda X, H: gpukde.criterion(X, "ucv", [H], backend="cuda", algorithm="direct")),
     ],
 )
-def test_no_launch_nears_a_watchdog_or_holds_up_ctrl_c(monkeypatch, d, settings):
+def test_no_launch_nears_a_watchdog_or_holds_up_ctrl_c(monkeypatch, d, call):
     """Ctrl-C is seen once the host has waited, so the gaps between waits bound both."""
     X, H, _ = case("mixture", sized(10**6 if d < 64 else 10**5), d)
-    kde = gpukde.KDE(H, backend="cuda", **settings).fit(X)
     wait = CudaBackend.wait
     times = []
 
@@ -107,8 +112,8 @@ def test_no_launch_nears_a_watchdog_or_holds_up_ctrl_c(monkeypatch, d, settings)
         wait(backend)
         times.append(time.perf_counter())
 
-    kde.pdf(X)  # Compiles the kernels.
+    call(X, H)  # Compiles the kernels.
     monkeypatch.setattr(CudaBackend, "wait", timed)
     times.append(time.perf_counter())
-    kde.pdf(X)
+    call(X, H)
     assert np.diff([*times, time.perf_counter()]).max() < 1 + 60 * IS_REHEARSAL

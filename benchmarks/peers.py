@@ -29,12 +29,12 @@ def whitened(X, H, P):
     return X @ W, P @ W, np.linalg.det(2 * np.pi * H) ** -0.5 / len(X)
 
 
-def keops_pdf(X, H, P, dtype=np.float64, backend="CPU"):
+def keops_pdf(X, H, P, dtype=np.float64):
     from pykeops.numpy import LazyTensor
 
     sources, targets, constant = whitened(X, H, P)
     x, s = LazyTensor(targets[:, None].astype(dtype)), LazyTensor(sources[None].astype(dtype))
-    return (-((x - s) ** 2).sum(-1)).exp().sum(1, backend=backend).ravel() * constant
+    return (-((x - s) ** 2).sum(-1)).exp().sum(1, backend="CPU").ravel() * constant
 
 
 def numpy_factors(X, H, P):
@@ -61,17 +61,6 @@ def numpy_logpdf(s, x, H, leave_out=False, tile=(2048, 2048)):
             sums[i : i + tile[0]] += terms.sum(axis=1)
     with np.errstate(divide="ignore"):
         return np.log(sums / (len(s) - leave_out)) - np.linalg.slogdet(2 * np.pi * H)[1] / 2
-
-
-def torch_pdf(X, H, P):
-    """Tiles of float32 distances on the GPU."""
-    import torch
-
-    *arrays, constant = whitened(X, H, P)
-    sources, targets = (torch.as_tensor(a, dtype=torch.float32, device="cuda") for a in arrays)
-    tiles = targets.split(max(1, 2**28 // len(X)))
-    sums = [torch.cdist(tile, sources).square_().neg_().exp_().sum(1) for tile in tiles]
-    return torch.cat(sums).cpu().numpy() * constant
 
 
 def kdepy_grid(X, h, size, kernel="gaussian"):
