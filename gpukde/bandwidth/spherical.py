@@ -6,7 +6,7 @@ Their lengths are in radii.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,18 @@ _PLACES_PER_SITE = 2
 _MOST_FOR_COMB = 4
 
 
-class _WithoutSites(Recording):
+@dataclass(frozen=True)
+class _OfPlaces(Recording):
+    """The account of rows in lengths on the ground, whose notes speak of degrees."""
+
+    per_degree: Any = 1.0  # each column's length for one degree
+
+    @property
+    def _units_in_words(self) -> str:
+        return ", ".join(f"{unit:.3g}°" for unit in self.units / self.per_degree)
+
+
+class _WithoutSites(_OfPlaces):
     """The account that takes clumps of rows for real structure."""
 
     near_twins = 0.0
@@ -66,10 +77,10 @@ def select_on_sphere(places: Sample, radius: float, serial: bool) -> Bandwidth:
 
     def choose(most_size: float) -> Choice:
         options: dict[str, Any] = {"most_size": most_size, "most_read": most_rows(3)}
-        recording = Recording(flat, **options)
+        recording = _OfPlaces(flat, per_degree=lengths, **options)
         if recording.near_twins and not _are_identical(recording):
             # Beside the globe every town is tight, so a length on the ground must decide.
-            as_towns = from_account(_WithoutSites(flat, **options))
+            as_towns = from_account(_WithoutSites(flat, per_degree=lengths, **options))
             twins = flat.size / recording.size - 1
             widest = _SMALL_SITE if are_many_sites(recording.size, twins) else _BUSY_SITE
             if as_towns[0][0, 0] > (widest * radius) ** 2:

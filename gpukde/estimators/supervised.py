@@ -63,6 +63,12 @@ class Supervised(Model):
     def n_features_in_(self) -> int:
         return self.estimate_.sample.d - 1
 
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if (names := self.estimate_.rows.names) is None:
+            raise AttributeError("X had no column names, so there is no feature_names_in_")
+        return np.array(names, object)
+
     def _joint(self, X: Any, y: Any, sample_weight: Any, counts: Any) -> Sample:
         """The checked sample of X's columns and then y."""
         _check_is_table(X)
@@ -74,7 +80,8 @@ class Supervised(Model):
     def _at(self, evaluate: Evaluate, X: Any, missing: Any = np.nan) -> Any:
         """The values at a user's rows. A frame's columns go by name, so it may have others."""
         rows = self.estimate_.rows
-        _check_is_table(X)
+        if rows.d > 1:
+            _check_is_table(X)
         shape: tuple[int, ...] = _shape_of(X) if inputs.column_names(X) is None else ()
         if len(shape) == 2 and shape[1] != rows.d:
             raise ValueError(

@@ -94,6 +94,15 @@ class Map(Estimator):
         return np.clip(box, *self.kde.estimate_.whole_map[:, ::-1])
 
     @property
+    def is_renumbered(self) -> bool:
+        """Whether longitudes that came within 180 degrees lie past that on the map."""
+        estimate = self.kde.estimate_
+        given, drawn = (
+            abs(each.limits[:, 1]).max() for each in (estimate.sample, estimate.centres)
+        )
+        return bool(given <= 180 < drawn)
+
+    @property
     def square_degree(self) -> float:
         """Its area in km², where the estimate's H holds."""
         return float(self.kde.estimate_.h**2 / np.sqrt(self.estimate_.H.diagonal()).prod())
@@ -104,10 +113,17 @@ def keep_shapes(ax: Axes, kde: Estimator) -> None:
     if not (isinstance(kde, Map) and ax.name == "rectilinear"):
         return
     ax.locator_params("x", nbins=_TICKS)
+    if kde.is_renumbered:
+        ax.xaxis.set_major_formatter(_usual_longitude)
     ends = np.clip(ax.get_ylim(), -90, 90)
     # Around a pole no ratio of the sides keeps shapes true.
     if np.abs(ends).max() < 90 or ends[0] < 0 < ends[1]:
         ax.set_aspect(1 / math.cos(ends.mean() * DEGREE))
+
+
+def _usual_longitude(longitude: float, _: int | None) -> str:
+    """A tick's label, from -180 to 180."""
+    return f"{180 - (180 - longitude) % 360:.10g}".replace("-", "\N{MINUS SIGN}")
 
 
 def density_label(kde: Estimator) -> str:

@@ -151,3 +151,18 @@ def test_bad_settings_and_points():
             GeoKDE(**options).fit(TOKYO)
     with pytest.raises(ValueError, match=r"P has a latitude .* swapped"):
         GeoKDE(5).fit(TOKYO).pdf([139, 35])
+
+
+def test_notes_and_ticks_are_in_the_degrees_that_were_given():
+    from matplotlib.figure import Figure
+
+    X = around((50, 180), 200, 2000).round(1)
+    kde = gpukde.GeoKDE().fit(X)
+    assert "rounded to 0.1°, 0.1°" in kde.bandwidth_.notes[-1]
+    ax = Figure().subplots()
+    gpukde.plot.image(kde, ax=ax)
+    assert [ax.xaxis.get_major_formatter()(x) for x in (-185, 180, 185)] == [
+        "175",
+        "180",
+        "\u2212175",
+    ]

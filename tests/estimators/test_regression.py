@@ -165,7 +165,9 @@ COLUMN = [[1], [2], [3]]
 
 def test_a_series_is_one_column():
     table = pd.DataFrame({"x": [0, 1, 2, 3], "y": [1, 3, 5, 7]})
-    np.testing.assert_allclose(KernelRegression(1).fit(table.x, table.y).predict(table.x), table.y)
+    model = KernelRegression(1).fit(table.x, table.y)
+    np.testing.assert_allclose(model.predict([0.5, 2]), [2, 5])
+    assert model.feature_names_in_.tolist() == ["x"]
 
 
 @pytest.mark.parametrize(
