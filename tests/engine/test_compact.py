@@ -1,10 +1,12 @@
-"""The routes for compact kernels: the moments of a tree's nodes, and a lattice on a line."""
+"""The routes for compact kernels: moments of nodes, means of cells, and a lattice on a line."""
 
 import numpy as np
 import pytest
 
 import gpukde
+from gpukde.kernels.forms import form_of
 from tests import shapes
+from tests.geometries import take_shortcuts
 from tests.samples import case
 
 
@@ -22,6 +24,51 @@ def test_moments_of_nodes_give_the_exact_sums(backend, name, product, d):
     exact = shapes.pdf(name, product, X, H, P, weights)
     assert "moments of the nodes" in steps[0].reason
     assert (exact == 0).any() and np.allclose(found, exact, rtol=1e-9, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "d", "rtol"),
+    [
+        ("epanechnikov", 2, 1e-2),
+        ("epanechnikov", 2, 1e-5),
+        ("epanechnikov", 3, 1e-2),
+        ("biweight", 2, 1e-2),
+    ],
+)
+def test_means_of_cells_keep_the_tolerance_where_an_edge_cuts_a_lump(
+    backend, monkeypatch, name, d, rtol
+):
+    take_shortcuts(monkeypatch)
+    r = np.random.default_rng(d)
+    # In kernel radii: a lump smaller than a cell, a cloud, and clusters beyond the curve's cube.
+    lump = r.normal(0, 0.2 * rtol**0.5, (900, d))
+    X = np.r_[lump, r.normal(0, 0.4, (500, d)), lump[:30] + 5e3, lump[:30] - 1e9]
+    weights = 10 ** r.uniform(-2, 0, len(X))
+    H = np.eye(d) * form_of(gpukde.kernels.get(name), d, False).deviation ** 2
+    directions = r.normal(size=(300, d))
+    rim = directions / np.linalg.norm(directions, axis=1)[:, None] * r.uniform(0.9, 1.05, (300, 1))
+    P = np.r_[rim, 4 * rim[:20], X[::5]]
+    kde = gpukde.KDE(H, kernel=name, rtol=rtol, algorithm="pruned", backend=backend)
+    with gpukde.explain() as steps:
+        found = kde.fit(X, sample_weight=weights).pdf(P)
+    exact = shapes.pdf(name, False, X, H, P, weights)
+    assert "means of cells" in steps[0].reason
+    assert (exact == 0).any() and np.allclose(found, exact, rtol=rtol, atol=0)
+    assert not np.allclose(found, exact, rtol=rtol / 100, atol=0)  # Cells served some.
+
+
+@pytest.mark.parametrize(("h", "words"), [(0.3, "means of cells"), (1e-3, "moments of the nodes")])
+def test_a_large_job_takes_means_of_cells_unless_its_rows_are_far_apart(h, words):
+    X = case("mixture", 20_000, 2).X
+    found = []
+    for n_jobs in 1, 3:
+        with gpukde.explain() as steps:
+            kde = gpukde.KDE(h, kernel="epanechnikov", rtol=1e-2, backend="numba", n_jobs=n_jobs)
+            found.append(kde.fit(X).pdf(X))
+        assert words in steps[0].reason
+    assert np.array_equal(*found)
+    exact = shapes.pdf("epanechnikov", False, X, h * h * np.eye(2), X[:50])
+    assert np.allclose(found[0][:50], exact, rtol=1e-2, atol=0)
 
 
 @pytest.mark.parametrize("name", ["epanechnikov", "triangle", "skewed"])

@@ -15,6 +15,7 @@ from gpukde.engine.pricing.jobs import (
 from gpukde.engine.routes.bands import BandLattice, BandTiles
 from gpukde.engine.routes.base import Route
 from gpukde.engine.routes.cdf import CdfByPairs, CdfLattice
+from gpukde.engine.routes.cell_means import CellMeans
 from gpukde.engine.routes.cell_moments import CellMoments
 from gpukde.engine.routes.factor_tiles import FactorTiles
 from gpukde.engine.routes.lattice import PointLattice
@@ -42,6 +43,7 @@ ROUTES: list[tuple[type[Job], type[Route[Any]]]] = [
     (FactorJob, CompactScatter),
     (FactorJob, FactorTiles),
     (FactorJob, NodeMoments),
+    (FactorJob, CellMeans),
     (FactorJob, RunningTotals),
     (FactorJob, LineLattice),
     (BandJob, BandLattice),
