@@ -23,6 +23,7 @@ from gpukde.backends.numba_backend.simd import (
     load,
     maximum,
     minimum,
+    prefetch,
     smallest,
     store,
     total,
@@ -31,6 +32,9 @@ from gpukde.backends.numba_backend.simd import (
 
 #: Positions are found this many rows at a time, in a loop that the compiler vectorises.
 BLOCK = 256
+#: On a lattice with more nodes than the cache holds, stencils are fetched so many rows ahead.
+_CACHED_NODES = 1 << 18
+_AHEAD = 8
 
 
 @inline
@@ -117,6 +121,16 @@ def _corner(y: Floats, j: int, shape: tuple[int, ...], order: int) -> int:
 
 
 @inline
+def _fetch_ahead(nodes: Floats, y: Floats, j: int, order: int) -> None:
+    """Start to fetch a later row's stencil in 2-D. In 3-D a stencil's own fetches overlap."""
+    line = nodes.shape[-1]
+    corner = _corner(y, (j + _AHEAD) % BLOCK, nodes.shape, order)
+    for a in range(order):
+        prefetch(nodes, corner + a * line)
+        prefetch(nodes, corner + a * line + order - 1)
+
+
+@inline
 def _add(out: Floats, index: int, values: Floats, lanes: Fixed) -> None:
     store(out, index, load(out, index, lanes) + values)
 
@@ -185,10 +199,14 @@ def spread(
     order = len(lanes)
     step = 1 if len(weights) > 1 else 0
     line, plane = out.shape[d - 1], out.size // len(out)  # strides
+    # Fetching another slab's nodes would slow the thread that adds to them.
+    fetches_ahead = (d == 2) & (out.size > _CACHED_NODES) & (high - low == len(out))
     for start in range(0, len(rows), BLOCK):
         count = min(BLOCK, len(rows) - start)
         _locate(rows, start, count, origin, matrix, offset, d, y)
         for j in range(count):
+            if fetches_ahead:
+                _fetch_ahead(out, y, j, order)
             corner = _corner(y, j, out.shape, order)
             if corner < 0:
                 continue
@@ -224,10 +242,13 @@ def gather(
     d = values.ndim
     order = len(lanes)
     line, plane = values.shape[d - 1], values.size // len(values)  # strides
+    fetches_ahead = (d == 2) & (values.size > _CACHED_NODES)
     for start in range(0, len(rows), BLOCK):
         count = min(BLOCK, len(rows) - start)
         _locate(rows, start, count, origin, matrix, offset, d, y)
         for j in range(count):
+            if fetches_ahead:
+                _fetch_ahead(values, y, j, order)
             corner = _corner(y, j, values.shape, order)
             if corner < 0:
                 out[np.uintp(start + j)] = np.nan

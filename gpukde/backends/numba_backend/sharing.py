@@ -20,6 +20,8 @@ _MOST_COPIES = 16
 _MOST_COPIED_NODES = 1 << 23
 #: A copy must be cleared and added up, which pays only if each node gets this many additions.
 ADDITIONS_PER_NODE = 48
+#: Each slab's thread locates every row. That takes longer than a second copy of so many nodes.
+_NODES_PER_ROW = 3
 
 
 def accumulate(
@@ -38,12 +40,10 @@ def accumulate(
     from low to high on its first axis, which changes no node's sum.
     """
     additions = len(rows) * stencil
-    most = min(
-        _MOST_COPIES,
-        _MOST_COPIED_NODES // out.size,
-        len(rows) // GRAIN,
-        additions // (ADDITIONS_PER_NODE * out.size),
-    )
+    worth = additions // (ADDITIONS_PER_NODE * out.size)
+    if lattice is not None and out.size <= _NODES_PER_ROW * len(rows):
+        worth = max(worth, 2)
+    most = min(_MOST_COPIES, _MOST_COPIED_NODES // out.size, len(rows) // GRAIN, worth)
     parts = slices(len(rows), 2 ** int(math.log2(max(most, 1))))  # shared evenly by threads
     edges = [0, len(out)]
     n_slabs = min(n_jobs // len(parts), additions // STEPS_GRAIN)

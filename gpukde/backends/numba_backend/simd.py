@@ -180,6 +180,21 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.intp, value), emit
 
 
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start to bring array.flat[index] into the cache. Any index is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args, Vector(array.dtype, 1))
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        # For reading, into every level of the cache, and as data.
+        options = _I32(0), _I32(3), _I32(1)
+        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *options])
+
+    return types.void(array, types.intp), emit
+
+
 def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
     """A function that combines a vector's lanes, by halves for as long as their number is even."""
 
