@@ -34,29 +34,37 @@ class LeftOut:
 
     def by_subtracting(
         self,
-        logs: np.ndarray,
+        sums: np.ndarray,
+        log_units: np.ndarray | float,
         log_own_kernels: np.ndarray | float,
         other_rows: Callable[[np.ndarray], np.ndarray],
     ) -> np.ndarray:
-        """The part that stays, from the log density at each row, (n,), which is overwritten.
+        """The part that stays, where the density at each row is `sums`, (n,), times its unit.
 
+        It is written over `sums`.
         `other_rows(index)` must give the part of all the other rows, at the rows with these
         indices. `log_own_kernels` is each row's own kernel at that row.
         """
-        log_own_terms = np.broadcast_to(self.log_shares + log_own_kernels, len(logs))
-        is_lonely = np.empty(len(logs), bool)
+        n = len(sums)
+        is_lonely = np.empty(n, bool)
 
         def subtract(part: slice) -> None:
-            own = np.exp(log_own_terms[part] - logs[part])
-            is_lonely[part] = ~(own <= _MOST_OWN)
-            logs[part] += np.log1p(-own)
+            rest = sums[part]
+            is_lonely[part] = ~(rest >= least_sums[part])
+            rest -= own_terms[part]
+            np.log(rest, out=rest)
+            rest += units[part]
 
         with np.errstate(all="ignore"):  # What a lonely row gets here may be no number.
-            run_all(subtract, slices(len(logs), len(logs) // _CHUNK), self.sample.settings.threads)
+            own = np.exp(self.log_shares + log_own_kernels - log_units)
+            own_terms, least_sums, units = (
+                np.broadcast_to(each, n) for each in (own, own / _MOST_OWN, log_units)
+            )
+            run_all(subtract, slices(n, n // _CHUNK), self.sample.settings.threads)
         if len(lonely := np.flatnonzero(is_lonely)):
-            own_kernels = np.broadcast_to(log_own_kernels, len(logs))[lonely]
-            logs[lonely] = self.with_copies(other_rows(lonely), own_kernels, lonely)
-        return logs
+            own_kernels = np.broadcast_to(log_own_kernels, n)[lonely]
+            sums[lonely] = self.with_copies(other_rows(lonely), own_kernels, lonely)
+        return sums
 
     def with_copies(
         self, other_rows: np.ndarray, log_own_kernels: np.ndarray | float, index: np.ndarray

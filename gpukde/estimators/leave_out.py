@@ -38,7 +38,8 @@ def leave_one_out(section: Section) -> np.ndarray:
     finer = sample.with_settings(rtol=DENSITY_SHARE * sample.settings.rtol)
     logs = replace(smoother, sample=finer).density(sample.rows, log=True)
     own_kernels = _log_own_kernels(smoother, sample.rows)
-    return left_out.by_subtracting(logs, own_kernels, other_rows) - left_out.log_rest
+    part = left_out.by_subtracting(np.ones(sample.n), logs, own_kernels, other_rows)
+    return part - left_out.log_rest
 
 
 def _log_own_kernels(smoother: Smoother, rows: np.ndarray) -> np.ndarray:

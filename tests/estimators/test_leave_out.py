@@ -108,6 +108,16 @@ def test_what_has_no_answer_is_refused(fit, message):
         fit(rows()).leave_one_out()
 
 
+@pytest.mark.parametrize("rtol", [1e-2, 1e-8])
+def test_many_lonely_rows_at_every_distance_from_their_neighbours(backend, rtol):
+    r = np.random.default_rng(0)
+    X = r.uniform(0, 100, (700, 2))
+    weights = 10 ** r.uniform(-3, 0, len(X))
+    kde = KDE(1.0, rtol=rtol, backend=backend, algorithm="pruned").fit(X, sample_weight=weights)
+    exact = precise.left_out(X, np.eye(2), np.arange(len(X)), weights)
+    assert np.abs(kde.leave_one_out() - exact).max() < rtol
+
+
 @pytest.mark.parametrize("d", [1, 2, 3])
 def test_lonely_rows_beside_a_crowd(backend, d):
     """Their neighbours are in the crowd's rim, beyond the cells around them, or far from all."""

@@ -42,8 +42,9 @@ def left_out_part(sample: Sample, H: np.ndarray) -> np.ndarray:
     if _is_for_matmul(own_rows):  # It leaves a row out at no cost.
         every_row = np.arange(sample.n)
         return left_out.with_copies(other_rows(every_row), log_peak, every_row)
-    logs = gaussian_sums(finer, sources, rows, route)[:, 0]
-    return left_out.by_subtracting(logs, log_peak, other_rows)
+    # No sum is below its row's own weight, so none needs a logarithm to keep it in range.
+    sums = gaussian_sums(replace(finer, log=False, log_scale=0.0), sources, rows, route)[:, 0]
+    return left_out.by_subtracting(sums, request.log_scale, log_peak, other_rows)
 
 
 def _is_for_matmul(job: GaussianJob) -> bool:

@@ -1,4 +1,4 @@
-"""Gaussian sums in which each target leaves out one source, with a tile for each target.
+"""Gaussian sums in which each target leaves out one source.
 
 The targets are lonely rows. In few dimensions they are few, and most sources are far from all of
 them. One quick pass then picks out the rest, as ordering every source would take far longer.
@@ -14,10 +14,12 @@ from gpukde.data.sources import Sources
 from gpukde.engine import tiles
 from gpukde.engine.patch import has_lattices
 from gpukde.engine.pricing.jobs import OthersJob
+from gpukde.engine.request import GaussianRequest
 from gpukde.engine.routes.base import Route
-from gpukde.engine.routes.tiles import Ladder
+from gpukde.engine.routes.tiles import Guess, Ladder
 from gpukde.kernels.gaussian import BASE2
 from gpukde.runtime.progress import Progress
+from gpukde.runtime.settings import FINEST
 
 #: Ordering the sources takes as long as visiting them all for this many targets.
 _FEW_TARGETS = 16
@@ -25,6 +27,12 @@ _FEW_TARGETS = 16
 _SOURCES_EACH = 100
 #: The first pick serves sums down to this share of an average weight: a neighbour at 4 bandwidths.
 _LEAST_SHARE = math.exp(-8)
+#: From so many targets, with at most so many sources for each, whole tiles are several times as
+#: fast. They cannot leave a row out, so its term is subtracted from a sum with more digits.
+_MANY_TARGETS = 512
+_SOURCES_EACH_IN_TILES = 16
+#: Those digits suffice if the other rows make up this share of the sum.
+_LEAST_OTHERS = 1e-3
 #: The side of a cell, in bandwidths. Reaches are this much longer, to allow for rounding.
 _CELL = 2.0
 _SPARE = 1.01
@@ -95,17 +103,55 @@ class OneByOne(Route[OthersJob]):
 
     def _sums(self, sources: Sources, targets: Array, skips: Array) -> Array:
         request = self.job.request
-        m = len(targets)
-        prunes = self.prunes and m > _FEW_TARGETS
-        if prunes:
-            frame = Frame(sources.centre, request.whiten * BASE2)
-            sources, skips = tiles.ordered_with_skips(sources, frame, skips)
-        result = sources.backend.xp.empty((m, len(request.orders)))
-        with Progress("kernel sums", m) as progress:
-            ladder = Ladder(request, sources, progress, prunes)
-            found = ladder.factored(targets, skips)
-        ladder.columns.write(sources.backend, *found, result, None)
+        backend = sources.backend
+        xp = backend.xp
+        result = xp.empty((len(targets), len(request.orders)))
+        pending = xp.arange(len(targets))
+        prunes = self.prunes and len(targets) > _FEW_TARGETS
+        with Progress("kernel sums", len(targets)) as progress:
+            if prunes:
+                frame = Frame(sources.centre, request.whiten * BASE2)
+                sources, skips = tiles.ordered_with_skips(sources, frame, skips)
+                # A target is near the row that it leaves out, so this orders the targets too.
+                pending = xp.argsort(skips)
+            if prunes and _can_subtract(request, sources, targets, skips):
+                found = _by_subtracting(request, sources, skips[pending], progress)
+                result[:, 0][pending] = found
+                pending = pending[xp.flatnonzero(xp.isnan(found))]
+            if len(pending):
+                ladder = Ladder(request, sources, progress, prunes)
+                sums = ladder.factored(targets.take(pending, axis=0), skips[pending])
+                ladder.columns.write(backend, *sums, result, pending)
         return result
+
+
+def _can_subtract(request: GaussianRequest, sources: Sources, targets: Array, skips: Array) -> bool:
+    """Whether the targets are the rows that they leave out, and are enough to fill narrow tiles."""
+    if request.order or not request.log or not has_lattices(request.d):
+        return False
+    is_crowded = len(targets) >= max(_MANY_TARGETS, sources.n / _SOURCES_EACH_IN_TILES)
+    if not is_crowded or _LEAST_OTHERS * request.tolerance < FINEST:
+        return False
+    return bool((sources.rows.take(skips, axis=0) == targets).all())
+
+
+def _by_subtracting(
+    request: GaussianRequest, sources: Sources, index: Array, progress: Progress
+) -> Array:
+    """Log sums at these rows less their own terms, or NaN where too few digits would be left."""
+    backend = sources.backend
+    xp = backend.xp
+    tolerance = (1 - request.tolerance) * _LEAST_OTHERS * request.tolerance
+    finer = replace(request, tolerance=tolerance, log=False, log_scale=0.0)
+    own = sources.weights if len(sources.weights) == 1 else sources.weights[index]
+    ladder = Ladder(finer, sources, progress, prunes=True)
+    guess = Guess(0.9 * float(own.min()), depth=1 / request.d)
+    sums = xp.empty((len(index), 1))
+    found = ladder.climb(sources.rows.take(index, axis=0), np.float64, guess)
+    ladder.columns.write(backend, *found, sums, None)
+    others = sums[:, 0] - own
+    others = xp.where(others >= _LEAST_OTHERS * sums[:, 0], others, np.nan)
+    return xp.log(others) + request.log_scale
 
 
 class _Cells:
@@ -119,7 +165,7 @@ class _Cells:
         self.scales = 1 / (_CELL * bandwidths)
         #: The most cells that one bandwidth spans, in any direction.
         self.stretch = _SPARE * np.linalg.norm(root * self.scales[:, None], 2)
-        self.entries = backend.xp.zeros(sources.n, np.int64)
+        self.entries = backend.xp.zeros(sources.n, np.int32)
 
         def locate(part: slice) -> None:
             self.entries[part] = self._entries_of(sources.rows[part])
@@ -144,14 +190,26 @@ class _Cells:
             centres = entries[backend.to_device(np.flatnonzero(radii == radius))]
             for first in range(0, len(centres), step := max(_TABLE // len(offsets), 1)):
                 is_marked[(centres[first : first + step, None] + offsets) & (_TABLE - 1)] = True
-        is_near = is_marked.take(self.entries)
+        is_near = xp.zeros(self.sources.n, bool)
+
+        def look_up(part: slice) -> None:
+            is_near[part] = is_marked.take(self.entries[part])
+
+        backend.by_chunk(look_up, self.sources.n)
         is_near[also] = True
         return xp.flatnonzero(is_near)
 
     def _entries_of(self, rows: Array) -> Array:
         xp = self.sources.backend.xp
-        keys: Array = 0.0
-        for k, centre in enumerate(self.sources.centre.tolist()):
-            cells = (rows[:, k] - centre) * float(self.scales[k])
-            keys += xp.floor(xp.clip(cells, -_LAST_CELL, _LAST_CELL)) * float(_STRIDES[k])
-        return keys.astype(np.int64) & (_TABLE - 1)
+
+        def cells_along(k: int) -> Array:
+            y = rows[:, k] - float(self.sources.centre[k])
+            y *= float(self.scales[k])
+            xp.clip(y, -_LAST_CELL, _LAST_CELL, out=y)
+            return xp.floor(y, out=y).astype(np.int32)
+
+        keys = cells_along(0)
+        for k in range(1, self.sources.d):
+            keys += cells_along(k) * int(_STRIDES[k])  # An overflow spares the lowest bits.
+        keys &= _TABLE - 1
+        return keys
