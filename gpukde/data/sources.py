@@ -74,6 +74,10 @@ class Sources:
     def heaviest(self) -> float:
         return 1.0 if self.is_unweighted else float(self.weights.max())
 
+    @cached_property
+    def lightest(self) -> float:
+        return 1.0 if self.is_unweighted else float(self.weights.min())
+
     def take(self, index: Array) -> "Sources":
         take = self.backend.take
         weights = self.weights if len(self.weights) == 1 else take(self.weights, index)

@@ -24,7 +24,14 @@ from gpukde.engine.planning.memory import in_pieces, or_on_cpu
 from gpukde.engine.planning.points import sources_for
 from gpukde.engine.planning.table import choose
 from gpukde.engine.pricing.jobs import CdfJob
-from gpukde.engine.request import RELATIVE, Accuracy, FactorKernel, FactorRequest, GaussianRequest
+from gpukde.engine.request import (
+    RELATIVE,
+    Accuracy,
+    FactorKernel,
+    FactorRequest,
+    GaussianRequest,
+    Stretch,
+)
 from gpukde.engine.rounding import check_attainable
 from gpukde.kernels import gaussian
 from gpukde.kernels.factors import Factor
@@ -221,15 +228,23 @@ class KernelSums:
 
     @or_on_cpu
     def together_at(
-        self, points: Array, multipliers: Sequence[Sequence[Factor]]
+        self,
+        points: Array,
+        multipliers: Sequence[Sequence[Factor]],
+        spared: Sequence[tuple[int, float, float]] = (),
     ) -> list[Array] | None:
         """For each list of factors, the sums of the kernel times those, relative to their peak.
+
+        Each of `spared` is an axis and two values on it. Strictly between those, a sum that is odd
+        along the axis is not needed. With any, errors are relative to a plain Gaussian sum's peak.
 
         None if there is no quicker way than to sum each by itself.
         """
         assert isinstance(self.kernel, FactorKernel)
         products = [[*self.kernel.factors, *each] for each in multipliers]
-        return as_gaussian_derivatives(self._sample_with_rtol, self.kernel.whiten, products, points)
+        stretches = [Stretch(*each) for each in spared]
+        sample = self._sample_with_rtol
+        return as_gaussian_derivatives(sample, self.kernel.whiten, products, points, stretches)
 
     @or_on_cpu
     def logs_with_point_scales(self, points: np.ndarray, scales: np.ndarray) -> np.ndarray:

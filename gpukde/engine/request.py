@@ -32,6 +32,19 @@ class FactorKernel(NamedTuple):
     factors: Sequence[Factor]
 
 
+class Stretch(NamedTuple):
+    """The points whose coordinate on one axis is strictly between two values."""
+
+    axis: int
+    low: float
+    high: float
+
+    def leaves_out(self, points: Array) -> Array:
+        """Which of the points, (m, d), are not in it."""
+        x = points[:, self.axis]
+        return (x <= self.low) | (x >= self.high)
+
+
 @dataclass(frozen=True)
 class Accuracy:
     """What the error of a sum is a share of, and how large a share.
@@ -80,6 +93,9 @@ class GaussianRequest:
     #: Under a thin H the data's axes are nearly parallel, so derivatives along the whitened
     #: axes cannot be made from theirs.
     along_whitened_axes: bool = False
+    given_directions: np.ndarray | None = None  # in place of either kind of axes
+    #: Within one of these, derivatives of odd order along its axis are not needed, and may be 0.
+    spared: tuple[Stretch, ...] = ()
 
     @classmethod
     def for_density(cls, sample: Sample, whiten: np.ndarray) -> "GaussianRequest":
@@ -101,6 +117,10 @@ class GaussianRequest:
         """The request for these derivatives, to a share of the density's peak."""
         return replace(self, orders=tuple(orders), relative=False, log=False)
 
+    def spared_for(self, order: Monomial) -> list[Stretch]:
+        """The stretches in which this result is not needed."""
+        return [each for each in self.spared if order.count(each.axis) % 2]
+
     @property
     def d(self) -> int:
         return len(self.whiten)
@@ -112,6 +132,8 @@ class GaussianRequest:
     @property
     def directions(self) -> np.ndarray:
         """Row k is the unit vector of the derivatives' axis k, in whitened coordinates."""
+        if self.given_directions is not None:
+            return self.given_directions
         if self.along_whitened_axes:
             return np.eye(self.d)
         return (self.whiten / np.linalg.norm(self.whiten, axis=0)).T

@@ -70,9 +70,21 @@ class Edge(NamedTuple):
 
     def line_coefficients(self, x: np.ndarray, tolerance: float) -> tuple[np.ndarray, ...]:
         """With only linear boundary kernels, which x have (a + b t) kernel(t), then a and b."""
-        bits = min(_SPARE_BITS - math.log2(tolerance), _LINE_BITS)
-        index, ((a, _), (b, _)) = self._line(x, among=True, bits=bits)
+        index, ((a, _), (b, _)) = self._line(x, among=None, tolerance=tolerance)
         return index, a, b
+
+    def plain_stretch(self, tolerance: float = 0.0) -> tuple[float, float]:
+        """Strictly between these points, the linear boundary kernel is the plain one."""
+        low, high = self._cuts
+        bits = min(_SPARE_BITS - math.log2(tolerance), _LINE_BITS) if tolerance else _LINE_BITS
+        reach = self.kernel.reach(bits) / self.scale
+        return low + reach, high - reach
+
+    def magnification(self, tolerance: float) -> float:
+        """The most by which the `line_coefficients` multiply errors, which is at an end."""
+        ends = np.array([end for end, _, kind in self.axis.ends if kind])
+        _, a, b = self.line_coefficients(ends, tolerance)
+        return float((np.abs(a) + np.abs(b)).max())
 
     def values(self, x: float, rows: np.ndarray) -> np.ndarray:
         """Each row's kernel at x, in the standard form."""
@@ -153,9 +165,7 @@ class Edge(NamedTuple):
         """The points at which the kernel changes from one sort to another."""
         changes = [end + inward / self.scale for end, inward, _ in self._ends(BY_POINT)]
         if self.axis.has("linear"):
-            low, high = self._cuts
-            reach = self.kernel.reach(_LINE_BITS) / self.scale
-            changes += [low + reach, high - reach]
+            changes += self.plain_stretch()
         return changes
 
     @property
@@ -166,13 +176,14 @@ class Edge(NamedTuple):
         return [end - inward * beyond.get(kind, np.inf) for end, inward, kind in self.axis.ends]
 
     def _line(
-        self, x: np.ndarray, among: np.ndarray | bool, bits: float = _LINE_BITS
+        self, x: np.ndarray, among: np.ndarray | None, tolerance: float = 0.0
     ) -> tuple[np.ndarray, list[tuple[np.ndarray, Profile]]]:
         """Which points the linear boundary kernel changes, and its two terms there."""
-        low, high = self._cuts
-        reach = self.kernel.reach(bits) / self.scale
-        index = np.flatnonzero(among & (np.minimum(x - low, high - x) < reach))
+        first, last = self.plain_stretch(tolerance)
+        is_near = (x <= first) | (x >= last)
+        index = np.flatnonzero(is_near if among is None else is_near & among)
         near = x[index]
+        low, high = self._cuts
         ends = (near - high) * self.scale, (near - low) * self.scale
         return index, boundary.linear(self.kernel, *ends)
 
@@ -181,7 +192,7 @@ class Edge(NamedTuple):
         middle = np.array([(start + stop) / 2])
         parts = list(self.parts(middle))
         is_scott = parts[0].points.moved_to is not None
-        if self.axis.has("linear") and len(self._line(middle, among=not is_scott)[0]):
+        if self.axis.has("linear") and not is_scott and len(self._line(middle, among=None)[0]):
             return self._line_masses(start, stop, rows)
         result = np.zeros(len(rows))
         for part in parts:

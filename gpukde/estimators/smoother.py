@@ -285,17 +285,17 @@ class Smoother:
         if is_steep and self.kernel.base.gauss and sample.settings.route != "direct":
             sample = sample.with_settings(algorithm="pruned")
         sums = self._signed_sums(sample, points, list(self.edges), self.factors)
-        values = sums * math.exp(self.log_unit)
-        return logarithm(values) if log else values
+        sums *= math.exp(self.log_unit)
+        return logarithm(sums) if log else sums
 
     def _signed_sums(
         self, sample: Sample, points: Array, axes: list[int], factors: list[Factor]
     ) -> Array:
         """The sums of weight times these factors times the boundary kernels of these axes."""
-        sums = KernelSums(sample, FactorKernel(self.whiten, factors), OF_PEAK)
+        kernel = FactorKernel(self.whiten, factors)
         if not axes:
-            return sums.at(points)
-        if (found := self._linear_sums(sums, points, axes)) is not None:
+            return KernelSums(sample, kernel, OF_PEAK).at(points)
+        if (found := self._linear_sums(sample, kernel, points, axes)) is not None:
             return found
         k, *rest = axes
         result = np.zeros(len(points))
@@ -307,25 +307,29 @@ class Smoother:
                 result[part.points.which] += part.points.coefficients * found
         return result
 
-    def _linear_sums(self, sums: KernelSums, points: Array, axes: list[int]) -> Array | None:
+    def _linear_sums(
+        self, sample: Sample, kernel: FactorKernel, points: Array, axes: list[int]
+    ) -> Array | None:
         """`_signed_sums` all at once, if these axes' kernels are linear and the engine can."""
         edges = [self.edges[k] for k in axes]
         if self.sample.d > _MOST_LATTICE_AXES or any(edge.has_scott for edge in edges):
             return None
         # Each axis has the kernel and t times the kernel, so each doubles the sums.
         terms = [[Factor(each, (k,)) for each in powers(self.edges[k].kernel)[:2]] for k in axes]
-        found = sums.together_at(points, list(itertools.product(*terms)))
+        settings = sample.settings
+        rtol = settings.rtol / math.prod(edge.magnification(settings.tolerance) for edge in edges)
+        sums = KernelSums(sample, kernel, Accuracy(of_peak=True, rtol=rtol))
+        plain = [(k, *self.edges[k].plain_stretch(settings.tolerance)) for k in axes]
+        found = sums.together_at(points, list(itertools.product(*terms)), spared=plain)
         if found is None:
             return None
-
-        settings = self.sample.settings
 
         def combine(part: slice) -> None:
             own = [each[part] for each in found]
             for k in reversed(axes):
                 index, a, b = self.edges[k].line_coefficients(points[part, k], settings.tolerance)
                 for one, t in zip(own[::2], own[1::2], strict=True):
-                    one[index] = a * one[index] + b * t[index]
+                    one[index] = a * one.take(index) + b * t.take(index)
                 own = own[::2]
 
         parts = slices(len(points), len(points) // _CACHED_POINTS)

@@ -39,9 +39,9 @@ def test_density_at_own_rows(bandwidth):
     assert [size for size in ledger.uploads if size > X.nbytes / 10] == [X.nbytes]
     assert len(ledger.synchronisations) <= 4 and len(ledger.calls) <= 40
     assert not ledger.tall_reductions
-    # The same rows twice over need the same lattice, so the rest of the bytes are for the rows.
-    for_rows = counted(np.r_[X, X]).moved - ledger.moved
-    assert 0 < ledger.moved + for_rows * (1e7 / N - 1) < 3e9
+    # Two and three copies of the rows take the same lattice, so the difference is for the rows.
+    twice, thrice = (counted(np.tile(X, (copies, 1))).moved for copies in (2, 3))
+    assert twice < thrice and twice + (thrice - twice) * (1e7 / N - 2) < 3e9
 
 
 @pytest.mark.parametrize("row", [0, 1, -1])

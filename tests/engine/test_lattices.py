@@ -104,3 +104,18 @@ def test_a_looser_tolerance_takes_a_coarser_lattice():
         assert np.abs(logs - oracle.logpdf(X, H / 100, X)).max() < rtol
         nodes.append(first_lattice(steps))
     assert nodes[1] < 0.8 * nodes[0]
+
+
+@pytest.mark.parametrize("rtol", [1e-2, 1e-5])
+def test_own_rows_take_a_smaller_lattice_and_lone_ones_keep_their_digits(backend, rtol):
+    # The pile's cut-off error, and its kernel's tail, reach rows that have only their own terms.
+    lone = np.c_[np.arange(3, 60, 2.9), np.zeros(20)]
+    X = np.r_[lone, np.zeros((2000, 2))]
+    kde = gpukde.KDE(1.0, rtol=rtol, algorithm="grid", backend=backend).fit(X)
+    nodes = []
+    for P in X, X[::-1]:
+        with gpukde.explain() as steps:
+            logs = kde.logpdf(P)
+        assert np.abs(logs - oracle.logpdf(X, np.eye(2), P)).max() < rtol
+        nodes.append(first_lattice(steps))
+    assert nodes[0] < nodes[1] or backend == "cuda"  # A GPU's lattices have few shapes.

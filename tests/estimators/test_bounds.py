@@ -107,6 +107,15 @@ def test_two_linear_axes(backend, algorithm):
     np.testing.assert_allclose(kde.fit(X).pdf(X[:30]), exact, atol=1e-5 * exact.max())
 
 
+@pytest.mark.parametrize("name", ["gaussian", "gaussian4"])
+def test_a_lattice_serves_points_near_both_linear_bounds_or_one_or_neither(backend, name):
+    X = np.random.default_rng(0).beta(1, 2, (300, 2))
+    settings = {"kernel": name, "product": True, "bounds": [(0, 1)] * 2, "boundary": "linear"}
+    exact = gpukde.KDE(0.03, algorithm="direct", rtol=0, **settings).fit(X).pdf(X[:60])
+    kde = gpukde.KDE(0.03, algorithm="grid", backend=backend, **settings).fit(X)
+    np.testing.assert_allclose(kde.pdf(X[:60]), exact, rtol=0, atol=1e-5 * exact.max())
+
+
 def test_many_linear_axes_change_nothing_far_from_their_bounds():
     X = np.random.default_rng(0).normal(size=(50, 30))
     bounded = gpukde.KDE(1.0, bounds=[(-20, 20)] * 30, boundary="linear").fit(X)

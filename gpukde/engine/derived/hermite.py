@@ -1,10 +1,11 @@
 """A polynomial times the Gaussian is a sum of its derivatives, which the lattice route serves."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import starmap
 from operator import iadd
 
 import numpy as np
@@ -12,8 +13,8 @@ from numpy.polynomial.hermite_e import poly2herme
 
 from gpukde.backends.base import Array
 from gpukde.data.sample import Sample
-from gpukde.engine.planning.points import gaussian_sums_to_own_peaks, sources_for
-from gpukde.engine.request import GaussianRequest
+from gpukde.engine.planning.points import gaussian_sums, gaussian_sums_to_own_peaks, sources_for
+from gpukde.engine.request import GaussianRequest, Stretch
 from gpukde.kernels.factors import Argument, Factor
 from gpukde.kernels.gaussian import Monomial, log_peak
 from gpukde.kernels.polynomials import Polynomial, times
@@ -26,9 +27,16 @@ LEAST_PAIRS = 1 << 24
 
 
 def as_gaussian_derivatives(
-    sample: Sample, whiten: np.ndarray, products: Sequence[Sequence[Factor]], points: Array
+    sample: Sample,
+    whiten: np.ndarray,
+    products: Sequence[Sequence[Factor]],
+    points: Array,
+    spared: Sequence[Stretch] = (),
 ) -> list[Array] | None:
     """The sums of each product of factors, within the tolerance of its peak, from one request.
+
+    Within a `spared` stretch, a sum that is odd along its axis may be given as 0. Peaks cannot
+    then be measured, so the errors are relative to that of the plain Gaussian's sum.
 
     None if a product is not of that form, a weight is not positive, or nothing would be gained.
     """
@@ -47,15 +55,20 @@ def as_gaussian_derivatives(
         GaussianRequest.for_density(sample, whiten).of_peak(orders),
         tolerance=max(settings.rtol / max(map(len, combinations)), FINEST),
         along_whitened_axes=True,
+        spared=tuple(spared),
     )
-    values = gaussian_sums_to_own_peaks(
-        request, sources_for(sample, points), points, settings.route
-    )
+    sums = gaussian_sums if spared else gaussian_sums_to_own_peaks
+    values = sums(request, sources_for(sample, points), points, settings.route)
     unit = sample.total * math.exp(-log_peak(whiten))
-    return [
-        reduce(iadd, (float(unit * c) * values[:, orders.index(axes)] for axes, c in each.items()))
-        for each in combinations
-    ]
+    uses = Counter(axes for each in combinations for axes in each)
+
+    def term(axes: Monomial, coefficient: float) -> Array:
+        column = values[:, orders.index(axes)]
+        scaled = column.copy() if uses[axes] > 1 else column
+        scaled *= float(unit * coefficient)
+        return scaled
+
+    return [reduce(iadd, starmap(term, each.items())) for each in combinations]
 
 
 def _as_derivatives(polynomial: Polynomial) -> Polynomial:

@@ -15,7 +15,7 @@ from gpukde.data.extremes import extremes
 from gpukde.data.sample import Sample
 from gpukde.data.scattered import DaskSources
 from gpukde.data.sources import Sources
-from gpukde.engine.patch import lattice_rows
+from gpukde.engine.patch import has_lattices, lattice_rows
 from gpukde.engine.planning.loops import at_targets
 from gpukde.engine.planning.table import choose
 from gpukde.engine.pricing.jobs import FactorJob, GaussianJob
@@ -193,6 +193,11 @@ def _in_one_place(
     targets: Array,
 ) -> Array:
     xp = sources.backend.xp
+    if sources.has_rows(targets):
+        targets = sources.rows  # Routes then measure and order the rows only once.
+        if request.relative and has_lattices(request.d) and sources.lightest > request.floor:
+            # No sum is below its row's own term, which shortens the reach and widens the spacing.
+            request = replace(request, least=sources.lightest)
     job = GaussianJob(
         request=request, sources=sources, targets=targets, algorithm=algorithm, axes=axes
     )

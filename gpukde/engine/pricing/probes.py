@@ -15,6 +15,10 @@ _FEWEST = 48
 _MOST = 768
 #: Neighbours are counted among at most about so many of the sources' probes.
 _COUNTED = 256
+#: The peak is judged from about so many probes, by how many lie within this radius of another.
+#: A ball of that radius has about the volume under a kernel.
+_FOR_PEAK = 64
+_KERNEL_RADIUS = 1.5
 #: Coordinates are held within this, so that their squares and products stay finite.
 _FARTHEST = 1e100
 #: However sparse the rows, a tile visits about so many sources: those of its own leaf.
@@ -80,7 +84,7 @@ class Probes:
     @cached_property
     def neighbours(self) -> np.ndarray:
         """For each target probe, about how many sources are within reach."""
-        squared = self._squared_distances(self.source_probes)
+        squared = self._from_targets(self.source_probes)
         found = (squared <= self.reach**2).sum(axis=1).astype(float)
         # Where the probes are too sparse to count, scale from the nearest few.
         few = min(3, squared.shape[1] - 1)
@@ -88,6 +92,14 @@ class Probes:
         far = np.partition(squared[sparse], few, axis=1)[:, few]
         found[sparse] = few * (self.reach**2 / far) ** (self.sources.d / 2)
         return found * self.sources.n / squared.shape[1]
+
+    @cached_property
+    def peak_share(self) -> float:
+        """Roughly the largest sum, as a share of the total. One below a few percent may read 0."""
+        few = self.source_probes[:, :: 1 + self.count // _FOR_PEAK]
+        near = (_squared_distances(few, few) <= _KERNEL_RADIUS**2).sum(axis=1)
+        # A probe finds itself, and the luckiest finds another however sparse the rows are.
+        return max(int(near.max()) - 2, 0) / len(near)
 
     @cached_property
     def spacings(self) -> np.ndarray:
@@ -98,15 +110,11 @@ class Probes:
 
     @cached_property
     def _between_targets(self) -> np.ndarray:
-        return self._squared_distances(self.target_probes)
+        return self._from_targets(self.target_probes)
 
-    def _squared_distances(self, others: np.ndarray) -> np.ndarray:
+    def _from_targets(self, others: np.ndarray) -> np.ndarray:
         """From each target probe to about `_COUNTED` of the others."""
-        others = others[:, :: 1 + self.count // _COUNTED]
-        squared = np.zeros((self.target_probes.shape[1], others.shape[1]))
-        for x, other in zip(self.target_probes, others, strict=True):
-            squared += (x[:, None] - other) ** 2
-        return squared
+        return _squared_distances(self.target_probes, others[:, :: 1 + self.count // _COUNTED])
 
     @cached_property
     def visited(self) -> np.ndarray:
@@ -153,6 +161,14 @@ def share_outside(
     spread -= np.where(inside, probes, np.inf).min(axis=2, keepdims=True)
     scatter = np.minimum(_SCATTER * np.maximum(spread, 0), spacings)
     return np.exp(-np.maximum(depth / (scatter + 1e-3), 0).min(axis=1))
+
+
+def _squared_distances(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Between points whose coordinates are (d, m) and (d, n): (m, n)."""
+    squared = np.zeros((some.shape[1], others.shape[1]))
+    for x, other in zip(some, others, strict=True):
+        squared += (x[:, None] - other) ** 2
+    return squared
 
 
 def _tightest_axes(y: np.ndarray) -> np.ndarray | None:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import cached_property, reduce
+from operator import and_, imul
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from gpukde.engine.patch import (
     has_lattices,
 )
 from gpukde.engine.pricing.jobs import GaussianJob
-from gpukde.engine.request import CUT_SHARE, GaussianRequest
+from gpukde.engine.request import CUT_SHARE, GaussianRequest, Stretch
 from gpukde.engine.routes.patches import NO_LATTICE, PatchRoute, rest_times
 from gpukde.kernels import splines
 from gpukde.kernels.splines import ENVELOPE
@@ -32,10 +34,12 @@ _LARGEST_LOG_SCALE = 600
 #: A lattice's cut-off spreads an error from the peak into the tails. Up to this spacing, in
 #: bandwidths, that is little more than the FFTs' rounding.
 _QUIET_SPACING = 0.4
-#: A loose tolerance lets it be wider, as judged for a peak with this share of the total.
+#: A loose tolerance lets it be wider, as judged for a peak with at least this share of the total.
 _USUAL_PEAK = 0.01
 #: A tightened lattice may fail again, so it is priced at this multiple.
 _SECOND_TRY = 3
+#: Clearing, multiplying and checking the nodes take as long as this many transforms.
+_OTHER_PASSES = 1
 #: The spline order that the default tolerance usually takes.
 _USUAL_ORDER = 6
 
@@ -96,7 +100,7 @@ class PointLattice(PatchRoute[GaussianJob]):
 
     def lattice_time(self, order: int, nodes: np.ndarray) -> np.ndarray:
         job = self.job
-        transforms = 1 + len(job.request.orders) + job.request.relative
+        transforms = 1 + len(job.request.orders) + job.request.relative + _OTHER_PASSES
         time = 4 * job.prices.call + transforms * job.prices.fft(nodes)
         time += self._row_time(order, nodes)
         return time * (1 if job.tightening == 1 else _SECOND_TRY)
@@ -105,12 +109,13 @@ class PointLattice(PatchRoute[GaussianJob]):
     def _allowed_error(self) -> float:
         return max(self._typical_error * (self.job.tightening or 0), FINEST_LATTICE)
 
-    @property
+    @cached_property
     def _relative_spacing(self) -> float:
         """The widest at which the cut-off's error leaves the rows' own sums to the lattice."""
         request = self.job.request
         bearable = self._allowed_error * (request.least or request.typical)
-        at_peak = _USUAL_PEAK * request.total * splines.ALIASES_PER_AXIS * request.d
+        peak = max(self.job.probes.peak_share, _USUAL_PEAK) * request.total
+        at_peak = peak * splines.ALIASES_PER_AXIS * request.d
         widest = splines.spacing_for_cut_off(bearable / at_peak, request.order)
         return max(widest or 0, _QUIET_SPACING)
 
@@ -141,9 +146,12 @@ def surfaces(
     if not np.array_equal(patch.frame.matrix, request.whiten):  # The patch's axes are turned.
         directions = directions @ (patch.frame.matrix @ np.linalg.inv(request.whiten)).T
     # Lattices are most of a job's memory, so each is overwritten or let go as soon as it can be.
-    envelope = None
+    allowed = (1 - CUT_SHARE) * request.tolerance
+    least_served = None  # at each node, the least sum whose error is allowed
     if request.relative:
-        envelope = coefficients(backend, patch, smoothed(backend, patch, spectrum.copy(), ENVELOPE))
+        envelope = smoothed(backend, patch, spectrum, ENVELOPE, error / allowed, copy=True)
+        least_served = coefficients(backend, patch, envelope)
+        del envelope
     spectrum = smoothed(backend, patch, spectrum, width=1.0)
     for left, order in zip(reversed(range(len(request.orders))), request.orders, strict=True):
         product = spectrum.copy() if left else spectrum
@@ -155,12 +163,14 @@ def surfaces(
         del product
         if not left:
             del spectrum
-        if envelope is None:
+        if least_served is None:
             guard = backend.xp.zeros(1)
         else:
-            guard = _guard(request, patch, error, values, envelope, sources)
-            envelope = None
-        if not request.log:
+            floor = 0 if request.least else request.floor
+            least_served += noise(patch, values, sources, request.order) / allowed + floor
+            guard = _guard(backend, patch.order, values, least_served, request.least)
+            least_served = None
+        if request.log_scale and not request.log:
             values *= math.exp(request.log_scale)
         yield values, guard
         del values, guard
@@ -179,11 +189,15 @@ def gathered(
     lattice = patch.served_lattice
     result = xp.empty((len(request.orders), len(targets)))
     each = iter(found)
-    for out in result:
-        values, guard = next(each)
+    for order, out in zip(request.orders, result, strict=True):
+        surface = next(each)
+        spared = request.spared_for(order)
         for part in row_blocks("gathering", len(targets), patch.row_cost(sources), backend.wait):
-            backend.gather(targets[part], values, guard, lattice, patch.order, out[part])
-        del values, guard  # before the next are made
+            if spared:
+                _gather_beyond(backend, spared, targets[part], surface, patch, out[part])
+            else:
+                backend.gather(targets[part], *surface, lattice, patch.order, out[part])
+        del surface  # before the next is made
     if request.least:
         scale = 1 if request.log else math.exp(request.log_scale)
         xp.maximum(result[0], request.negligible * scale, out=result[0])
@@ -196,18 +210,25 @@ def gathered(
 
 
 def smoothed(
-    backend: Backend, patch: Patch, spectrum: Array, width: float, height: float = 1.0
+    backend: Backend,
+    patch: Patch,
+    spectrum: Array,
+    width: float,
+    height: float = 1.0,
+    *,
+    copy: bool = False,
 ) -> Array:
     """The spectrum of the spline coefficients of the sum with a kernel this wide and high.
 
-    It is written over the rows' `spectrum`.
+    Unless it is to `copy`, it is written over the rows' `spectrum`.
     """
     d = len(patch.shape)
     factors = []
     for k, w in enumerate(patch.frequencies):
         gaussian = math.sqrt(2 * math.pi) * width * np.exp(-((width * w) ** 2) / 2)
         factors.append(along(k, d, gaussian / patch.window_power[k] / patch.spacing))
-    spectrum *= backend.to_device(factors[0] * height)
+    first = backend.to_device(factors[0] * height)
+    spectrum = spectrum * first if copy else imul(spectrum, first)
     if d > 1:  # The other axes together are small, and so take one pass.
         spectrum *= backend.to_device(math.prod(factors[2:], start=factors[1]))
     return spectrum
@@ -227,6 +248,30 @@ def noise(patch: Patch, values: Array, sources: Sources, order: int) -> float:
     return peak * (FFT_ROUNDING + cut_off)
 
 
+def _gather_beyond(
+    backend: Backend,
+    spared: list[Stretch],
+    targets: Array,
+    surface: Surface,
+    patch: Patch,
+    out: Array,
+) -> None:
+    """Gather for the targets that are in none of the stretches. The others get 0."""
+    xp = backend.xp
+    lattice = patch.served_lattice
+
+    def task(part: slice) -> None:
+        own = targets[part]
+        index = xp.flatnonzero(reduce(and_, (each.leaves_out(own) for each in spared)))
+        out[part] = 0
+        if len(index):
+            found = xp.empty(len(index))
+            backend.gather(own.take(index, axis=0), *surface, lattice, patch.order, found)
+            out[part][index] = found
+
+    backend.by_chunk(task, len(targets))
+
+
 def _frequency_along(backend: Backend, patch: Patch, direction: np.ndarray) -> Array:
     return sum(
         backend.to_device(along(k, len(direction), direction[k] * w))
@@ -235,34 +280,26 @@ def _frequency_along(backend: Backend, patch: Patch, direction: np.ndarray) -> A
     )
 
 
-def _guard(
-    request: GaussianRequest,
-    patch: Patch,
-    error: float,
-    values: Array,
-    envelope: Array,
-    sources: Sources,
-) -> Array:
-    """For each stencil, NaN if the error bound fails at a corner of its middle cell, else 0.
+def _guard(backend: Backend, order: int, values: Array, least_served: Array, least: float) -> Array:
+    """For each stencil, NaN if a corner of its middle cell is below `least_served`, else 0.
 
-    It is written over the envelope.
+    Values count as at least `least`. The guard is written over `least_served`.
     """
-    xp = sources.backend.xp
-    allowed = (1 - CUT_SHARE) * request.tolerance
-    envelope *= error / allowed
-    floor = 0 if request.least else request.floor
-    envelope += noise(patch, values, sources, request.order) / allowed + floor
-    fails = values < envelope
-    if request.least:
-        fails &= request.least < envelope
-    first = patch.order // 2 - 1
+    xp = backend.xp
+    fails = values < least_served
+    if least:
+        fails &= least < least_served
+    # No guard is then fetched beside each stencil. On a GPU, waiting to find out would cost more.
+    if xp is np and not fails.any():
+        return xp.zeros(1)
+    first = order // 2 - 1
     for k, size in enumerate(values.shape):
         before = (slice(None),) * k
-        cells = size - patch.order + 1
+        cells = size - order + 1
         fails = (
             fails[*before, first : first + cells] | fails[*before, first + 1 : first + 1 + cells]
         )
-    guard = envelope
+    guard = least_served
     guard[...] = 0
     xp.copyto(guard[tuple(map(slice, fails.shape))], np.nan, where=fails)
     return guard

@@ -28,6 +28,7 @@ from gpukde.engine.request import CUT_SHARE, GaussianRequest
 from gpukde.engine.rounding import Rounding, monomial_size
 from gpukde.engine.routes.base import PROBING_CALLS, Route
 from gpukde.engine.routes.far_targets import simplified
+from gpukde.engine.routes.prewhitened import prewhitened
 from gpukde.kernels import gaussian
 from gpukde.kernels.gaussian import BASE2
 from gpukde.kernels.polynomials import Polynomial
@@ -69,6 +70,13 @@ class Direct(Route[GaussianJob]):
             route = Pruned(cheaper)
             route.report({route: route.price()})
             return route.run()
+        if parts := prewhitened(job):
+            values = job.sources.backend.xp.empty((job.m, len(request.orders)))
+            for part, places in parts:
+                same_route = type(self)(part)
+                same_route.visited_share = self.visited_share
+                values[places] = same_route.run()
+            return values
         if not job.patches:
             return self._sums(request)
         # The sources that earlier patches hide have used a cut's share of the tolerance.
@@ -87,11 +95,11 @@ class Direct(Route[GaussianJob]):
         xp = given.backend.xp
         whiten = request.whiten * BASE2
         sources, origins = tiles.in_order(given, whiten) if self.prunes else (given, None)
-        guess = _Guess(request.least or request.typical, depth=1 + request.d / 2)
+        guess = Guess(request.least or request.typical, depth=1 + request.d / 2)
         is_own = given.has_rows(targets)
         if is_own:  # Each row's sum includes its own term, which is most of it in many dimensions.
             own_term = 0.9 * request.total / request.count
-            guess = _Guess(request.least or own_term, depth=1 / request.d)
+            guess = Guess(max(request.least, own_term), depth=1 / request.d)
         index = None
         if is_own and origins is not None:
             index = origins
@@ -128,7 +136,7 @@ class Pruned(Direct):
         return job.ordering_time + float(job.prices.pairs(job.m, float(job.probes.visited.mean())))
 
 
-class _Guess(NamedTuple):
+class Guess(NamedTuple):
     """What the first rung assumes about the sums. A wrong guess costs only time."""
 
     least: float  # a sum that most exceed
@@ -175,7 +183,7 @@ class Ladder:
             return None
         return _Sums(job.sums[0], np.zeros(len(targets)))
 
-    def climb(self, targets: Array, dtype: type[np.floating], guess: _Guess) -> _Sums:
+    def climb(self, targets: Array, dtype: type[np.floating], guess: Guess) -> _Sums:
         request = self.request
         xp = self.xp
         sums, pending = self._in_tiles(targets, guess.least / self.unit, dtype, guess.depth)
