@@ -54,6 +54,12 @@ def suited(chosen: Bandwidth, kernel: Kernel, product: bool, box: Box, selected:
             raise ValueError(
                 f"the {kernel.name} kernel is not symmetric, so it takes only periodic bounds"
             )
+        if kernel.order > 2 and axis.has("linear"):
+            # Its second moment is 0, so no line restores the first two at some depth inside.
+            raise ValueError(
+                f"the {kernel.name} kernel's order is above 2, so its linear boundary kernel "
+                "would be infinite near a bound; use boundary='reflect', or kernel='gaussian'"
+            )
         most = (axis.high - axis.low) / 2 * kernels.get(_SCOTT_KERNEL).deviation
         if axis.has(*BY_POINT, *BY_ROW) and chosen.h[k] > most * _ROUNDING:
             if not selected:

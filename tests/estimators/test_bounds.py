@@ -107,10 +107,9 @@ def test_two_linear_axes(backend, algorithm):
     np.testing.assert_allclose(kde.fit(X).pdf(X[:30]), exact, atol=1e-5 * exact.max())
 
 
-@pytest.mark.parametrize("name", ["gaussian", "gaussian4"])
-def test_a_lattice_serves_points_near_both_linear_bounds_or_one_or_neither(backend, name):
+def test_a_lattice_serves_points_near_both_linear_bounds_or_one_or_neither(backend):
     X = np.random.default_rng(0).beta(1, 2, (300, 2))
-    settings = {"kernel": name, "product": True, "bounds": [(0, 1)] * 2, "boundary": "linear"}
+    settings = {"bounds": [(0, 1)] * 2, "boundary": "linear"}
     exact = gpukde.KDE(0.03, algorithm="direct", rtol=0, **settings).fit(X).pdf(X[:60])
     kde = gpukde.KDE(0.03, algorithm="grid", backend=backend, **settings).fit(X)
     np.testing.assert_allclose(kde.pdf(X[:60]), exact, rtol=0, atol=1e-5 * exact.max())
@@ -274,6 +273,7 @@ def test_bounded_axes_are_uncorrelated_and_counts_are_rows():
         ({"bounds": [(2, 5), None], "boundary": "wrap"}, "boundary is 'wrap'"),
         ({"bounds": [(2, None), None], "boundary": "periodic"}, "periodic at only one end"),
         ({"bounds": [(2, 5), None], "kernel": "skewed"}, "not symmetric"),
+        ({"bounds": [(2, 5), None], "kernel": "gaussian4", "boundary": "linear"}, "infinite"),
         ({"bounds": [(2, 5), None], "bandwidth": [[1, 0.5], [0.5, 1]]}, "must not correlate"),
         ({"bounds": [(2, 5), None], "bandwidth": 1, "boundary": "zero"}, "at most 0.566947"),
     ],
