@@ -181,7 +181,7 @@ class Backend(ABC):
     width: int  # how many tiles keep the device busy. Sums depend on it, so n_jobs must not.
     product_block = (384, 1536)  # the least and the most rows in a block of `product_sums`
     chunk = 1 << 15  # rows in one step of plain array arithmetic
-    workspace = 1 << 24  # numbers that lattices may hold at once, however small the sample
+    workspace = 1 << 23  # numbers that lattices may hold at once, however small the sample
     #: Whether many threads may add to one number. A `TileJob` then needs only one piece.
     adds_atomically = False
     #: Whether each new shape of FFT takes long to plan, so that few should be used.
