@@ -34,6 +34,8 @@ _RELATIVE_TIE = 1e-5
 _ABSOLUTE_TIE = 1e-9
 #: The asymptotic test takes about this many times as long as its first sum over one sample.
 _ASYMPTOTIC_PASSES = 7
+#: With its statistic, the permutation test takes about this many times as long as its resampling.
+_PERMUTATION_PASSES = 1.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +108,8 @@ def compare(
     # The splits may be drawn twice, so even a seed of None becomes a number.
     fixed_seed = np.random.default_rng(seed).integers(1 << 62)
     # They take the longest, so they come first. Each bandwidth needs its own.
-    with expecting("the permutation test", 1 if H1 is H2 else 2, of="resampling"):
+    passes = _PERMUTATION_PASSES * (1 if H1 is H2 else 2)
+    with expecting("the permutation test", passes, of="resampling"):
         observed, *others = _resampled(two, H1, H2, int(n_permutations), fixed_seed)
         statistic = _statistic(two, H1, H2)
     least = observed - _RELATIVE_TIE * abs(observed) - _ABSOLUTE_TIE
