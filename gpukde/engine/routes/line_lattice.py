@@ -1,19 +1,21 @@
 """A continuous compact kernel on a line, from a fine lattice, with no sorting.
 
 Rows go to the lattice and values come back by straight lines. That changes a row's term by at most
-spacing^2 / 4 times the kernel's largest second derivative, plus spacing / 2 times the change of
-slope at any corner nearby. Those errors are summed on the lattice as well. Targets whose bound is
-too large, and those off the lattice, are summed exactly from the rows near them.
+spacing^2 / 4 times the kernel's largest second derivative, plus a part for each corner nearby.
+Those errors are summed on the lattice as well. Targets whose bound is too large, and those off the
+lattice, are summed exactly from the rows near them.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 from numpy.polynomial.polynomial import polyder, polyval
 
-from gpukde.backends.base import Array, Frame, coordinates
+from gpukde.backends.base import Array, Backend, Frame, coordinates
+from gpukde.backends.threads import slices
 from gpukde.data.sources import Sources, probe
 from gpukde.engine.patch import FFT_ROUNDING, Patch, most_nodes
 from gpukde.engine.pricing.jobs import FactorJob
@@ -30,10 +32,9 @@ _ORDER = 2
 #: The share of the tolerance that a sum's bound may take.
 _BOUNDED_SHARE = 0.9
 #: Where the density is flat, the bound is this share of the tolerance. The rest is for slopes.
-_FLAT_SHARE = 1 / 3
-#: A pair's error is charged to node offsets up to one from its own, and the pair itself may lie
-#: one more away. So a corner counts within this many nodes, which allows for rounding too.
-_CORNER_NODES = 2.001
+_FLAT_SHARE = 1 / 6
+#: A row and a target each reach one node beyond themselves, and rounding may add another.
+_MARGIN_NODES = 4
 #: The box is chosen from so many of the targets, and coordinates are held within `_FARTHEST`.
 _PROBES = 4096
 _FARTHEST = 1e100
@@ -81,7 +82,7 @@ class LineLattice(Route[FactorJob]):
         saved = np.arange(len(y)) * time_per_probe - y * time_per_length
         last = int((saved - np.minimum.accumulate(saved)).argmax())
         first = int(saved[: last + 1].argmin())
-        margin = self.profile.reach(0) + 2 * _CORNER_NODES * spacing
+        margin = self.profile.reach(0) + _MARGIN_NODES * spacing
         length = y[last] - y[first] + 2 * margin
         if not length / spacing <= most_nodes(sources, _LATTICES_HELD):
             return math.inf
@@ -96,9 +97,14 @@ class LineLattice(Route[FactorJob]):
         job = self.job
         backend = job.sources.backend
         xp = backend.xp
-        logs = self._gathered(self._sums_at_nodes(), job.targets)
-        xp.log(logs, out=logs)
-        left = xp.flatnonzero(xp.isnan(logs))
+        sums = self._sums_at_nodes()
+        logs = xp.empty(job.m)
+
+        def is_left(own: Backend, part: slice) -> Array:
+            found = self._gathered(own, sums, job.targets[part], logs[part])
+            return xp.isnan(xp.log(found, out=found))
+
+        left = _indices_where(backend, is_left, job.m)
         if not len(left):
             return logs
         targets = job.targets.take(left, axis=0)
@@ -107,7 +113,9 @@ class LineLattice(Route[FactorJob]):
             logs[left] = -np.inf
             return logs
         rest = replace(job, sources=job.sources.take(near), points=targets, axes=None)
-        logs[left] = min(FactorTiles(rest), RunningTotals(rest), key=lambda way: way.price()).run()
+        pairs = FactorTiles(rest)
+        # If the rows must be sorted either way, running totals are the quicker.
+        logs[left] = (RunningTotals(rest) if pairs.prunes else pairs).run()
         return logs
 
     def _sums_at_nodes(self) -> Array:
@@ -125,8 +133,11 @@ class LineLattice(Route[FactorJob]):
             product = spectrum * backend.rfftn(backend.to_device(periodic))
             return backend.irfftn(product, patch.shape)[patch.border :][: patch.served[0]]
 
-        sums = smoothed(heights)
-        bounds = smoothed(_errors(self.profile, offsets, patch.spacing))
+        # A corner's error has a known sign, so half of its bound is taken off in advance.
+        corners = _corner_errors(self.profile, offsets, patch.spacing) / 2
+        sums = smoothed(heights - corners.sum(axis=0))
+        bends = _largest_bend(self.profile) * patch.spacing**2 / 4
+        bounds = smoothed(bends + np.abs(corners).sum(axis=0))
         bounds += FFT_ROUNDING * sources.total * float(heights.max())
         is_sure = bounds < _BOUNDED_SHARE * self.job.request.tolerance * sums
         return backend.xp.where(is_sure, sums, np.nan)
@@ -138,40 +149,55 @@ class LineLattice(Route[FactorJob]):
         border = self.patch.border
         marks = xp.cumsum(self.patch.spread(Sources(sources.backend, targets, xp.ones(1))) > 0)
         within_border = (marks[2 * border :] - marks[: -2 * border]).astype(np.float64)
-        # Rows near the lattice's ends or beyond them get NaN, and so are kept too.
-        return xp.flatnonzero(self._gathered(within_border, sources.rows) != 0)
 
-    def _gathered(self, values: Array, rows: Array) -> Array:
+        def is_near(own: Backend, part: slice) -> Array:
+            rows = sources.rows[part]
+            # Rows near the lattice's ends or beyond them get NaN, and so are kept too.
+            return self._gathered(own, within_border, rows, xp.empty(len(rows))) != 0
+
+        return _indices_where(sources.backend, is_near, sources.n)
+
+    def _gathered(self, backend: Backend, values: Array, rows: Array, out: Array) -> Array:
         """Between values at the nodes from the end of the patch's border on; NaN beyond them."""
-        backend = self.job.sources.backend
-        out = backend.xp.empty(len(rows))
         backend.gather(rows, values, backend.xp.zeros(1), self.patch.served_lattice, _ORDER, out)
         return out
 
 
-def _errors(profile: Profile, offsets: np.ndarray, spacing: float) -> np.ndarray:
-    """The most that a row's term is changed, at these numbers of nodes from a target."""
-    errors = np.full(len(offsets), _largest_bend(profile) * spacing**2 / 4)
-    for place, turn in zip(profile.breaks, _turns(profile), strict=True):
-        errors[np.abs(offsets - place / spacing) <= _CORNER_NODES] += turn * spacing / 2
-    return errors
+def _indices_where(backend: Backend, test: Callable[[Backend, slice], Array], n: int) -> Array:
+    """Those in range(n) that pass the test, which is run on parts that stay in the cache."""
+    xp = backend.xp
+
+    def of_part(own: Backend, part: slice) -> Array:
+        return xp.flatnonzero(test(own, part)) + part.start
+
+    return xp.concatenate(backend.side_by_side(of_part, slices(n, n // (2 * backend.chunk))))
+
+
+def _corner_errors(profile: Profile, offsets: np.ndarray, spacing: float) -> np.ndarray:
+    """For each corner, taps that bound what it adds to a term, with that sign: (corners, offsets).
+
+    A pair's term is a mean over three offsets in a row. If they have a corner between them, one
+    is alone on its side, and the error is at most its distance times the change of slope.
+    """
+    distances = np.abs(offsets - np.array(profile.breaks)[:, None] / spacing)
+    return np.where(distances <= 1, distances, 0) * _turns(profile)[:, None] * spacing
 
 
 @lru_cache(_PROFILES_KEPT)
 def _flat_error(profile: Profile) -> float:
     """Where the density is flat, the errors' share of the sum, over the spacing's square."""
     smooth = _largest_bend(profile) / 4 * 2 * profile.reach(0)
-    corners = _CORNER_NODES * _turns(profile).sum()
+    corners = np.abs(_turns(profile)).sum() / 2
     return (smooth + corners) / profile.integrate(lambda k, _: k)
 
 
 @lru_cache(_PROFILES_KEPT)
 def _turns(profile: Profile) -> np.ndarray:
-    """The size of the change of slope at each of the profile's breaks."""
+    """The change of slope at each of the profile's breaks."""
     turns = np.zeros(len(profile.breaks))
     for j, (low, high, origin, coefficients) in enumerate(profile.pieces):
         turns[j : j + 2] += polyval([low - origin, high - origin], polyder(coefficients)) * [1, -1]
-    return np.abs(turns)
+    return turns
 
 
 @lru_cache(_PROFILES_KEPT)
