@@ -117,7 +117,7 @@ class KernelSums:
         is_compact = isinstance(self.kernel, FactorKernel) and not any(
             factor.profile.decays for factor in self.kernel.factors
         )
-        if is_compact:  # Its sums are exact, which meets either kind of accuracy.
+        if is_compact:
             values = in_pieces(partial(self._compact_on_grid, axes), sample, None, unit=lambda _: 1)
             return (values if self.accuracy.of_peak else _not_negative(values)).reshape(shape)
         nodes = sample.beside(grid_nodes(axes))
@@ -360,7 +360,7 @@ class KernelSums:
     def _compact_on_grid(self, axes: Sequence[np.ndarray], sample: Sample, _: None) -> Array:
         m = math.prod(map(len, axes))
         sources = sample.sources(sample.settings.backend_for(sample.n * m, lattice_rows(sample, m)))
-        request = self._factor_request(log=False)
+        request = replace(self._factor_request(log=False), of_peak=self.accuracy.of_peak)
         values = planned.factor_sums_on_grid(request, sources, axes, sample.settings.route)
         values = values * sample.heaviest
         is_on_gpu = not (sample.in_memory or sample.on_cluster)

@@ -191,6 +191,7 @@ class FactorRequest:
     tolerance: float
     log: bool
     least: float | None = None  # by default, a small share of an average row's own term
+    of_peak: bool = False  # May a plain sum's error be relative to the largest sum anywhere?
 
 
 @dataclass(frozen=True)

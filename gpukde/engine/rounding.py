@@ -16,6 +16,7 @@ from gpukde.kernels import gaussian
 
 #: Half the gap between float64 numbers near 1: the most that one operation rounds by.
 FLOAT64_UNIT = 2.0**-53
+FLOAT32_UNIT = 2.0**-24
 #: The error of a backend's exp2 with its scaling, in such units of float32.
 _EXP2_UNITS = 6
 #: Roundings in a squared distance besides one for each axis: those of the source's coordinate

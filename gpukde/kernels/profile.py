@@ -112,6 +112,14 @@ class Profile:
         """Whether it is not continuous at this one of its breaks."""
         return math.isfinite(edge) and bool(abs(self(edge + 1e-9) - self(edge - 1e-9)) > 1e-7)
 
+    @cached_property
+    def is_slope(self) -> bool:
+        """Whether its polynomial is one straight line, which is 0 at the high end."""
+        (_, high, origin, coefficients), *others = self.pieces
+        if others or len(coefficients) != 2:
+            return False
+        return math.isclose(coefficients[0], coefficients[1] * (origin - high), rel_tol=1e-15)
+
     @property
     def decays(self) -> bool:
         return bool(self.decay or self.gauss)

@@ -5,7 +5,7 @@ import pytest
 
 import gpukde
 from gpukde.kernels.forms import form_of
-from tests import shapes
+from tests import oracle, shapes
 from tests.geometries import take_shortcuts
 from tests.samples import case
 
@@ -87,3 +87,15 @@ def test_a_lattice_on_a_line_is_right_at_corners_and_beyond_its_ends(backend, na
     assert steps[0].route == "grid"
     assert np.allclose(found, exact, rtol=rtol, atol=1e-15)
     assert not np.allclose(found, exact, rtol=1e-9, atol=1e-15)  # The lattice served some.
+
+
+@pytest.mark.parametrize(("rtol", "precision"), [(1e-4, "float32"), (1e-9, "float64")])
+def test_a_compact_grid_takes_float32_only_where_its_rounding_fits(backend, rtol, precision):
+    X, H, weights = case("weights", 300, 2)
+    kde = gpukde.KDE(4 * H, kernel="triangle", rtol=rtol, algorithm="scatter", backend=backend)
+    with gpukde.explain() as steps:
+        axes, found = kde.fit(X, sample_weight=weights).grid(41)
+    exact = shapes.pdf("triangle", False, X, 4 * H, oracle.nodes(axes), weights)
+    assert (steps[0].route, steps[0].precision) == ("scatter", precision)
+    assert np.abs(found.ravel() - exact).max() <= rtol * exact.max()
+    assert (exact == 0).any() and not found.ravel()[exact == 0].any()

@@ -464,9 +464,10 @@ class NumbaBackend(Backend):
         out: np.ndarray,
     ) -> None:
         d = out.ndim
-        matrix = np.eye(3)  # The kernel works on three axes, and writes eight nodes at a time.
+        lanes = 16 if factor and dtype == np.float32 else 8
+        matrix = np.eye(3)  # The kernel works on three axes, and writes a vector at a time.
         matrix[-d:, -d:] = whiten
-        padded = np.zeros((*(1,) * (3 - d), *out.shape[:-1], out.shape[-1] + 8))
+        padded = np.zeros((*(1,) * (3 - d), *out.shape[:-1], out.shape[-1] + lanes))
 
         def add(rows: np.ndarray, weights: np.ndarray, low: int, high: int, to: np.ndarray) -> None:
             lattices.scatter(
@@ -475,20 +476,23 @@ class NumbaBackend(Backend):
                 *lattice,
                 whiten=matrix,
                 cut=cut,
-                ramp=np.arange(8, dtype=dtype),
-                pieces=tuple(map(tuple, factor.profile.table)) if factor else None,
+                ramp=np.arange(lanes, dtype=dtype),
+                pieces=tuple(map(tuple, factor.profile.table.astype(dtype))) if factor else None,
                 rooted=True if factor and factor.argument == Argument.LENGTH else None,
+                sloped=True if factor and factor.profile.is_slope else None,
                 low=low,
                 high=high,
                 out=to,
                 axes=fixed(d),
+                lanes=fixed(lanes),
                 y=space_for_positions(d),
+                across=np.zeros(padded.shape[1] + 8, dtype),
             )
 
         across = np.minimum(2 * math.sqrt(cut) / whiten.diagonal(), out.shape)
         stencil = max(int(across.prod()), 8**d)
         accumulate(add, rows, weights, lattice if d == 3 else None, stencil, padded, self.n_jobs)
-        out += padded[..., :-8].reshape(out.shape)
+        out += padded[..., :-lanes].reshape(out.shape)
 
     def moments(
         self,
@@ -499,8 +503,13 @@ class NumbaBackend(Backend):
         splits: np.ndarray,
         out: np.ndarray,
     ) -> None:
+        powers = out.shape[2]
+        places = (powers - 1).bit_length()
+        bits = (np.arange(powers) >> np.arange(places)[:, None] & 1).astype(np.float64)
+        sizes = fixed(powers), fixed(places)
+
         def add(rows: np.ndarray, weights: np.ndarray, low: int, high: int, to: np.ndarray) -> None:
-            lattices.moments(rows, weights, origin, scale, tuple(splits), to, fixed(out.shape[2]))
+            lattices.moments(rows, weights, origin, scale, tuple(splits), bits, to, *sizes)
 
         accumulate(add, rows, weights, None, out.shape[2], out, self.n_jobs)
 

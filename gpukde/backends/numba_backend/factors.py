@@ -16,6 +16,7 @@ from gpukde.backends.numba_backend.simd import (
     load,
     maximum,
     minimum,
+    repeated,
     root,
     smallest,
     total,
@@ -51,16 +52,26 @@ def _piece(table: Floats, at: int, terms: int, a: Floats, zero: Floats) -> Float
 
 
 @inline
-def radial_profile(pieces: Floats, rooted: bool, q: Floats, zero: Floats) -> Floats:
-    """One factor of q, or of its root. Its pieces are tuples, which keeps them in registers."""
+def _within_piece(piece: Floats, a: Floats) -> Floats:
+    u = a - piece[ORIGIN]
+    value = repeated(piece[COEFFICIENTS], a)
+    for i in range(COEFFICIENTS + 1, len(piece)):
+        value = value * u + piece[i]
+    return within(a, piece[LOW], piece[HIGH], value)
+
+
+@inline
+def radial_profile(pieces: Floats, rooted: bool, is_slope: bool, q: Floats) -> Floats:
+    """One factor of q, or of its root. Its pieces are tuples, which keeps them in registers.
+
+    If it `is_slope`, it is one straight line that falls to 0, and needs no test of its ends.
+    """
     a = root(q) if rooted else q
-    value = zero
-    for piece in pieces:
-        u = a - piece[ORIGIN]
-        part = zero + piece[COEFFICIENTS]
-        for i in range(COEFFICIENTS + 1, len(piece)):
-            part = part * u + piece[i]
-        value += within(a, piece[LOW], piece[HIGH], part)
+    if is_slope:
+        return minimum(a - pieces[0][HIGH], 0.0) * pieces[0][COEFFICIENTS]
+    value = _within_piece(pieces[0], a)
+    for j in range(1, len(pieces)):
+        value += _within_piece(pieces[j], a)
     return value
 
 

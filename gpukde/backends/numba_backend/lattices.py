@@ -277,14 +277,25 @@ def _nodes(centre: float, half: float, low: int, high: int) -> tuple[int, int]:
 
 @inline
 def _add_kernel(
-    out: Floats, at: int, q: Floats, weight: float, pieces: Floats | None, rooted: bool | None
+    out: Floats,
+    at: int,
+    q: Floats,
+    weight: Floats,
+    pieces: Floats | None,
+    rooted: bool | None,
+    sloped: bool | None,
+    lanes: Fixed,
 ) -> None:
-    """Add to eight nodes. `rooted` is None for False, so that no root is even compiled."""
-    zero = zeros(out, EIGHT)
+    """Add to a vector of nodes. Flags are None for False, so that each form is compiled alone."""
     if pieces is None:
-        _add(out, at, (zero + weight) * exp2(0.0 - q), EIGHT)
+        _add(out, at, weight * exp2(0.0 - q), lanes)
     else:
-        _add(out, at, radial_profile(pieces, rooted is not None, q, zero) * weight, EIGHT)
+        _add(
+            out,
+            at,
+            weight * radial_profile(pieces, rooted is not None, sloped is not None, q),
+            lanes,
+        )
 
 
 @kernel
@@ -299,24 +310,29 @@ def scatter(
     ramp: Floats,
     pieces: Floats | None,
     rooted: bool | None,
+    sloped: bool | None,
     low: int,
     high: int,
     out: Floats,
     axes: Fixed,
+    lanes: Fixed,
     y: Floats,
+    across: Floats,
 ) -> None:
-    """`out` and `whiten` are padded in front to three axes, and `out` behind by 8 nodes.
+    """`out` and `whiten` are padded in front to three axes, and `out` behind by a vector.
 
     As `whiten` is triangular, fixing the first axes leaves an interval on the next.
-    `ramp` is 0..7, in the precision to use. Nodes are indexed by a, b and c, u is a node less the
-    row, and q0 and q1 are the squared distances over the first one and two axes.
+    `ramp` counts the lanes, in the precision to use. Nodes are indexed by a, b and c, u is a node
+    less the row, and q0 and q1 are the squared distances over the first one and two axes. `across`
+    is space for the part of q1 that each b has, and for eight more.
     """
     d = len(axes)
-    size = out.shape[2] - 8
+    size = out.shape[2] - len(lanes)
     step = 1 if len(weights) > 1 else 0
     w00, w10, w11 = whiten[0, 0], whiten[1, 0], whiten[1, 1]
     w20, w21, w22 = whiten[2, 0], whiten[2, 1], whiten[2, 2]
-    along = load(ramp, 0, EIGHT) * w22
+    along = load(ramp, 0, lanes) * w22
+    down = (zeros(out, EIGHT) + load(ramp, 0, EIGHT)) * w11
     r00, r11, r22 = 1 / w00, 1 / w11, 1 / w22
     is_sheared = w21 != 0
     for start in range(0, len(rows), BLOCK):
@@ -326,7 +342,7 @@ def scatter(
             y0 = y[0, j] if d > 2 else 0.0
             y1 = y[d - 2, j] if d > 1 else 0.0
             y2 = y[d - 1, j]
-            weight = weights[np.uintp((start + j) * step)]
+            weight = zeros(out, lanes) + weights[np.uintp((start + j) * step)]
             a0, a1 = _nodes(y0, math.sqrt(cut) * r00, low, high)
             for a in range(a0, a1):
                 u0 = a - y0
@@ -343,20 +359,26 @@ def scatter(
                         centre = y2 - (w20 * u0 + w21 * u1) * r22
                         first = int(max(0.0, min(np.ceil(centre - half), size - length)))
                         line = (a * out.shape[1] + b) * out.shape[2]
-                        for c in range(first, first + length, 8):
+                        for c in range(first, first + length, len(lanes)):
                             z = along + (c - centre) * w22
-                            _add_kernel(out, line + c, z * z + q1, weight, pieces, rooted)
+                            _add_kernel(
+                                out, line + c, z * z + q1, weight, pieces, rooted, sloped, lanes
+                            )
                     continue
                 # Every line then has the same nodes on the last axis, at the same distances.
+                for b in range(b0, b1, 8):
+                    z1 = down + (w10 * u0 + w11 * (b - y1))
+                    store(across, b - b0, z1 * z1)
                 centre = y2 - w20 * u0 * r22
                 first = int(max(0.0, min(np.ceil(centre - half), size - length)))
-                for c in range(first, first + length, 8):
+                for c in range(first, first + length, len(lanes)):
                     z = along + (c - centre) * w22
                     q2 = z * z + q0
-                    for b in range(b0, b1):
-                        at = (a * out.shape[1] + b) * out.shape[2] + c
-                        q1 = (w10 * u0 + w11 * (b - y1)) ** 2
-                        _add_kernel(out, at, q2 + q1, weight, pieces, rooted)
+                    at = (a * out.shape[1] + b0) * out.shape[2] + c
+                    for i in range(b1 - b0):
+                        q = q2 + across[np.uintp(i)]
+                        _add_kernel(out, at, q, weight, pieces, rooted, sloped, lanes)
+                        at += out.shape[2]
 
 
 @kernel
@@ -366,19 +388,24 @@ def moments(
     origin: float,
     scale: float,
     splits: Floats,
+    bits: Floats,
     out: Floats,
     powers: Fixed,
+    places: Fixed,
 ) -> None:
+    """bits[k, j] is bit k of the power j. Each power is a product of repeated squares."""
     step = 1 if len(weights) > 1 else 0
     for i in range(len(rows)):
         y = (rows[np.uintp(i), 0] - origin) * scale
         if y >= 0 and y < len(out):
             cell = np.floor(y)
             t = y - cell
-            term = weights[np.uintp(i * step)]
             part = 0
             for split in splits:
                 part += t > split
-            for power in range(len(powers)):
-                out[np.uintp(cell), np.uintp(part), power] += term
-                term *= t
+            terms = zeros(out, powers) + weights[np.uintp(i * step)]
+            for k in range(len(places)):
+                is_set = load(bits, k * len(powers), powers)
+                terms *= is_set * t + (1.0 - is_set)
+                t *= t
+            _add(out, (int(cell) * out.shape[1] + part) * len(powers), terms, powers)

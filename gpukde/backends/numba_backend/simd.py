@@ -20,6 +20,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from gpukde.backends import depth_trees
 from gpukde.backends.base import LARGEST_EXPONENT, UNDERFLOWS
 from gpukde.backends.numba_backend.compiler import OPTIONS, KernelCompiler, inline
 from gpukde.backends.numba_backend.disk_cache import CachedDispatcher
@@ -50,7 +51,7 @@ def _helpers_checksum() -> int:
     """Changes with any code or constant that kernels take from files other than their own."""
     names = "simd.py", "compiler.py", "buffers.py", "factors.py"
     files = [Path(__file__).with_name(name) for name in names]
-    files.append(Path(factors.__file__))
+    files += [Path(module.__file__ or "") for module in (factors, depth_trees)]
     constants = exp2_coefficients(32), exp2_coefficients(64), UNDERFLOWS, LARGEST_EXPONENT
     return zlib.crc32(b"".join(file.read_bytes() for file in files) + repr(constants).encode())
 
@@ -149,6 +150,16 @@ def zeros(typing: Any, array: Any, lanes: Any) -> Any:
         return ir.Constant(context.get_value_type(vector), [0.0] * vector.lanes)
 
     return vector(array, lanes), emit
+
+
+@intrinsic
+def repeated(typing: Any, number: Any, like: Any) -> Any:
+    """A vector of the same kind as `like`, with this number in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _as_vector(context, builder, args[0], signature.args[0], like)
+
+    return like(number, like), emit
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Any:

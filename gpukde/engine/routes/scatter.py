@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
+from numpy.polynomial.polynomial import polyval
 
 from gpukde.backends.base import Array, Lattice
 from gpukde.engine.patch import has_lattices
 from gpukde.engine.pricing.jobs import FactorJob, GaussianJob
+from gpukde.engine.rounding import FLOAT32_UNIT
 from gpukde.engine.routes.base import PROBING_CALLS, Route
 from gpukde.kernels.factors import Argument, Factor, squared_reach
 from gpukde.kernels.gaussian import BASE2
+from gpukde.kernels.profile import Profile
 from gpukde.runtime.progress import row_blocks
 
 _ONLY_GRIDS = "serves only grid() of the density itself, in at most 3 dimensions"
@@ -25,6 +29,15 @@ _VECTOR = 8
 #: Tiles are as fast as scattering for a compact kernel on more nodes, or for fewer rows.
 _MOST_NODES_COVERED = 2048
 _FEW_ROWS = 4096
+#: The share of the tolerance that a compact kernel's rounding may take.
+_ROUNDED_SHARE = 0.9
+#: Float32 moves a radius by at most so many roundings of the kernel's own.
+_RADIUS_UNITS = 10
+#: By dimension, so many balls cover one of twice their radius.
+_HALF_BALLS = {1: 2, 2: 7, 3: 21}
+#: A kernel's height and slope are read at so many radii, and those of a few kernels are kept.
+_SAMPLED_RADII = 257
+_PROFILES_KEPT = 8
 
 
 class Scatter(Route[GaussianJob]):
@@ -63,7 +76,7 @@ class Scatter(Route[GaussianJob]):
 
 
 class CompactScatter(Route[FactorJob]):
-    """For a spherical kernel of compact support. It is exact, and needs no spatial order."""
+    """For a spherical kernel of compact support. It needs no spatial order."""
 
     name = "scatter"
     reason = "a compact kernel"
@@ -76,6 +89,13 @@ class CompactScatter(Route[FactorJob]):
         return why_not_compact_grid(job)
 
     def price(self) -> float:
+        request = self.job.request
+        factor = request.kernel.factors[0]
+        # Float64 is as fast without a root, or for a kernel of few nodes.
+        is_dear = factor.argument == Argument.LENGTH and _compact_span(self.job)[-1] > _VECTOR
+        if is_dear and request.of_peak:
+            error = _float32_error(factor.profile, self.job.sources.d)
+            self.dtype = np.float32 if error <= _ROUNDED_SHARE * request.tolerance else np.float64
         fixed, per_node = self.job.sources.backend.costs.scatter
         self.row_cost = fixed + 2 * per_node * nodes_covered(self.job)
         return self.job.sources.n * self.row_cost
@@ -83,6 +103,29 @@ class CompactScatter(Route[FactorJob]):
     def run(self) -> Array:
         whiten, factors = self.job.request.kernel
         return _scattered(self, whiten, squared_reach(factors, 0), factors[0]).ravel()
+
+
+@lru_cache(_PROFILES_KEPT)
+def _float32_error(profile: Profile, d: int) -> float:
+    """The most that float32 changes a sum of this function of the radius, over the sum's peak.
+
+    A few balls of half the radius cover the rows that reach a node. No such ball holds more weight
+    than the peak over the kernel's least value within it.
+    """
+    reach = profile.reach(0)
+    radii = np.linspace(0, reach, _SAMPLED_RADII)
+    heights = profile(radii)
+    least = float(heights[radii <= reach / 2].min())
+    has_jump = any(map(profile.jumps_at, profile.breaks[1:]))
+    if has_jump or least <= 0 or heights.min() < -least * FLOAT32_UNIT:
+        return math.inf
+    slope = float(np.abs(profile.derivative()(radii[:-1])).max())
+    sizes = max(
+        # Horner's rule rounds the term of a power j up to 2 j + 2 times.
+        polyval(max(high - origin, origin - low), np.abs(c) * (2 * np.arange(len(c)) + 2))
+        for low, high, origin, c in profile.pieces
+    )
+    return FLOAT32_UNIT * (_RADIUS_UNITS * reach * slope + sizes) * _HALF_BALLS[d] / least
 
 
 def why_not_compact_grid(job: FactorJob) -> str | None:
@@ -102,9 +145,13 @@ def why_not_compact_grid(job: FactorJob) -> str | None:
 
 def nodes_covered(job: FactorJob) -> float:
     """The number of nodes in the box around one compact kernel."""
+    return float(_compact_span(job).prod())
+
+
+def _compact_span(job: FactorJob) -> np.ndarray:
     assert job.axes is not None
     whiten, factors = job.request.kernel
-    return float(_nodes_across(job.axes, whiten, math.sqrt(squared_reach(factors, 0))).prod())
+    return _nodes_across(job.axes, whiten, math.sqrt(squared_reach(factors, 0)))
 
 
 def _scattered(
