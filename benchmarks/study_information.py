@@ -1,6 +1,6 @@
 """Score the information measures against known values, beside the nearest-neighbour estimators.
 
-Usage: python -m benchmarks.study_information [--rows 10000] [--repeats 12] [CASE ...]
+Usage: python -m benchmarks.study_information [--rows 10000] [--repeats 100] [CASE ...]
 
 The peers are Kozachenko and Leonenko's for the entropy, Kraskov's first for the mutual information,
 and the same distances' for the divergence, each with 3 neighbours.
@@ -17,7 +17,7 @@ import gpukde
 
 NEIGHBOURS = 3
 #: A true value is the mean of the true log densities over so many rows.
-TRUTH_ROWS = 500_000
+TRUTH_ROWS = 2_000_000
 
 
 def distances(X, P=None):
@@ -78,26 +78,44 @@ class Mixture:
             return np.log(sum(parts))
 
 
-class Wave:
-    """y is a sine of a normal x, with a little noise."""
+class Curve:
+    """y is a function of a normal x, with a little noise."""
 
     d = 2
 
+    def __init__(self, function, noise):
+        self.function, self.noise = function, noise
+
     def draw(self, n, random):
         x = random.normal(size=n)
-        return np.column_stack([x, np.sin(3 * x) + random.normal(0, 0.2, n)])
+        return np.column_stack([x, self.function(x) + random.normal(0, self.noise, n)])
 
     def logpdf(self, X, columns):
         x, y = X.T
         if columns == [1]:
-            nodes, curve = np.linspace(-3, 3, 2001), np.linspace(-6, 6, 2001)
-            density = stats.norm.pdf(nodes[:, None], np.sin(3 * curve), 0.2) @ stats.norm.pdf(curve)
-            return np.log(np.interp(y, nodes, density * (curve[1] - curve[0])))
-        return stats.norm.logpdf(x) + (columns != [0]) * stats.norm.logpdf(y, np.sin(3 * x), 0.2)
+            nodes, line = np.linspace(y.min(), y.max(), 2001), np.linspace(-6, 6, 2001)
+            given_x = stats.norm.pdf(nodes[:, None], self.function(line), self.noise)
+            density = given_x @ stats.norm.pdf(line) * (line[1] - line[0])
+            return np.log(np.interp(y, nodes, density))
+        of_y = stats.norm.logpdf(y, self.function(x), self.noise)
+        return stats.norm.logpdf(x) + (columns != [0]) * of_y
+
+
+class Student:
+    """The multivariate t, whose columns are uncorrelated but share their scale."""
+
+    def __init__(self, d, freedom):
+        self.d, self.freedom = d, freedom
+
+    def draw(self, n, random):
+        return stats.multivariate_t(np.zeros(self.d), df=self.freedom).rvs(n, random)
+
+    def logpdf(self, X, columns):
+        return stats.multivariate_t(np.zeros(len(columns)), df=self.freedom).logpdf(X[:, columns])
 
 
 CENTRES = np.array([[0, 0, 0], [3, 3, -2], [-1, 3, 2]])
-CASES = {"wave": Wave()}
+CASES = {"wave": Curve(lambda x: np.sin(3 * x), 0.2)}
 for d in 1, 2, 3:
     CASES |= {
         f"normal{d}": Copula(d, 0.6),
@@ -106,6 +124,18 @@ for d in 1, 2, 3:
         f"mixture{d}": Mixture([0.5, 0.3, 0.2], CENTRES[:, :d], [1, 0.6, 0.25]),
         f"skewed-mixture{d}": Mixture([0.6, 0.4], CENTRES[:2, :d], [0.5, 0.3], stats.gamma(4)),
     }
+# The method's constants were not chosen on these.
+FOUR = np.array([[0, 0, 0], [2.5, -1, 1], [-2, -2, 3], [1, 4, -2]])
+CASES |= {
+    "weibull-mixture1": Mixture([0.7, 0.3], FOUR[::2, :1], [1, 0.4], stats.dweibull(1.5)),
+    "beta2": Copula(2, -0.7, stats.beta(2, 5)),
+    "parabola": Curve(lambda x: x**2, 0.5),
+    "laplace-mixture2": Mixture(
+        [0.4, 0.3, 0.2, 0.1], FOUR[:, :2], [1, 0.5, 0.7, 0.3], stats.laplace()
+    ),
+    "student3": Student(3, 4),
+    "gumbel-mixture3": Mixture([0.4, 0.3, 0.2, 0.1], FOUR, [0.8, 0.5, 0.7, 0.4], stats.gumbel_r()),
+}
 
 
 def measures(case):
@@ -140,12 +170,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--rows", type=int, default=10_000)
-    parser.add_argument("--repeats", type=int, default=12)
+    parser.add_argument("--repeats", type=int, default=100)
     options = parser.parse_args()
     print("case, measure, truth, our bias, our RMSE, the peer's RMSE, share within 2 errors")
     for name in options.cases:
         case = CASES[name]
-        random = np.random.default_rng(1)
+        random = np.random.default_rng([2028, *name.encode()])
         pairs = [[case.draw(options.rows, random) for _ in "12"] for _ in range(options.repeats)]
         for measure, (truth, ours, peer) in measures(case).items():
             if np.isinf(truth):  # The stretched density is 0 at some of the rows.

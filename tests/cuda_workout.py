@@ -3,9 +3,6 @@
 import numpy as np
 
 import gpukde
-from gpukde.data.preparing import prepare
-from gpukde.engine import Neighbours
-from gpukde.runtime.settings import Settings
 from gpukde.backends import checks, cuda_backend
 from tests.samples import case
 
@@ -41,8 +38,7 @@ def workout():
     settings |= {"algorithm": "scatter", "kernel": "triangle"}
     assert gpukde.KDE(0.3, **settings).fit(X[:, 0]).grid(99).values.max() > 0
     gpukde.select_bandwidth(case("mixture", 300, 2).X, "ucv", backend="cuda", algorithm="pruned")
-    sample = prepare(X, None, None, Settings("cuda"))
-    assert all(found.squares.max() > 0 for found in Neighbours(sample, np.eye(2)).nearest(None, 5))
+    assert np.isfinite(gpukde.entropy(X, backend="cuda").value)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The NumPy backend: the reference for the other two, and the one for small inputs."""
 
+from typing import Any
+
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 
@@ -34,6 +36,8 @@ class NumpyBackend(Backend):
     leaf = 64
     width = 1
     product_block = (192, 192)
+    #: The last tree that `nearest` was given, with SciPy's own over its rows.
+    _searched: tuple[Tree, Any] | None = None
     costs = Costs(
         pair32=(5.0, 1.2),
         pair64=(5.0, 1.2),
@@ -93,7 +97,9 @@ class NumpyBackend(Backend):
     def nearest(self, tree: Tree, targets: np.ndarray, count: int) -> np.ndarray:
         from scipy.spatial import KDTree
 
-        distances, index = KDTree(tree.rows).query(targets, list(range(1, count + 1)))
+        if self._searched is None or self._searched[0] is not tree:
+            self._searched = tree, KDTree(tree.rows)
+        distances, index = self._searched[1].query(targets, list(range(1, count + 1)))
         keys = (distances**2).view(np.int64) & ~index_mask(len(tree.rows)) | index
         return np.ascontiguousarray(keys.view(np.float64).T)
 

@@ -1,6 +1,7 @@
 """The rows nearest to a point, and the distance within which it has a share of the sample."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -18,11 +19,13 @@ _WORKSPACE = 1 << 23
 #: Points in the first query, whose time then sets the size of the next.
 _FIRST_BATCH = 1024
 #: The rows in a leaf, for `nearest`. Its balls hold only about as many.
-_LEAF = 16
+_LEAF = 32
 #: Finding one point's nearest rows counts as so many pairs, when a backend is chosen.
 _PAIRS_FOR_A_POINT = 64
-#: The most points in one batch of `nearest`.
-_LARGEST_BATCH = 1 << 16
+#: So many batches of `nearest` are shared among the threads between reports of progress.
+_BATCHES_AT_ONCE = 32
+#: A GPU's batches are handed over about so many points at a time, to bound the caller's memory.
+_HANDED_AT_ONCE = 1 << 13
 #: Coordinates are held within this, so that squared distances are finite.
 _FARTHEST = 1e150
 
@@ -42,10 +45,12 @@ class Neighbours:
         self.sample = sample.local
         self.space = Whitened(sample, H)
 
-    def nearest(self, points: np.ndarray | None, count: int) -> Iterator[Nearest]:
-        """For the points, or if None for the rows, each of which is its own nearest.
+    def nearest(
+        self, points: np.ndarray | None, count: int, use: Callable[[Nearest], object]
+    ) -> None:
+        """Hand each batch of the points to `use`, on any thread. `count` suits a few dozen.
 
-        The time grows as the square of `count`, so it suits a few dozen.
+        If the points are None they are the rows, each of which is its own nearest.
         """
         sample = self.sample
         m = sample.n if points is None else len(points)
@@ -54,17 +59,25 @@ class Neighbours:
         targets, order = (rows, origins) if points is None else self._in_order(backend, points)
         tree = tree_in_frame(backend, rows, _LEAF)
         weights = None if sample.weights is None else sample.weights[origins]
+
+        def search(own: Backend, batch: slice) -> int:
+            keys = own.to_host(own.nearest(tree, targets[batch], count))
+            size = keys.shape[1]
+            for part in threads.slices(size, size // _HANDED_AT_ONCE):
+                found = Nearest(order[batch][part], keys[:, part], None)
+                if weights is not None:
+                    places = found.squares.view(np.int64) & index_mask(sample.n)
+                    found = found._replace(weights=weights[places])
+                use(found)
+            return size
+
+        # Batches are whole leaves. A search takes far longer in more columns, so they are smaller.
+        leaves = threads.slices(-(-m // _LEAF), 2 * math.ceil(m * sample.d**2 / 2 / backend.chunk))
+        batches = [slice(run.start * _LEAF, run.stop * _LEAF) for run in leaves]
         with Progress("neighbours", m) as progress:
-            for start in range(0, m, _LARGEST_BATCH):
-                batch = slice(start, start + _LARGEST_BATCH)
-                for part in paced(len(order[batch]), _LARGEST_BATCH // sample.d):
-                    keys = backend.to_host(backend.nearest(tree, targets[batch][part], count))
-                    found = Nearest(order[batch][part], keys, None)
-                    if weights is not None:
-                        places = keys.view(np.int64) & index_mask(sample.n)
-                        found = found._replace(weights=weights[places])
-                    yield found
-                    progress.advance(len(found.points))
+            for start in range(0, len(batches), _BATCHES_AT_ONCE):
+                some = batches[start : start + _BATCHES_AT_ONCE]
+                progress.advance(sum(backend.side_by_side(search, some)))
 
     def balls(self, points: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
         """The least radius above 0 that holds the share, and the share that it does hold.

@@ -17,7 +17,9 @@ def test_nearest_rows_match_a_sort_of_all_distances(backend, are_rows):
     squares = np.einsum("pnj,jk,pnk->np", differences, np.linalg.inv(H), differences)
     order = np.argsort(squares, axis=0)[:20]
     expected = np.take_along_axis(squares, order, axis=0)
-    (found,) = Neighbours(sample, H).nearest(None if are_rows else P, 20)
-    assert sorted(found.points) == list(range(len(P)))
-    np.testing.assert_allclose(found.squares, expected[:, found.points], rtol=1e-9, atol=1e-300)
-    np.testing.assert_array_equal(found.weights, sample.weights[order[:, found.points]])
+    batches = []
+    Neighbours(sample, H).nearest(None if are_rows else P, 20, batches.append)
+    points, found, weights = map(np.hstack, zip(*batches, strict=True))
+    assert sorted(points) == list(range(len(P)))
+    np.testing.assert_allclose(found, expected[:, points], rtol=1e-9, atol=1e-300)
+    np.testing.assert_array_equal(weights, sample.weights[order[:, points]])

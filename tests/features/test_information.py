@@ -67,12 +67,57 @@ def test_an_outlier_or_a_redundant_column_changes_little():
     assert mutual_information(X[:, [0, 0]] * [1, 3], X[:, 1]) == mutual_information(*X.T)
 
 
+def test_a_line_of_far_clusters_gives_its_labels_away():
+    random = np.random.default_rng(0)
+    labels = random.integers(0, 3, 1000)
+    X = random.normal(size=(1000, 3)) + 20 * labels[:, None]
+    assert_near(mutual_information(X, labels), np.log(3), 0.06)
+
+
+def test_heaps_in_a_column_add_nothing_to_its_information_about_levels():
+    x, y = normal().T
+    heaped = np.where(np.arange(N) % 2, x, x.round(1))
+    assert_near(mutual_information(heaped, (2 * y).round()), 0, 0.03)
+
+
+def test_even_steps_count_as_a_flat_density():
+    assert entropy(np.arange(N)).value == pytest.approx(np.log(N), abs=0.01)
+
+
+def test_rows_drawn_with_a_usual_seed_are_independent_of_the_spreading_and_thinning():
+    x = np.random.default_rng(0).random(N)
+    assert mutual_information(x, (20 * normal(seed=1)[:, 0]).round()).value < 0.02
+    weights = np.random.default_rng(1).lognormal(0, 1, N)
+    assert_near(entropy(x, sample_weight=weights), 0, 0.03)
+
+
+def test_very_unequal_weights_add_no_bias():
+    """The true densities at the same rows share the sampling error, which leaves the bias."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2 * N, 2))
+    weights = random.lognormal(0, 1, len(X)) * np.exp(-(X[:, 0] ** 2) / 2)
+    logs = stats.norm.logpdf(X, scale=[0.5**0.5, 1]).sum(axis=1)
+    expected = -np.average(logs, weights=weights)
+    assert entropy(X, sample_weight=weights).value == pytest.approx(expected, abs=0.02)
+
+
+def test_every_backend_gives_the_same_value(backend):
+    first, second = np.split(normal(0.8)[:600], 2)
+    expected = divergence(first, second + 1, backend="numpy").value
+    assert divergence(first, second + 1, backend=backend).value == pytest.approx(expected)
+
+
 def test_divergences_of_shifted_normals():
     first = pd.DataFrame(normal(), columns=["a", "b"])
     second = pd.DataFrame(normal(seed=1) + np.array([0, 1]), columns=["b", "a"])
     assert_near(divergence(first, second), 0.5, 0.05)
     assert_near(divergence(first, second, "overlap"), 2 * stats.norm.cdf(-0.5), 0.02)
     assert divergence(first.a, first.a + 100, "overlap").value == 0
+
+
+def test_a_divergence_beyond_the_second_samples_rows_owns_up_to_its_error():
+    x, y = normal().T
+    assert_near(divergence(x, y + 6), 18, 7)
 
 
 @pytest.mark.parametrize(

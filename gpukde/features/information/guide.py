@@ -1,113 +1,115 @@
-"""A rough normal mixture for a sample. What a kernel does to it is known exactly."""
+"""A rough normal mixture for a sample, which shows what averaging over a ball does to a density."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from gpukde.bandwidth.rules import NORMAL_IQR, robust_scales
-from gpukde.bandwidth.subsample import representative
-from gpukde.data.sample import Sample
 from gpukde.kernels import gaussian
 
-#: The mixture is fitted to so many rows, and has at most so many components.
-_ROWS = 3000
-_MOST_COMPONENTS = 8
-#: EM ends after so many steps, or when one gains less than this in the mean log likelihood.
-_MOST_STEPS = 30
-_SMALL_GAIN = 3e-4
-#: Splitting ends when so many in a row have not paid for their parameters.
-_PATIENCE = 2
-#: Rows beyond so many robust deviations are left out, as one would stretch a whole component.
-_FARTHEST = 100
-#: A component has this share of the robust variance added, so that it cannot collapse.
-_RIDGE = 1e-6
+#: The steps of EM with 1, 2, 4, 8 and 16 components.
+_STEPS = (1, 2, 4, 7, 7)
+#: A mixture has at most so many parameters, times the root of the number of rows.
+_MOST_PARAMETERS = 4
+#: These shares of the variances are added to the whole sample's, and then to each component's, so
+#: that neither can collapse.
+_WHOLE_RIDGE = 1e-4
+_RIDGE = 1e-9
 
 
 class Guide(NamedTuple):
     shares: np.ndarray  # (k,)
     means: np.ndarray  # (k, d)
     covariances: np.ndarray  # (k, d, d)
-
-    def logpdf(self, points: np.ndarray, H: np.ndarray | float = 0.0) -> np.ndarray:
-        """The log density, (m,), once it is smoothed by the kernel with covariance H."""
-        return _normalised(self.component_logs(points, H))[0]
-
-    def component_logs(self, points: np.ndarray, H: np.ndarray | float = 0.0) -> np.ndarray:
-        """The log of each share times its density, (k, m)."""
-        logs = np.empty((len(self.shares), len(points)))
-        for k, (share, mean, covariance) in enumerate(zip(*self, strict=True)):
-            whiten = gaussian.whitener(covariance + H)
-            z = whiten @ (points - mean).T
-            logs[k] = math.log(share) + gaussian.log_peak(whiten) - (z * z).sum(axis=0) / 2
-        return logs
+    score: float  # the mean log likelihood, less a price for each parameter
 
     @property
     def within(self) -> np.ndarray:
         """A typical component's shape, (d, d), in which narrow ones count as much as wide ones."""
         sizes = np.exp(np.linalg.slogdet(self.covariances)[1] / self.means.shape[1])
-        shape = np.einsum("k,kij->ij", self.shares / sizes, self.covariances)
-        return shape * np.exp(self.shares @ np.log(sizes))
+        return np.einsum("k,kij->ij", self.shares / sizes, self.covariances)
+
+    def densities(self, points: np.ndarray, whiten: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        """At the points, and then in balls about them with each row of squared radii: (1 + r, m).
+
+        Lengths and volumes are whitened. A Gaussian kernel of the same variance stands for a ball.
+        """
+        k, d = self.means.shape
+        # Along a component's own axes, its smoothed covariance is diagonal for every radius.
+        variances, axes = np.linalg.eigh(whiten @ self.covariances @ whiten.T)
+        turns = axes.transpose(0, 2, 1) @ whiten / np.sqrt(2 * variances)[..., None]
+        moves = np.concatenate([turns, -turns @ self.means[..., None]], axis=2)
+        log_peaks = np.log(self.shares) - np.log(2 * math.pi * variances).sum(axis=1) / 2
+        # Float32 is ample for a correction, and twice as fast.
+        padded = np.vstack([points.T, np.ones(len(points))], dtype=np.float32)
+        depths = (moves.astype(np.float32).reshape(k * d, -1) @ padded).reshape(k, d, -1) ** 2
+        variances = variances[..., None].astype(np.float32)
+        terms = [np.exp(-depths.sum(axis=1))]
+        for kernel in (squares / (d + 2)).astype(np.float32):
+            kept = variances + kernel
+            np.divide(variances, kept, out=kept)
+            heights = np.sqrt(kept.prod(axis=1))
+            kept *= depths
+            terms.append(heights * np.exp(-kept.sum(axis=1)))
+        return np.exp(log_peaks) @ np.array(terms, dtype=float)
 
 
-def guide_for(sample: Sample) -> Guide:
-    """Components are split one at a time, and the Bayesian information criterion picks how many."""
-    few = representative(sample, _ROWS)
-    d = few.d
-    scales = robust_scales(few, NORMAL_IQR)
-    few = few.subset((np.abs(few.rows - few.quantiles([0.5])) <= _FARTHEST * scales).all(axis=1))
-    cost_each = (d + 1) * (d + 2) / 4 * math.log(few.size) / few.size
-    ridge = _RIDGE * np.diag(scales**2)
-    members = np.ones((1, few.n))
+def guide_for(rows: np.ndarray, shares: np.ndarray) -> Guide:
+    """Every component is split in two, again and again, and the best of the mixtures is taken."""
+    m, d = rows.shape
+    centre = shares @ rows
+    centred = (rows - centre).T
+    covariance = centred * shares @ centred.T
+    whiten = gaussian.whitener(covariance + _WHOLE_RIDGE * np.diag(covariance.diagonal()))
+    # With a 1 before each row, one product gives every component's moments, or its exponents.
+    padded = np.vstack([np.ones(m), whiten @ centred])
+    products = (padded[:, None] * padded).reshape(-1, m)
+    parameters = (d + 1) * (d + 2) / 2
+    # Half the Bayesian information criterion's price, as a component too many does little harm.
+    price = parameters * math.log(m) / (4 * m)
+    back = np.linalg.inv(whiten)
+    scales = np.sqrt(covariance.diagonal())
+    members = shares[None]
     found = []
-    for count in range(1, _MOST_COMPONENTS + 1):
-        guide, members, likelihood = _improved(few, members, ridge)
-        found.append((likelihood - count * cost_each, guide))
-        best = int(np.argmax([score for score, _ in found]))
-        if best < len(found) - _PATIENCE:
+    for steps in _STEPS:
+        totals, moments, members, likelihood = _improved(products, shares, members, steps)
+        firsts = moments[:, 0, 1:]
+        means = firsts @ back.T
+        covariances = back @ (moments[:, 1:, 1:] - firsts[:, None] * firsts[..., None]) @ back.T
+        score = likelihood + gaussian.log_peak(whiten) - len(totals) * price
+        found.append(Guide(totals, means + centre, covariances, score))
+        if 2 * len(totals) * parameters > _MOST_PARAMETERS * math.sqrt(m):
             break
-        members = _split(few, guide, members)
-    return found[best][1]
+        # Each is cut across its longest axis. Whitening would hide a line of clusters.
+        longest = np.linalg.eigh(covariances / np.outer(scales, scales))[1][..., -1] / scales
+        is_beyond = longest @ centred > (longest * means).sum(axis=1)[:, None]
+        members = np.vstack([members * is_beyond, members * ~is_beyond])
+    return max(found, key=lambda guide: guide.score)
 
 
 def _improved(
-    sample: Sample, members: np.ndarray, ridge: np.ndarray
-) -> tuple[Guide, np.ndarray, float]:
-    """EM from these memberships, (k, n): the mixture, its memberships and its log likelihood."""
-    rows = sample.rows
-    row_shares = sample.shares
-    likelihood = -math.inf
-    for _ in range(_MOST_STEPS):
-        weights = members * row_shares
+    products: np.ndarray, shares: np.ndarray, members: np.ndarray, steps: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """EM from each component's part of the rows' shares, (k, m).
+
+    It gives the components' shares, their mean products, their parts, and the log likelihood.
+    """
+    size = math.isqrt(len(products))
+    ridge = np.diag([0] + [_RIDGE] * (size - 1))
+    by_row = np.ascontiguousarray(products.T)
+    for _ in range(steps):
+        sums = members @ by_row
         # A covariance needs more rows than it has columns.
-        is_kept = weights.sum(axis=1) * sample.size > 2 * sample.d + 2
-        is_kept[weights.sum(axis=1).argmax()] = True
-        weights = weights[is_kept]
-        shares = weights.sum(axis=1)
-        means = weights @ rows / shares[:, None]
-        deviations = rows.T - means[:, :, None]
-        scatters = deviations * weights[:, None] @ deviations.transpose(0, 2, 1)
-        guide = Guide(shares / shares.sum(), means, scatters / shares[:, None, None] + ridge)
-        logs, members = _normalised(guide.component_logs(rows))
-        gain = row_shares @ logs - likelihood
-        likelihood = float(row_shares @ logs)
-        if gain < _SMALL_GAIN and is_kept.all():
-            break
-    return guide, members, likelihood
-
-
-def _split(sample: Sample, guide: Guide, members: np.ndarray) -> np.ndarray:
-    """Memberships with the most spread-out component cut in two, across its longest axis."""
-    scales = np.sqrt(sample.covariance.diagonal())
-    variances, axes = np.linalg.eigh(guide.covariances / np.outer(scales, scales))
-    k = int(np.argmax(guide.shares * np.sqrt(variances[:, -1])))
-    is_beyond = (sample.rows - guide.means[k]) @ (axes[k, :, -1] / scales) > 0
-    return np.vstack([np.delete(members, k, axis=0), members[k] * [is_beyond, ~is_beyond]])
-
-
-def _normalised(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For logs of terms, (k, m): the log of their sum, (m,), and each one's share of it."""
-    largest = logs.max(axis=0)
-    terms = np.exp(logs - largest)
-    total = terms.sum(axis=0)
-    return largest + np.log(total), terms / total
+        sums = sums[sums[:, 0] >= min(2 * size / len(shares), sums[:, 0].max())]
+        totals = sums[:, 0]
+        moments = (sums / totals[:, None]).reshape(-1, size, size) + ridge
+        # As a quadratic form in a padded row, their inverse gives 1 + the row's squared distance.
+        forms = np.linalg.inv(moments) / -2
+        forms[:, 0, 0] += np.log(totals) + (1 - np.linalg.slogdet(moments)[1]) / 2
+        logs = forms.reshape(len(forms), -1) @ products
+        largest = logs.max(axis=0)
+        logs -= largest
+        terms = np.exp(logs, dtype=np.float32)
+        total = terms.sum(axis=0)
+        members = terms * (shares / total)
+    return totals, moments, members, float(shares @ (largest + np.log(total)))

@@ -13,7 +13,7 @@ from gpukde.data.inputs import column_label
 from gpukde.data.paired import prepare_paired
 from gpukde.data.preparing import prepare
 from gpukde.data.sample import Sample
-from gpukde.features.information.ladder import mean_and_error
+from gpukde.features.information.balls import FEWER
 from gpukde.features.information.log_density import LogDensities
 from gpukde.features.information.observations import (
     MixedDensities,
@@ -23,6 +23,13 @@ from gpukde.features.information.observations import (
 )
 from gpukde.features.two_samples import TwoSamples
 from gpukde.runtime.settings import Settings, check_choice
+
+#: Smaller balls show a bias if they change the mean by more than so many standard errors.
+_CLEAR = 2.5
+#: Bias grows as this power of a ball's radius: 2 where a density is smooth, and 1 at an edge.
+_BIAS_POWER = 1.5
+#: An overlap compares densities row by row, so noise does not average out. It takes fuller balls.
+_WIDER_FOR_OVERLAP = 5
 
 
 @dataclass(frozen=True)
@@ -73,7 +80,7 @@ def entropy(
             f"in {column_label(determined, sample.names)}, X is constant or a linear function of "
             "other columns, so its entropy is minus infinity; drop such columns"
         )
-    return _mean(-MixedDensities(sample).of(columns), sample)
+    return _mean(-MixedDensities(sample).of(columns), sample.shares, sample.d)
 
 
 def mutual_information(
@@ -102,8 +109,10 @@ def mutual_information(
     second = free_columns(sample, range(d, sample.d))
     if not (first and second):
         return Information(0.0, 0.0)
-    logs = MixedDensities(sample)
-    found = _mean(logs.of(first + second) - logs.of(first) - logs.of(second), sample)
+    logs = MixedDensities(sample.projected(first + second))
+    both = range(len(first + second))
+    log_ratios = logs.of(both) - logs.of(both[: len(first)]) - logs.of(both[len(first) :])
+    found = _mean(log_ratios, sample.shares, len(both))
     return replace(found, value=max(found.value, 0.0))
 
 
@@ -134,28 +143,65 @@ def divergence(
     check_choice("kind", kind, ("kl", "overlap"))
     settings = {"backend": backend, "n_jobs": n_jobs, "nan_policy": nan_policy}
     given = TwoSamples(X1, X2, sample_weight, counts, settings)
-    first, second = untied(*map(observations, given.each, ["X1", "X2"]))
-    columns = free_columns(given.pooled, range(first.d))
+    first, second = map(observations, given.each, ["X1", "X2"])
+    weights = None
+    if first.is_weighted or second.is_weighted:
+        weights = np.concatenate([each.shares * each.size for each in (first, second)])
+    rows = np.concatenate([first.rows, second.rows])
+    pooled = first.with_rows(rows, weights, precision=max(first.precision, second.precision))
+    columns = free_columns(pooled, range(first.d))
     if not columns:  # All the rows of both are one point.
         return Information(float(kind == "overlap"), 0.0)
-    f1 = LogDensities(first)
-    f2 = LogDensities(second)
-    log_ratios = f1.of(columns) - f2.of(columns, first)
+    parts = slice(first.n), slice(first.n, None)
     if kind == "overlap":
-        # Each sample has its part of the overlap where its own density is the lower.
-        reverse = f2.of(columns) - f1.of(columns, second)
-        one, first_error = mean_and_error(log_ratios[0] < 0, first.shares)
-        two, second_error = mean_and_error(reverse[0] <= 0, second.shares)
-        return Information(min(one + two, 1.0), math.hypot(first_error, second_error))
-    found = _mean(log_ratios, first)
+        logs = LogDensities(untied(pooled), _WIDER_FOR_OVERLAP)
+        return _overlap(logs.ratio(columns, *parts, at=slice(None)) < 0, first, second)
+    log_ratios = LogDensities(untied(pooled)).ratio(columns, *parts, at=parts[0])
+    return _kullback_leibler(log_ratios, first, second, len(columns))
+
+
+def _kullback_leibler(log_ratios: np.ndarray, first: Sample, second: Sample, d: int) -> Information:
+    """From log f1 / f2 at the first sample's rows, (2, n1)."""
+    found = _mean(log_ratios, first.shares, d)
+    log_size = math.log(second.size)
+    # Ratios above the root of the second sample's size lie beyond its rows, and may be short by as
+    # much again. That is a bias of the same sign as any other there, so the two add.
+    beyond = np.average(np.maximum(log_ratios[0] - log_size / 2, 0), weights=first.weights)
     # A row of X2 sways the estimate by f1 / f2 there, whose mean square is its mean over X1.
-    mean_square = first.shares @ np.exp(np.minimum(log_ratios[0], math.log(second.size)))
-    error = math.sqrt(found.standard_error**2 + max(mean_square - 1, 0) / second.size)
-    return Information(max(found.value, 0.0), error)
+    mean_square = np.average(np.exp(np.minimum(log_ratios[0], log_size)), weights=first.weights)
+    sway = math.sqrt(max(mean_square - 1, 0) / second.size)
+    return Information(max(found.value, 0.0), math.hypot(found.standard_error + beyond, sway))
 
 
-def _mean(values: np.ndarray, sample: Sample) -> Information:
-    """From values for each row, (2, n), of which the second have about twice the bias."""
-    mean, error = mean_and_error(values[0], sample.shares)
-    bias = float(values[1] @ sample.shares) - mean
-    return Information(mean, math.hypot(error, bias))
+def _overlap(is_lower: np.ndarray, first: Sample, second: Sample) -> Information:
+    """From whether the first density is the lower at each row of both samples, (2, n1 + n2)."""
+    # Noise adds to the overlap, and `FEWER` times as much in the smaller balls.
+    lower = (FEWER * is_lower[0] - is_lower[1]) / (FEWER - 1)
+    # Each sample has its part of the overlap where its own density is the lower.
+    one, first_error = _mean_and_error(lower[: first.n], first.shares)
+    two, second_error = _mean_and_error(1 - lower[first.n :], second.shares)
+    return Information(float(np.clip(one + two, 0, 1)), math.hypot(first_error, second_error))
+
+
+def _mean(values: np.ndarray, shares: np.ndarray, d: int) -> Information:
+    """From each row's values, (2, n), of which the second have the smaller balls in d columns.
+
+    If those clearly differ, the mean is carried on towards balls of no size.
+    """
+    changes = values[1] - values[0]
+    change, noise = _mean_and_error(changes, shares)
+    noise *= math.sqrt(2)  # Two rows that are close have the same luck.
+    step = 0.0
+    if abs(change) > _CLEAR * noise:
+        step = (1 - (_CLEAR * noise / change) ** 2) / (1 - FEWER ** (-_BIAS_POWER / d))
+    mean, error = _mean_and_error(values[0] + step * changes, shares)
+    # The bias that is left may be as large as the change, or as a longer step.
+    bias = math.sqrt(max(change**2 - noise**2, 0)) * max(1, step)
+    # The larger balls' shared luck is about a third of the change's noise.
+    return Information(mean, math.hypot(error, noise / 3, bias))
+
+
+def _mean_and_error(values: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
+    """The weighted mean of independent values, and its standard error."""
+    mean = float((shares * values).sum())
+    return mean, math.sqrt(((shares * (values - mean)) ** 2).sum())

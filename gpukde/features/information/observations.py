@@ -1,16 +1,16 @@
 """Rows as the measures need them: independent, and with their ties dealt with."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from gpukde.bandwidth.spread import rows_with_spread
+from gpukde.bandwidth.spread import has_spread, rows_with_spread
 from gpukde.bandwidth.subsample import fetched
 from gpukde.data.picking import drawn_rows
 from gpukde.data.sample import Sample
 from gpukde.features.information.log_density import LogDensities
 
-#: With fewer observations, in all or for each column, the kernels' bias is not known.
+#: With fewer observations, in all or for each column, the estimates' bias is not known.
 LEAST_SIZE = 20
 _LEAST_EACH = 10
 #: Nor is it with more columns.
@@ -22,6 +22,8 @@ _MOSTLY = 0.9
 #: A column is discrete if it has two values, or at most so many with so many rows for each.
 _MOST_LEVELS = 32
 _ROWS_FOR_A_LEVEL = 50
+#: Rows that were simulated with a usual seed would depend on draws that share it.
+_SPREADING_SEED = 0x74696573
 
 
 def observations(sample: Sample, argument: str) -> Sample:
@@ -42,15 +44,19 @@ def observations(sample: Sample, argument: str) -> Sample:
         else:
             rows = np.repeat(sample.rows, sample.weights.astype(int), axis=0)
         sample = sample.with_rows(rows, None, are_counts=False)
-    merged = sample.merged()
-    if sample.d == 1 or merged.n == sample.n or merged.size < least:
+    if sample.d == 1 or _count_distinct(sample.rows[:, 0]) == sample.n:
         return sample
-    are_repeats = all(len(np.unique(column)) > _MOSTLY * merged.n for column in merged.rows.T)
+    merged = sample.merged()
+    if merged.n == sample.n or merged.size < least:
+        return sample
+    are_repeats = all(_count_distinct(column) > _MOSTLY * merged.n for column in merged.rows.T)
     return merged if are_repeats else sample
 
 
-def free_columns(sample: Sample, columns: Iterable[int]) -> list[int]:
+def free_columns(sample: Sample, columns: range) -> list[int]:
     """These columns, less any that is constant or a linear function of those before it."""
+    if has_spread(sample, "full"):
+        return list(columns)
     free: list[int] = []
     for k in columns:
         if rows_with_spread(sample.projected([*free, k]), "full"):
@@ -58,38 +64,38 @@ def free_columns(sample: Sample, columns: Iterable[int]) -> list[int]:
     return free
 
 
-def untied(*samples: Sample) -> list[Sample]:
-    """With each tied value spread evenly over its unit of rounding, alike in all the samples.
+def untied(sample: Sample) -> Sample:
+    """With each tied value spread evenly over its unit of rounding.
 
     No two values' stretches meet, so no information is lost or made.
     """
-    random = np.random.default_rng(0)
-    rows = np.concatenate([sample.rows for sample in samples])
+    random = np.random.default_rng(_SPREADING_SEED)
+    rows = sample.rows.copy()
     for column in rows.T:
-        values, places, copies = np.unique(column, return_inverse=True, return_counts=True)
-        if len(values) < len(column):
+        if _count_distinct(column) < len(column):
+            values, places, copies = np.unique(column, return_inverse=True, return_counts=True)
             halves = _half_gaps(values)
             column += random.uniform(-halves[places], halves[places + 1]) * (copies[places] > 1)
-    parts = np.split(rows, np.cumsum([sample.n for sample in samples])[:-1])
-    return [each.with_rows(part, each.weights) for each, part in zip(samples, parts, strict=True)]
+    return sample.with_rows(rows, sample.weights)
 
 
 class MixedDensities:
     """Leave-one-out log densities of the `untied` rows, where some columns may be discrete.
 
-    Spreading a few levels makes steps, which no kernel follows. So each combination of levels gets
+    Spreading a few levels makes steps, which no ball follows. So each combination of levels gets
     its own share, and its own density of the other columns.
     """
 
     def __init__(self, sample: Sample) -> None:
-        (self.sample,) = untied(sample)
+        self.sample = untied(sample)
         self.smooth = LogDensities(self.sample)
         #: For each discrete column, the rows' levels and the logs of their stretches' lengths.
         self.levels: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         most = np.clip(sample.size / _ROWS_FOR_A_LEVEL, 2, _MOST_LEVELS)
         for k, column in enumerate(sample.rows.T):
-            values, places = np.unique(column, return_inverse=True)
-            if len(values) <= most:
+            # The first few rows rule out most columns, and save a sort.
+            if all(_count_distinct(some) <= most for some in (column[: 2 * _MOST_LEVELS], column)):
+                values, places = np.unique(column, return_inverse=True)
                 halves = _half_gaps(values)
                 self.levels[k] = places, np.log(halves[:-1] + halves[1:])[places]
 
@@ -109,10 +115,13 @@ class MixedDensities:
             return np.array([logs, logs])
         is_large = sizes >= _least_size(len(rest))
         # Small groups cannot show that they differ from the whole.
-        within = np.empty((2, len(logs))) if is_large.all() else self.smooth.of(rest).copy()
+        within = np.empty((2, len(logs))) if is_large.all() else self.smooth.of(rest)
+        # A group is too small to follow a column's heaps, which the whole sample's scores undo.
+        scores, log_stretch = self.smooth.in_scores(rest)
         for group in np.flatnonzero(is_large):
-            is_in = groups == group
-            within[:, is_in] = LogDensities(self.sample.subset(is_in)).of(rest)
+            index = np.flatnonzero(groups == group)
+            of_scores = LogDensities(scores.subset(index)).of(range(len(rest)))
+            within[:, index] = of_scores + log_stretch[:, index]
         return logs + within
 
 
@@ -125,3 +134,8 @@ def _half_gaps(values: np.ndarray) -> np.ndarray:
     gaps = np.diff(values)
     unit = float(np.median(gaps)) if len(gaps) else max(abs(values[0]), 1.0)
     return np.minimum(np.r_[unit, gaps, unit], unit) / 2
+
+
+def _count_distinct(column: np.ndarray) -> int:
+    ascending = np.sort(column)
+    return 1 + int(np.count_nonzero(ascending[1:] != ascending[:-1]))
