@@ -1,6 +1,5 @@
 """The rows that `bandwidth` and `density` work on: the chosen columns of a file, and its groups."""
 
-import sys
 from argparse import Namespace
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -67,20 +66,14 @@ class ChosenRows:
 def read(arguments: Namespace, out: Path | None = None) -> ChosenRows:
     """The file's cells are kept only if they are to be copied to `out`."""
     data = _read(arguments, out)
-    release_memory()
+    tables.release_memory()
     return data
-
-
-def release_memory() -> None:
-    """Give the system back the room that a table's cells, or any work since, have left."""
-    if arrow := sys.modules.get("pyarrow"):
-        arrow.default_memory_pool().release_unused()
 
 
 def _read(arguments: Namespace, out: Path | None) -> ChosenRows:
     weight_column = arguments.weights or arguments.counts
     set_aside = [name for name in (weight_column, arguments.by) if name]
-    reader = options.Reader(arguments, set_aside)
+    reader = options.Reader(arguments, set_aside, keeps_cells=bool(out or arguments.by))
     sample = reader(arguments.file)
     if "lat" in arguments and maps.is_asked_for(arguments):
         names = maps.columns_of(sample, arguments.columns)
@@ -108,7 +101,7 @@ def _read(arguments: Namespace, out: Path | None) -> ChosenRows:
         _check_within(bounds, rows, sample.name, names, arguments.boundary == "periodic")
         bounds = [_on_scale(ends, scale) for ends, scale in zip(bounds, scales, strict=True)]
     if any(scale != Linear() for scale in scales):
-        rows = on_scales(rows, dimensions)
+        on_scales(rows, dimensions, in_place=True)
 
     is_missing = dict(zip(names, ~np.isfinite(rows.T), strict=True))
     weights = {}

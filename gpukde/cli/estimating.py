@@ -94,7 +94,6 @@ def density(arguments: Namespace) -> Report:
 
     with gpukde.explain() as steps:
         fits, errors = _for_each_group(arguments, data, _fitted)
-        chosen_rows.release_memory()  # before the libraries that draw are loaded
         regions = {
             group: gpukde.density_regions(fit, arguments.shares) if arguments.regions else []
             for group, fit in fits.items()

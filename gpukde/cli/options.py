@@ -84,8 +84,11 @@ def parent_gate(arguments: Namespace) -> tuple[Path | None, str | None]:
 class Reader:
     """Reads files as the options ask, and collects in `notes` what to say about them."""
 
-    def __init__(self, arguments: Namespace, set_aside: Sequence[str] = ()) -> None:
-        """The columns `set_aside` have a use other than as dimensions."""
+    def __init__(
+        self, arguments: Namespace, set_aside: Sequence[str] = (), keeps_cells: bool = False
+    ) -> None:
+        """The columns `set_aside` have a use other than as dimensions. See `tables.read`."""
+        self._keeps_cells = keeps_cells
         self.notes: list[str] = []
         self._uses_default_columns = "columns" in arguments and not arguments.columns
         self._set_aside = set_aside
@@ -111,7 +114,7 @@ class Reader:
     def __call__(self, path: Path) -> Sample:
         sample = self._from_pipes.get(path)
         if sample is None:
-            sample = tables.read(path, self._table_options, **self._fcs_options)
+            sample = tables.read(path, self._table_options, self._keeps_cells, **self._fcs_options)
         if not path.is_file():  # A pipe can be read only once.
             self._from_pipes[path] = sample
         self.notes.extend(sample.notes)

@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from gpukde.cli import file_formats
+from gpukde.cli import file_formats, tables
 from gpukde.cytometry import writing
 from gpukde.cytometry.writing import Writer
 
@@ -59,6 +59,7 @@ class Outputs:
 
     def write(self, **writers: Writer) -> list[str]:
         """Run the writer of each option that was given. Returns a line for each, to print."""
+        tables.release_memory()  # The libraries that draw are loaded only now.
         writing.write_all({path: writers[option] for option, path in self._paths.items()})
         return [f"wrote {path}" for path in self._paths.values()]
 

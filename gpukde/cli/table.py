@@ -71,6 +71,10 @@ class Table:
         kept = [k for k in range(self.cells.num_columns) if k not in positions]
         return replace(self, cells=self.cells.select(kept))
 
+    def set_numbers(self, k: int, values: np.ndarray) -> None:
+        """Put column k's numbers in the place of its cells, which frees those."""
+        self.cells = self.cells.set_column(k, self.names[k], pa.array(values))
+
     def holds_numbers(self, k: int) -> bool:
         """True also if a few cells are not numbers, as those must be reported."""
         column = self.cells.column(k)

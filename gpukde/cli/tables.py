@@ -1,6 +1,7 @@
 """Read any kind of file as a `Sample`."""
 
 import re
+import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -46,9 +47,12 @@ class TableSample(Sample):
         return [f"{heading}: {text}" for heading, of in headings.items() if (text := listed(of))]
 
 
-def read(path: Path, options: TableOptions, **fcs_options: Any) -> Sample:
+def read(
+    path: Path, options: TableOptions, keeps_cells: bool = False, **fcs_options: Any
+) -> Sample:
     """FCS is known by its header, and the rest by their extension. "-" is standard input.
 
+    Unless it `keeps_cells`, a table's column is replaced by its numbers once those are read.
     `fcs_options` go to `read_fcs`.
     """
     is_standard_input = str(path) == "-"
@@ -71,7 +75,15 @@ def read(path: Path, options: TableOptions, **fcs_options: Any) -> Sample:
         Channel(name or f"(column {k + 1})", kind="text" if k in unused else "linear")
         for k, name in enumerate(table.names)
     ]
-    column = cache(table.numbers)
+
+    @cache
+    def column(k: int) -> np.ndarray:
+        release_memory()
+        values = table.numbers(k)
+        if not keeps_cells:
+            table.set_numbers(k, values)
+        return values
+
     compensation = fcs_options.get("compensation")
     return TableSample(
         source,
@@ -86,6 +98,12 @@ def read(path: Path, options: TableOptions, **fcs_options: Any) -> Sample:
         unused=unused,
         doubtful=doubtful,
     )
+
+
+def release_memory() -> None:
+    """Give the system back the room that a table's cells, or any work since, have left."""
+    if arrow := sys.modules.get("pyarrow"):
+        arrow.default_memory_pool().release_unused()
 
 
 def table_of(sample: Sample) -> "Table":

@@ -190,8 +190,8 @@ class Measured:
 
     def points(self) -> np.ndarray:
         """On the dimensions' scales, (events, d)."""
-        values = np.reshape(self.columns, (len(self.columns), len(self.is_complete)))
-        return on_scales(values.T, self.dimensions)
+        copy = np.array(self.columns).reshape(len(self.columns), len(self.is_complete))
+        return on_scales(copy.T, self.dimensions, in_place=True)
 
     def count(self, name: str, parent: str | None, members: np.ndarray, of_parent: int) -> Count:
         """For the population whose members among these events are given by a mask or by index."""

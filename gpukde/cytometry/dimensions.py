@@ -59,9 +59,11 @@ class Dimension(NamedTuple):
         return [self.channel, self.ratio.denominator] if self.ratio else [self.channel]
 
 
-def on_scales(values: np.ndarray, dimensions: Sequence[Dimension]) -> np.ndarray:
+def on_scales(
+    values: np.ndarray, dimensions: Sequence[Dimension], in_place: bool = False
+) -> np.ndarray:
     """Compensated values, (events, d), on their dimensions' scales."""
-    result = np.empty_like(values)
+    result = values if in_place else np.empty_like(values)
     for start in range(0, len(values), _SCALE_CHUNK):
         chunk = slice(start, start + _SCALE_CHUNK)
         for k, dimension in enumerate(dimensions):

@@ -71,7 +71,7 @@ class Pool:
 
     def within_limits(self) -> NamedRows:
         """The points that bandwidths and populations are found from."""
-        return NamedRows(self.points[~self.at_limit], self.labels)
+        return NamedRows(self.points[~self.at_limit], self.labels, is_frozen=True)
 
 
 class _Share(NamedTuple):

@@ -293,6 +293,8 @@ def dots(ax: Axes, rows: np.ndarray, values: np.ndarray, **style: Any) -> Any:
         pixels[y[inside].astype(int), x[inside].astype(int)] = values[inside]
         edges = tuple(window.ravel())
         style = {name: value for name, value in style.items() if name not in _MARKER_STYLE}
+        # Colouring the pixels after they are resized takes far less memory.
+        style = {"interpolation_stage": "data"} | style
         drawn = ax.imshow(pixels, extent=edges, interpolation="nearest", **AS_A_MAP, **style)
     ax.set_xlim(window[0], auto=None)
     ax.set_ylim(window[1], auto=None)

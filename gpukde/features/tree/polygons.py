@@ -52,7 +52,8 @@ def in_polygon(polygon: np.ndarray, points: np.ndarray, with_edge: bool = False)
 
     def cells_along(axis: int) -> np.ndarray:
         position = (points[:, axis] - low[axis]) / width[axis] + _BORDER
-        return np.fmin(np.fmax(position, 0), _SIDE - 1).astype(np.int32)  # NaN goes to cell 0.
+        np.fmax(position, 0, out=position)  # NaN goes to cell 0.
+        return np.fmin(position, _SIDE - 1, out=position).astype(np.int32)
 
     states = cell_states[cells_along(0) * _SIDE + cells_along(1)]
     doubtful = np.flatnonzero(states == _DOUBTFUL)
