@@ -11,7 +11,7 @@ import gpukde
 from benchmarks.device import cupy_or_skip, sized
 from gpukde import KDE, plot
 from gpukde.engine.derived import sphere_means
-from gpukde.engine.routes.latitude_band import Band
+from gpukde.engine.routes.latitude_band import Band, Smoothing
 from tests.samples import mixture, normal_reference
 
 cupy_or_skip()
@@ -104,5 +104,6 @@ def test_it_agrees_with_the_cpu(monkeypatch, name):
 def test_the_lattices_on_a_sphere(monkeypatch):
     """A GPU's pairs are so quick that it would take them only for a far larger sample."""
     monkeypatch.setattr(sphere_means, "_FEW_PAIRS", 0)
+    monkeypatch.setattr(Smoothing, "may_repay", lambda self, sources, n, m: n * m > 0)
     monkeypatch.setattr(Band, "crowded_boxes", lambda band, *_: np.arange(band.boxes))
     test_it_agrees_with_the_cpu(monkeypatch, "GeoKDE")

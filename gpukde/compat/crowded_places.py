@@ -15,8 +15,6 @@ from gpukde.engine import sphere_means
 from gpukde.kernels import exponential
 from gpukde.kernels.profile import Profile
 
-#: Beyond so many deviations, a Gaussian is lost in its peak's rounding.
-_REACH = 9
 #: The exponential's first layer has the Gaussians from this width up, in bandwidths or if it is
 #: less in radians. Each further layer's are so many times narrower.
 _FIRST_WIDTH = 1.5
@@ -28,7 +26,6 @@ _REST_SHARE = 0.3
 #: No part is summed more loosely than this.
 _LOOSEST = 0.05
 
-Kernel = Callable[[np.ndarray], np.ndarray]
 #: A kernel's weighted means at some points, and bounds on their errors.
 Means = tuple[np.ndarray, np.ndarray]
 
@@ -51,8 +48,12 @@ class CrowdedPlaces:
         added = 2 * math.exp(-((math.pi / self.h) ** 2) / 2)
         if added > tolerance:
             return np.full(len(points), np.nan)
-        kernel = _wrapped(lambda arcs: np.exp(-((arcs / self.h) ** 2) / 2), _REACH * self.h)
-        means, errors = sphere_means(self.places, points, kernel, self.h, tolerance)
+
+        def wrapped(arcs: np.ndarray) -> np.ndarray:
+            both_ways = np.array([arcs, 2 * math.pi - arcs]) / self.h
+            return np.exp(-(both_ways**2) / 2).sum(axis=0)
+
+        means, errors = sphere_means(self.places, points, wrapped, self.h, tolerance)
         return _logs_within(means, errors + added, tolerance)
 
     def exponential(self, points: np.ndarray, tolerance: float) -> np.ndarray:
@@ -73,7 +74,7 @@ class CrowdedPlaces:
     def _wrapped_exponential(self, points: np.ndarray, tolerance: float) -> Means:
         """A point takes ever narrower layers while its place is crowded, and the rest by pairs."""
         wide = min(_FIRST_WIDTH, _FIRST_RADIANS / self.h)
-        means, errors = self._layer(points, wide, math.inf, tolerance)
+        means, errors = self._first_layer(points, wide, tolerance)
         pending = np.flatnonzero(np.isfinite(errors))
         while len(pending):
             narrow = wide / _LAYER_RATIO
@@ -92,10 +93,23 @@ class CrowdedPlaces:
             wide = narrow
         return means, errors
 
+    def _first_layer(self, points: np.ndarray, narrow: float, tolerance: float) -> Means:
+        """Of its Gaussians from this width up. Only these reach round the sphere."""
+        turn = 2 * math.pi / self.h
+
+        def kernel(arcs: np.ndarray) -> np.ndarray:
+            u = arcs / self.h
+            wrapped = (np.exp(-u) + np.exp(u - turn)) / -math.expm1(-turn)
+            return wrapped - exponential.below(narrow, u)
+
+        return sphere_means(self.places, points, kernel, narrow * self.h, _LAYER_SHARE * tolerance)
+
     def _layer(self, points: np.ndarray, narrow: float, wide: float, tolerance: float) -> Means:
         """Of the exponential's Gaussians between these widths, in bandwidths."""
-        reach = self.h * min(_REACH * wide, _REACH**2 / 2)
-        kernel = _wrapped(lambda arcs: exponential.between(narrow, wide, arcs / self.h), reach)
+
+        def kernel(arcs: np.ndarray) -> np.ndarray:
+            return exponential.below(wide, arcs / self.h) - exponential.below(narrow, arcs / self.h)
+
         # A low layer has a small part in the sum, so it needs fewer digits.
         rtol = min(_LAYER_SHARE * tolerance / exponential.height_below(wide), _LOOSEST)
         return sphere_means(self.places, points, kernel, narrow * self.h, rtol)
@@ -111,12 +125,6 @@ class CrowdedPlaces:
         end = 2 * math.sin(self.h * reach / 2) / self.h
         profile = Profile.fitted(lifted, [0, end], error / 2)
         return self.by_pairs(points, profile.scaled(math.exp(-reach)))
-
-
-def _wrapped(kernel: Kernel, reach: float) -> Kernel:
-    """The kernel's sum over every way round a great circle, up to this length."""
-    turns = 2 * math.pi * np.arange(1, (reach + math.pi) // (2 * math.pi) + 1)
-    return lambda arcs: kernel(arcs) + sum(kernel(t - arcs) + kernel(t + arcs) for t in turns)
 
 
 def _logs_within(means: np.ndarray, errors: np.ndarray, tolerance: float) -> np.ndarray:

@@ -9,19 +9,12 @@ import numpy as np
 
 
 def below(width: float, u: np.ndarray) -> np.ndarray:
-    """The part that comes from Gaussians up to this width, which may be infinite."""
+    """The part that comes from Gaussians up to this width."""
     from scipy.special import erfc, erfcx
 
-    if width == math.inf:
-        return np.exp(-u)
     z = u / width
     outer = np.exp(-(z * z + width * width) / 2) * erfcx((z + width) / math.sqrt(2))
     return (np.exp(-u) * erfc((z - width) / math.sqrt(2)) - outer) / 2
-
-
-def between(narrow: float, wide: float, u: np.ndarray) -> np.ndarray:
-    """The part from Gaussians between these widths."""
-    return below(wide, u) - below(narrow, u)
 
 
 def height_below(width: float) -> float:
@@ -30,7 +23,7 @@ def height_below(width: float) -> float:
 
 
 def most_below(narrow: float, wide: float) -> float:
-    """The greatest ratio of the part `below` the narrow width to that `between` the two."""
+    """The greatest ratio of the part `below` the narrow width to that between the two."""
     return height_below(narrow) / (height_below(wide) - height_below(narrow))
 
 

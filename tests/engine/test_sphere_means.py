@@ -49,6 +49,16 @@ def test_kernels_of_the_arc(kernel, h):
     np.testing.assert_allclose(found[:150], arc_logpdf(kernel, h, X, X[:150]), rtol=0, atol=1e-5)
 
 
+def test_a_gpu_that_is_full_leaves_the_points_to_pairs(monkeypatch, harness):
+    def too_large(*_):
+        raise MemoryError("Out of memory allocating 1,000 bytes")
+
+    monkeypatch.setattr(latitude_band.Band, "sums", too_large)
+    X = np.radians(around((0, 0), 100, 2500))
+    places = prepare(X, None, None, Settings("cuda"))
+    assert np.isinf(sphere_means(places, X, lambda arcs: np.exp(-(arcs**2)), 0.7, 1e-5)[1]).all()
+
+
 def test_a_map_from_dask_blocks():
     import dask.array as da
 

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from gpukde.backends import Backend
+from gpukde.backends import Backend, cuda_backend
 from gpukde.backends.base import Array
 from gpukde.data import foreign
 from gpukde.data.sample import Sample
@@ -15,12 +16,21 @@ from gpukde.engine.planning.points import over_blocks, sources_for
 from gpukde.engine.routes.latitude_band import BAND_REACHES, Band, Smoothing
 from gpukde.runtime.report import Step, record
 
-#: With fewer pairs than this, a band cannot repay its lattice.
+#: With fewer pairs than this, no lattice is worth pricing.
 _FEW_PAIRS = 1 << 22
 #: Below this tolerance a lattice's rounding bars most points.
 _FINEST = 1e-9
 #: float64 holds a longitude to about this many radians, with room for a kernel's slope.
 _PLACE_ROUNDING = 1e-13
+
+
+class _Extent(NamedTuple):
+    """A band's lowest and highest latitudes, its targets, and the sources that reach them."""
+
+    low: float
+    high: float
+    targets: slice
+    sources: slice
 
 
 def sphere_means(
@@ -48,12 +58,19 @@ def sphere_means(
         The relative error that is aimed at, for means of at least an average row's own term.
     """
     xp = foreign.namespace(points)
-    if places.n * len(points) < _FEW_PAIRS or rtol < max(_FINEST, _PLACE_ROUNDING / width):
-        return xp.zeros(len(points)), xp.full(len(points), np.inf)
-    smoothing = Smoothing.of(kernel, width, rtol, least=1 / places.n)
-    found = over_blocks(sources_for(places, points), points, partial(_sums, smoothing, unit))
-    found /= places.total / places.heaviest
-    return found[0], found[1]
+    m = len(points)
+    if places.n * m >= _FEW_PAIRS and rtol >= max(_FINEST, _PLACE_ROUNDING / width):
+        smoothing = Smoothing.of(kernel, width, rtol, least=1 / places.n)
+        try:
+            sources = sources_for(places, points)
+            if smoothing.may_repay(sources, places.n, m):
+                found = over_blocks(sources, points, partial(_sums, smoothing, unit))
+                found /= places.total / places.heaviest
+                return found[0], found[1]
+        except Exception as error:  # Sums by pairs can be cut into pieces that fit a GPU.
+            if not cuda_backend.is_out_of_memory(error):
+                raise
+    return xp.zeros(m), xp.full(m, np.inf)
 
 
 def _sums(smoothing: Smoothing, unit: float, sources: Sources, targets: Array) -> Array:
@@ -63,35 +80,45 @@ def _sums(smoothing: Smoothing, unit: float, sources: Sources, targets: Array) -
     by_latitude = xp.argsort(sources.rows[:, 0])
     index = by_latitude if sources.has_rows(targets) else xp.argsort(targets[:, 0])
     ordered = sources.take(by_latitude)
-    rows = ordered.rows * unit
-    targets = rows if index is by_latitude else backend.take(targets, index) * unit
-    row_latitudes, latitudes = (backend.to_host(each[:, 0].copy()) for each in (rows, targets))
-
-    # Bands are numbered from the first target, so that one city lies in as few as it can.
-    numbers = np.floor((latitudes - latitudes[0]) / (BAND_REACHES * smoothing.reach))
-    starts = np.r_[0, np.flatnonzero(np.diff(numbers)) + 1]
-    stops = np.r_[starts[1:], len(targets)]
-    firsts = np.searchsorted(row_latitudes, latitudes[starts] - smoothing.reach)
-    lasts = np.searchsorted(row_latitudes, latitudes[stops - 1] + smoothing.reach, "right")
+    ordered.rows *= unit
+    targets = ordered.rows if index is by_latitude else backend.take(targets, index) * unit
     found = xp.zeros((2, len(targets)))
     found[1] = math.inf
     total = sources.total
 
-    def fill(own: Backend, k: int) -> int:
+    def fill(own: Backend, extent: _Extent) -> int:
         """Serve what is crowded of one band. It returns how many boxes that took."""
-        part = slice(starts[k], stops[k])
-        near = Sources(own, rows[firsts[k] : lasts[k]], ordered.part(slice(firsts[k], lasts[k]))[1])
-        band = Band(own, smoothing, latitudes[starts[k]], latitudes[stops[k] - 1])
-        if len(boxes := band.crowded_boxes(near, targets[part])):
-            sums = band.sums(near, targets[part], boxes)
+        near = Sources(own, *ordered.part(extent.sources))
+        within = targets[extent.targets]
+        band = Band(own, smoothing, extent.low, extent.high)
+        if len(boxes := band.crowded_boxes(near, within)):
+            sums = band.sums(near, within, boxes)
             is_served = xp.isfinite(sums)
             errors = smoothing.errors(sums, near.total, total)
-            found[0][index[part]] = xp.where(is_served, sums, 0.0)
-            found[1][index[part]] = xp.where(is_served, errors, math.inf)
+            found[0][index[extent.targets]] = xp.where(is_served, sums, 0.0)
+            found[1][index[extent.targets]] = xp.where(is_served, errors, math.inf)
         return len(boxes)
 
-    busy = np.flatnonzero((stops - starts) * (lasts - firsts) >= _FEW_PAIRS)
-    if count := sum(backend.side_by_side(fill, busy.tolist())):
+    if count := sum(backend.side_by_side(fill, _busy_bands(smoothing, ordered, targets))):
         reason = f"the crowded parts of a sphere, in {count} boxes of latitude and longitude"
         record(Step("grid", backend.name, "float64", sources.n, len(targets), {}, reason))
     return found
+
+
+def _busy_bands(smoothing: Smoothing, sources: Sources, targets: Array) -> list[_Extent]:
+    """Those that may repay a lattice. The sources and the targets are in order of latitude."""
+    backend = sources.backend
+    xp = backend.xp
+    latitudes = targets[:, 0]
+    # Bands are numbered from the first target, so that one city lies in as few as it can.
+    numbers = xp.floor((latitudes - latitudes[0]) / (BAND_REACHES * smoothing.reach))
+    starts = np.r_[0, backend.to_host(xp.flatnonzero(numbers[1:] != numbers[:-1])) + 1]
+    stops = np.r_[starts[1:], len(targets)]
+    ends = latitudes[backend.to_device(np.array([starts, stops - 1]))]
+    reached = ends + backend.to_device(np.array([[-smoothing.reach], [smoothing.reach]]))
+    firsts, lasts = backend.to_host(xp.searchsorted(sources.rows[:, 0].copy(), reached))
+    lows, highs = backend.to_host(ends)
+    return [
+        _Extent(lows[k], highs[k], slice(starts[k], stops[k]), slice(firsts[k], lasts[k]))
+        for k in np.flatnonzero(smoothing.may_repay(sources, lasts - firsts, stops - starts))
+    ]

@@ -89,6 +89,13 @@ class Smoothing:
         flat = 2 * flat + 2 * missed + FFT_ROUNDING
         return cls(kernel, height, reach, order, spacing * width, sharpening, aliasing, flat)
 
+    def may_repay(self, sources: Sources, n: Array, m: Array) -> Array:
+        """Whether all the pairs of so many rows and targets take longer than any band does."""
+        prices = Prices(sources, np.float64, columns=1)
+        entries = (2 * self.reach / self.spacing) ** 3
+        least = entries * _ENTRY_TIME + _CALLS * prices.call + _PASSES * (n + m) * prices.order
+        return n * m * prices.pair > least
+
     def errors(self, sums: Array, near: float, total: float) -> Array:
         """Bounds on the errors of these sums, if rows of the weight `near` were spread."""
         # By Hölder's inequality, the sum of the kernels' envelopes is at most this.
