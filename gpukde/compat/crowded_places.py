@@ -23,6 +23,9 @@ _LAYER_RATIO = 2.5
 #: The shares of the tolerance for each layer's lattice, and for what is left below the last.
 _LAYER_SHARE = 0.2
 _REST_SHARE = 0.3
+#: Beside a pair of the chord's Gaussian, the time for one of the arc's, and of the exponential.
+_ARC_COST = 3
+_TAIL_COST = 10
 #: No part is summed more loosely than this.
 _LOOSEST = 0.05
 
@@ -53,7 +56,9 @@ class CrowdedPlaces:
             both_ways = np.array([arcs, 2 * math.pi - arcs]) / self.h
             return np.exp(-(both_ways**2) / 2).sum(axis=0)
 
-        means, errors = sphere_means(self.places, points, wrapped, self.h, tolerance)
+        means, errors = sphere_means(
+            self.places, points, wrapped, self.h, tolerance, pair_cost=_ARC_COST
+        )
         return _logs_within(means, errors + added, tolerance)
 
     def exponential(self, points: np.ndarray, tolerance: float) -> np.ndarray:
@@ -78,7 +83,8 @@ class CrowdedPlaces:
         pending = np.flatnonzero(np.isfinite(errors))
         while len(pending):
             narrow = wide / _LAYER_RATIO
-            layer, layer_errors = self._layer(points.take(pending, axis=0), narrow, wide, tolerance)
+            some = points.take(pending, axis=0)
+            layer, layer_errors = self._layer(some, narrow, wide, tolerance, means[pending].min())
             is_served = np.isfinite(layer_errors)
             if len(sparse := pending[~is_served]):
                 means[sparse] += self._rest(points.take(sparse, axis=0), wide, tolerance)
@@ -102,17 +108,22 @@ class CrowdedPlaces:
             wrapped = (np.exp(-u) + np.exp(u - turn)) / -math.expm1(-turn)
             return wrapped - exponential.below(narrow, u)
 
-        return sphere_means(self.places, points, kernel, narrow * self.h, _LAYER_SHARE * tolerance)
+        rtol = _LAYER_SHARE * tolerance
+        return sphere_means(
+            self.places, points, kernel, narrow * self.h, rtol, pair_cost=_TAIL_COST
+        )
 
-    def _layer(self, points: np.ndarray, narrow: float, wide: float, tolerance: float) -> Means:
-        """Of the exponential's Gaussians between these widths, in bandwidths."""
+    def _layer(
+        self, points: np.ndarray, narrow: float, wide: float, tolerance: float, least: float
+    ) -> Means:
+        """Of its Gaussians between these widths, to be added to means of at least `least`."""
 
         def kernel(arcs: np.ndarray) -> np.ndarray:
             return exponential.below(wide, arcs / self.h) - exponential.below(narrow, arcs / self.h)
 
         # A low layer has a small part in the sum, so it needs fewer digits.
         rtol = min(_LAYER_SHARE * tolerance / exponential.height_below(wide), _LOOSEST)
-        return sphere_means(self.places, points, kernel, narrow * self.h, rtol)
+        return sphere_means(self.places, points, kernel, narrow * self.h, rtol, least=least)
 
     def _rest(self, points: np.ndarray, wide: float, tolerance: float) -> np.ndarray:
         """The means of its Gaussians below this width, with each term right beside exp(-u)."""

@@ -124,26 +124,29 @@ class GreatCircleSums:
         logs = np.full(len(points), np.nan)
         unknown = np.arange(len(points))
         with np.errstate(divide="ignore"):
-            for way in self._ways(len(points), tolerance):
+            for way in self._ways(points, tolerance):
                 logs[unknown] = found = way(points.take(unknown, axis=0), tolerance)
                 if not len(unknown := unknown[np.isnan(found)]):
                     break
         return logs - math.log(_KERNELS[self.kernel][1] * self.h**2)
 
-    def _ways(self, m: int, tolerance: float) -> list[Callable[[np.ndarray, float], np.ndarray]]:
-        """The ways to try in turn, for m points. The last serves every point."""
-        if m * self.places.n <= _FEW_PAIRS:
+    def _ways(
+        self, points: np.ndarray, tolerance: float
+    ) -> list[Callable[[np.ndarray, float], np.ndarray]]:
+        """The ways to try in turn. The last serves every point."""
+        if len(points) * self.places.n <= _FEW_PAIRS:
             return [self._by_all_terms]
         crowded = CrowdedPlaces(
             self.places, self.h, partial(self._means_of_chords, tolerance=tolerance)
         )
+        with_tails = partial(self._with_tails, are_rows=np.array_equal(points, self.places.rows))
         if self.kernel == "exponential":
-            return [crowded.exponential, self._with_tails]
+            return [crowded.exponential, with_tails]
         if self.kernel != "gaussian":
             return [self._compact if self.h < _LONGEST_ARC else self._by_all_terms]
         if tolerance < _FINEST_FOR_GAUSSIANS:
-            return [self._with_tails]
-        return [crowded.gaussian, self._by_gaussians, self._with_tails]
+            return [with_tails]
+        return [crowded.gaussian, self._by_gaussians, with_tails]
 
     def _means_of_chords(
         self, points: np.ndarray, profile: Profile, tolerance: float
@@ -207,16 +210,19 @@ class GreatCircleSums:
         profile = Profile((Piece(0, 1, 0, polynomial.coef),))
         return self._by_profile(self._vectors_at(points), profile, radius, is_even, tolerance)
 
-    def _with_tails(self, points: np.ndarray, tolerance: float) -> np.ndarray:
+    def _with_tails(self, points: np.ndarray, tolerance: float, are_rows: bool) -> np.ndarray:
         """The nearest row shows how far the terms that matter can lie."""
         is_even = self.kernel == "gaussian"
         power = 2 if is_even else 1
         if len(points) * self.places.n <= _WORKSPACE:
             return self._by_all_terms(points, tolerance)
         targets = self._vectors_at(points)
-        rows, log_shares = self._every_row
-        _, nearest = self._tree.query(targets)
-        least = log_shares[nearest] + self._log_kernel(_arcs_between(targets, rows[nearest]))
+        if are_rows and not self.places.is_weighted:  # Each is its own nearest.
+            least = np.full(len(targets), -math.log(self.places.n))
+        else:
+            rows, log_shares = self._every_row
+            _, nearest = self._tree.query(targets)
+            least = log_shares[nearest] + self._log_kernel(_arcs_between(targets, rows[nearest]))
         reaches = self.h * (power * (math.log(4 / tolerance) - least)) ** (1 / power)
         fitted_reach = min(self.h * (power * _FITTED_DEPTH) ** (1 / power), _LONGEST_ARC)
         are_near = reaches < fitted_reach

@@ -51,7 +51,7 @@ class GeoEstimate(Estimate):
         def kernel(arcs: np.ndarray) -> np.ndarray:
             return np.exp(-2 * (np.sin(arcs / 2) / width) ** 2)
 
-        means, errors = sphere_means(self.sample, points, kernel, width, rtol, sphere.DEGREE)
+        means, errors = sphere_means(self.sample, points, kernel, width, rtol, unit=sphere.DEGREE)
         is_right = errors < rtol * (means - errors)
         rest = xp.flatnonzero(~is_right)
         if len(rest) == len(points):

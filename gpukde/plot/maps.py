@@ -121,7 +121,7 @@ def keep_shapes(ax: Axes, kde: Estimator) -> None:
         ax.set_aspect(1 / math.cos(ends.mean() * DEGREE))
 
 
-def _usual_longitude(longitude: float, _: int | None) -> str:
+def _usual_longitude(longitude: float, _: float) -> str:
     """A tick's label, from -180 to 180."""
     return f"{180 - (180 - longitude) % 360:.10g}".replace("-", "\N{MINUS SIGN}")
 

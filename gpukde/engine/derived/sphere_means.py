@@ -18,6 +18,8 @@ from gpukde.runtime.report import Step, record
 
 #: With fewer pairs than this, no lattice is worth pricing.
 _FEW_PAIRS = 1 << 22
+#: Near a pole a kernel spans much of each circle, so bands also end at so many reaches from it.
+_FROM_POLE = np.array([1.5, 3, 6])
 #: Below this tolerance a lattice's rounding bars most points.
 _FINEST = 1e-9
 #: float64 holds a longitude to about this many radians, with room for a kernel's slope.
@@ -39,7 +41,10 @@ def sphere_means(
     kernel: Callable[[np.ndarray], np.ndarray],
     width: float,
     rtol: float,
+    *,
     unit: float = 1.0,
+    least: float = 0.0,
+    pair_cost: float = 1.0,
 ) -> tuple[Array, Array]:
     """The weighted means of the kernel at points, and bounds on their errors: each (m,).
 
@@ -55,12 +60,16 @@ def sphere_means(
     width : float
         The narrowest one's standard deviation.
     rtol : float
-        The relative error that is aimed at, for means of at least an average row's own term.
+    least : float
+        The error that is aimed at is `rtol` of any mean from this share of the kernel's height up.
+        It is at least an average row's own term.
+    pair_cost : float
+        How many times as long as the Gaussian's the caller's own pairs would take.
     """
     xp = foreign.namespace(points)
     m = len(points)
     if places.n * m >= _FEW_PAIRS and rtol >= max(_FINEST, _PLACE_ROUNDING / width):
-        smoothing = Smoothing.of(kernel, width, rtol, least=1 / places.n)
+        smoothing = Smoothing.of(kernel, width, rtol, max(least, 1 / places.n), pair_cost)
         try:
             sources = sources_for(places, points)
             if smoothing.may_repay(sources, places.n, m):
@@ -112,6 +121,9 @@ def _busy_bands(smoothing: Smoothing, sources: Sources, targets: Array) -> list[
     latitudes = targets[:, 0]
     # Bands are numbered from the first target, so that one city lies in as few as it can.
     numbers = xp.floor((latitudes - latitudes[0]) / (BAND_REACHES * smoothing.reach))
+    polar = math.pi / 2 - smoothing.reach * _FROM_POLE
+    polar = polar[polar > smoothing.reach]
+    numbers += xp.searchsorted(backend.to_device(np.r_[-polar, polar[::-1]]), latitudes.copy())
     starts = np.r_[0, backend.to_host(xp.flatnonzero(numbers[1:] != numbers[:-1])) + 1]
     stops = np.r_[starts[1:], len(targets)]
     ends = latitudes[backend.to_device(np.array([starts, stops - 1]))]

@@ -66,10 +66,16 @@ class Smoothing:
     sharpening: np.ndarray  # weights for neighbouring circles, which undo the spline's smoothing
     aliasing: float  # the error, as a share of the envelope
     flat: float  # the error that does not fall with distance, as a share of height times weight
+    pair_cost: float  # the time of a pair that no lattice serves, over that of a Gaussian's
 
     @classmethod
     def of(
-        cls, kernel: Callable[[np.ndarray], np.ndarray], width: float, rtol: float, least: float
+        cls,
+        kernel: Callable[[np.ndarray], np.ndarray],
+        width: float,
+        rtol: float,
+        least: float,
+        pair_cost: float,
     ) -> Self:
         """It meets rtol where the kernel's mean is at least the share `least` of its height."""
         width = min(width, WIDEST)
@@ -87,14 +93,16 @@ class Smoothing:
         reach = float(beyond.min(initial=math.pi))
         sharpening, missed = _sharpening(order, spacing, flat)
         flat = 2 * flat + 2 * missed + FFT_ROUNDING
-        return cls(kernel, height, reach, order, spacing * width, sharpening, aliasing, flat)
+        return cls(
+            kernel, height, reach, order, spacing * width, sharpening, aliasing, flat, pair_cost
+        )
 
     def may_repay(self, sources: Sources, n: Array, m: Array) -> Array:
         """Whether all the pairs of so many rows and targets take longer than any band does."""
         prices = Prices(sources, np.float64, columns=1)
         entries = (2 * self.reach / self.spacing) ** 3
         least = entries * _ENTRY_TIME + _CALLS * prices.call + _PASSES * (n + m) * prices.order
-        return n * m * prices.pair > least
+        return n * m * self.pair_cost * prices.pair > least
 
     def errors(self, sums: Array, near: float, total: float) -> Array:
         """Bounds on the errors of these sums, if rows of the weight `near` were spread."""
@@ -144,7 +152,7 @@ class Band:
         """The sorted numbers of the boxes that take less time than their pairs would."""
         prices = Prices(sources, np.float64, columns=1)
         around = np.sort(sources.probe(_PROBES)[:, 1] % (2 * math.pi))
-        stands_for = _WITHIN_REACH * sources.n / len(around)
+        stands_for = self.smoothing.pair_cost * _WITHIN_REACH * sources.n / len(around)
         around = np.concatenate([around - 2 * math.pi, around, around + 2 * math.pi])
         probes = probe(self.backend, targets, _PROBES)
         longitudes = probes[:, 1] % (2 * math.pi)
