@@ -153,7 +153,7 @@ def gap_to_box(x: Floats, t: int, box: Floats, d: int) -> float:
     """The squared distance from a target to the box that `close` wrote."""
     gap = 0.0
     for k in range(d):
-        gap += max(box[k, 0] - x[k, t], x[k, t] - box[k, 1], 0.0) ** 2
+        gap += max(max(box[k, 0] - x[k, t], x[k, t] - box[k, 1]), 0.0) ** 2
     return gap
 
 

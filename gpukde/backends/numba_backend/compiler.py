@@ -24,7 +24,7 @@ OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wr
 
 @register_pass(mutates_CFG=False, analysis_only=False)
 class _Shortcuts(FunctionPass):
-    """Spares Numba two kinds of needless work."""
+    """Spares Numba some needless work."""
 
     _name = "gpukde_shortcuts"
 
@@ -35,6 +35,8 @@ class _Shortcuts(FunctionPass):
         for block in state.func_ir.blocks.values():
             for call in block.find_exprs("call"):
                 _use_stand_in(state, call)
+            for operation in block.find_exprs("binop"):
+                _multiply_to_square(state, operation)
             for assignment in block.find_insts(ir.Assign):
                 _settle_test_for_none(state, assignment)
         return True
@@ -45,6 +47,14 @@ def _use_stand_in(state: Any, call: Any) -> None:
     callee = guard(get_definition, state.func_ir, call.func)
     if isinstance(callee, ir.Global):
         callee.value = _STAND_INS.get((callee.value, len(call.args)), callee.value)
+
+
+def _multiply_to_square(state: Any, operation: Any) -> None:
+    """For x ** 2, Numba makes machine code that takes any whole power."""
+    exponent = guard(get_definition, state.func_ir, operation.rhs)
+    if operation.fn is operator.pow and isinstance(exponent, ir.Const) and exponent.value == 2:
+        operation.fn = operator.mul
+        operation.rhs = operation.lhs
 
 
 def _settle_test_for_none(state: Any, assignment: Any) -> None:
@@ -62,6 +72,7 @@ def _settle_test_for_none(state: Any, assignment: Any) -> None:
         assignment.value = ir.Const(is_none if test.fn is operator.is_ else not is_none, test.loc)
 
 
+#: Those of Numba's passes that plain loops need, when no variable has to be freed.
 _PASSES = (
     untyped_passes.TranslateByteCode,
     untyped_passes.FixupArgs,
@@ -74,7 +85,6 @@ _PASSES = (
     untyped_passes.ReconstructSSA,
     typed_passes.NopythonTypeInference,
     typed_passes.PreLowerStripPhis,
-    typed_passes.IRLegalization,
     typed_passes.AnnotateTypes,
     typed_passes.NativeLowering,
     typed_passes.NoPythonBackend,
