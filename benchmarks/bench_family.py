@@ -48,6 +48,22 @@ def test_epanechnikov_as_rows_grow(timed, kind, d, n):
     )
 
 
+@pytest.mark.parametrize("rtol", [1e-10, 1e-5, 1e-3, 1e-2])
+@pytest.mark.parametrize("d", [2, 3])
+@pytest.mark.parametrize("name", ["epanechnikov", "triweight"])
+def test_compact_kernels_as_rtol_loosens(timed, name, d, rtol):
+    X = mixture(3 * 10**5, d, seed=22)
+    H = gpukde.select_bandwidth(X, "normal", kernel=name).H
+    exact = np.concatenate([shapes.pdf(name, False, X, H, x[None]) for x in X[:8]])
+    timed(
+        f"{name} at own rows, n = 3e5, d = {d}",
+        f"rtol = {rtol:.0e}",
+        lambda: gpukde.KDE(H, kernel=name, rtol=rtol).fit(X).pdf(X),
+        error=lambda found: np.abs(found[:8] / exact - 1).max(),
+        rounds=2,
+    )
+
+
 @pytest.mark.parametrize("who", ["gpukde", "KDEpy"])
 @pytest.mark.parametrize(
     ("name", "theirs"), [("epanechnikov", "epa"), ("triangle", "tri"), ("tricube", "tricube")]

@@ -289,6 +289,24 @@ def compact_kernel(r, g):
     return np.abs(found[some] - terms.sum(axis=1)) / allowed
 
 
+def compact_grid(r, g):
+    """About one row, with enough nodes to a kernel for float32 and for the moments of cells."""
+    name = str(r.choice(["epanechnikov", "triangle", "triangle"]))
+    g.traits.append(name)
+    d = len(g.H)
+    row = g.X[r.integers(len(g.X))]
+    half = np.sqrt(g.H.diagonal()) * r.uniform(2, 6) + 100 * np.spacing(np.abs(row))
+    size = {1: 300, 2: 24, 3: 12}.get(d, 3)
+    found = g.fit(kernel=name, algorithm="scatter").grid(size, np.c_[row - half, row + half])
+    nodes, values = oracle.nodes(found.axes), found.values.ravel()
+    some = np.r_[values.argmax(), r.integers(len(nodes), size=CHECKED)]
+    heaviest = g.X[:1] if g.weights is None else g.X[[g.weights.argmax()]]
+    terms, peaks = precise.kernel_terms(name, g.X, g.H, np.r_[nodes[some], heaviest], g.weights)
+    exact = terms.sum(axis=1)
+    allowed = g.rtol * exact.max() + 1e-12 * peaks.sum(axis=1) * precise.thinness(g.H)
+    return np.abs(values[some] - exact[:-1]) / allowed[:-1]
+
+
 def cdf(r, g):
     """With a diagonal H, for which the oracle is a product."""
     g.H = np.diag(g.H.diagonal())
@@ -319,7 +337,7 @@ CHECKS = (
     *[own_rows, other_points] * 2,
     *[left_out, other_points],
     *[grid, derivatives, field_of_derivatives, criterion, other_kernel, adaptive, adaptive],
-    *[compact_kernel, compact_kernel, cdf],
+    *[compact_kernel, compact_kernel, cdf, compact_grid],
 )
 
 

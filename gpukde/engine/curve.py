@@ -63,9 +63,13 @@ class Curve:
         on_curve = int(xp.searchsorted(keys, first_off)[0])
 
         begins_cell = xp.ones(n + 1, bool)
-        if self.has_cells:
-            cells = keys[:on_curve] >> d * self.halvings + self.index_bits
-            begins_cell[1:on_curve] = cells[1:] != cells[:-1]
+
+        def compare(part: slice) -> None:
+            changed_bits = keys[1:on_curve][part] ^ keys[: on_curve - 1][part]
+            begins_cell[1:on_curve][part] = changed_bits >= 1 << d * self.halvings + self.index_bits
+
+        if self.has_cells and on_curve:
+            backend.by_chunk(compare, on_curve - 1)
             begins_cell[::_FULLEST_CELL] = True
         index = keys
         index &= (1 << self.index_bits) - 1

@@ -193,6 +193,11 @@ class FactorRequest:
     least: float | None = None  # by default, a small share of an average row's own term
     of_peak: bool = False  # May a plain sum's error be relative to the largest sum anywhere?
 
+    @property
+    def share_of_found(self) -> float:
+        """The tolerance as a share of a sum that was found, which may itself be too high."""
+        return self.tolerance / (1 + self.tolerance)
+
 
 @dataclass(frozen=True)
 class PairRequest:

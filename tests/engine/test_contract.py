@@ -85,6 +85,20 @@ def test_large_samples_with_the_planners_own_choices(kind, d):
         assert_logs_close(actual[some], oracle.logpdf(X, H, P[some], weights), rtol)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_epanechnikov_is_within_rtol_at_every_point(monkeypatch, kind, d):
+    take_shortcuts(monkeypatch)
+    X, H, weights = case(kind, 3000, d)
+    P = np.r_[X[:600], queries(X, H, 200)]
+    route = "grid" if d == 1 else "pruned"
+    settings = {"kernel": "epanechnikov", "backend": "numba"}
+    exact = fit(X, 25 * H, weights, rtol=0, **settings).pdf(P)
+    for rtol in 0.5, 1e-2, 1e-5:
+        actual = fit(X, 25 * H, weights, algorithm=route, rtol=rtol, **settings).pdf(P)
+        np.testing.assert_allclose(actual, exact, rtol, atol=1e-300)
+
+
 def windows(X, H):
     """The whole sample, which may be very coarse; and a few bandwidths about one row."""
     h = np.sqrt(H.diagonal())

@@ -351,7 +351,8 @@ class NumbaBackend(Backend):
                 rough=aligned((2 * d + 6, depths.TILE), np.float32),
             )
 
-        parts = min(8 * self.n_jobs, m * tree.table.shape[1] // TERMS_GRAIN)
+        # Tiles differ widely in their work, so each thread gets many parts.
+        parts = min(32 * self.n_jobs, m * math.isqrt(tree.table.shape[1]) // STEPS_GRAIN)
         run_all(task, slices(-(-m // depths.TILE), parts), self.n_jobs)
 
     def product(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:

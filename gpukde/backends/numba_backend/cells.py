@@ -3,7 +3,10 @@
 import numpy as np
 
 from gpukde.backends.depth_trees import SQUARED_COVARIANCES, SQUARED_RADIUS, VARIANCE, WEIGHT
-from gpukde.backends.numba_backend.simd import Fixed, Floats, Ints, inline, kernel
+from gpukde.backends.numba_backend.simd import Fixed, Floats, Ints, inline, kernel, prefetch
+
+#: Rows that are read out of order are fetched so many ahead.
+_AHEAD = 48
 
 
 @inline
@@ -68,6 +71,7 @@ def row_table(
     d = len(axes)
     step = 1 if len(weights) > 1 else 0
     for i in range(len(index)):
+        prefetch(rows, index[np.uintp(min(i + _AHEAD, len(index) - 1))] * d)
         row = index[np.uintp(i)]
         column = np.uintp(first + i)
         for k in range(d):

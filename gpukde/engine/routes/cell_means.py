@@ -146,13 +146,14 @@ class CellMeans(Route[FactorJob]):
             sums[left] = found = self._sums(*again, y.take(left, axis=1), len(left))
             left = left[xp.flatnonzero(xp.isnan(found))]
 
-        logs = xp.full(job.m, np.nan)
+        logs = xp.empty(job.m)
 
         def put_back(part: slice) -> None:
             logs[targets.index[: len(sums)][part]] = xp.log(sums[part] * self.kernel.height)
 
         backend.by_chunk(put_back, len(sums))
-        if len(left := xp.flatnonzero(xp.isnan(logs))):
+        left = xp.concatenate([targets.index[left], targets.index[len(sums) :]])
+        if len(left):
             logs[left] = self._in_float64(rows, job.targets.take(left, axis=0))
         return logs
 
@@ -169,8 +170,7 @@ class CellMeans(Route[FactorJob]):
     def _sums(self, tree: DepthTree, tile: int, targets: Array, m: int) -> Array:
         """At the first m targets; NaN where the bound is too large a part of the sum."""
         backend = self.job.sources.backend
-        # The bound is compared with the sum that was found, which may itself be too high.
-        tolerance = _BOUNDED_SHARE / (1 + 1 / self.job.request.tolerance)
+        tolerance = _BOUNDED_SHARE * self.job.request.share_of_found
         sums = backend.xp.empty(m)
         with Progress("kernel sums", m) as progress:
             # Batches are whole runs of targets, so that their sizes do not move any result.

@@ -139,7 +139,7 @@ class LineLattice(Route[FactorJob]):
         bends = _largest_bend(self.profile) * patch.spacing**2 / 4
         bounds = smoothed(bends + np.abs(corners).sum(axis=0))
         bounds += FFT_ROUNDING * sources.total * float(heights.max())
-        is_sure = bounds < _BOUNDED_SHARE * self.job.request.tolerance * sums
+        is_sure = bounds < _BOUNDED_SHARE * self.job.request.share_of_found * sums
         return backend.xp.where(is_sure, sums, np.nan)
 
     def _sources_near(self, targets: Array) -> Array:
@@ -149,13 +149,28 @@ class LineLattice(Route[FactorJob]):
         border = self.patch.border
         marks = xp.cumsum(self.patch.spread(Sources(sources.backend, targets, xp.ones(1))) > 0)
         within_border = (marks[2 * border :] - marks[: -2 * border]).astype(np.float64)
+        outer = self._outer_sources(targets)
+        if not len(outer):
+            return outer
+        rows = sources.backend.take(sources.rows, outer)
+        # Rows near the lattice's ends or beyond them get NaN, and so are kept too.
+        is_near = self._gathered(sources.backend, within_border, rows, xp.empty(len(rows))) != 0
+        return outer[xp.flatnonzero(is_near)]
 
-        def is_near(own: Backend, part: slice) -> Array:
-            rows = sources.rows[part]
-            # Rows near the lattice's ends or beyond them get NaN, and so are kept too.
-            return self._gathered(own, within_border, rows, xp.empty(len(rows))) != 0
+    def _outer_sources(self, targets: Array) -> Array:
+        """A quick first pass, which drops the rows in the targets' gap about the centre."""
+        sources = self.job.sources
+        xp = sources.backend.xp
+        centre = float(sources.centre[0])
+        reach = self.patch.margin / abs(float(self.patch.frame.matrix[0, 0]))
+        low = float(xp.where(targets < centre, targets, -np.inf).max()) + reach
+        high = float(xp.where(targets < centre, np.inf, targets).min()) - reach
 
-        return _indices_where(sources.backend, is_near, sources.n)
+        def is_outer(_: Backend, part: slice) -> Array:
+            x = sources.rows[part, 0]
+            return (x <= low) | (x >= high)
+
+        return _indices_where(sources.backend, is_outer, sources.n)
 
     def _gathered(self, backend: Backend, values: Array, rows: Array, out: Array) -> Array:
         """Between values at the nodes from the end of the patch's border on; NaN beyond them."""
