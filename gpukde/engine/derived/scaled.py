@@ -13,8 +13,8 @@ from numpy.polynomial import chebyshev
 from gpukde.backends.base import Array
 from gpukde.data.sample import Sample
 from gpukde.data.sources import Sources
-from gpukde.engine.planning.loops import at_targets
 from gpukde.engine.planning.points import gaussian_sums, over_blocks, sources_for
+from gpukde.engine.planning.table import choose
 from gpukde.engine.pricing.jobs import BandJob
 from gpukde.engine.request import FactorRequest, GaussianRequest
 from gpukde.engine.rounding import check_attainable
@@ -90,27 +90,31 @@ def logs_by_row(
     """As `logs_by_point`, if each row has the bandwidth scale^2 H."""
     whiten = gaussian.whitener(H)
     check_attainable(whiten, sample.settings.rtol)
-    shares = sample.shares
-    heights = shares / scales**sample.d
+    heights = sample.shares / scales**sample.d
+    highest = heights.max()
     least = heights.mean() * (scales.min() / scales.max()) ** sample.d * _LEAST_SHARE
+    del heights  # Lattices need the room.
+
+    def band_of(index: np.ndarray, by: np.ndarray | float) -> Sample:
+        """These rows, with their shares divided by the volume of a kernel so many times as wide."""
+        return sample.with_rows(sample.rows[index], sample.shares[index] / by**sample.d)
+
     found = np.zeros((len(points), 2))
     is_summed = sample.settings.route != "direct"
     if is_summed:
         # The wider bands go first. Where their sum is large, a narrower one is cut shorter.
         for low, index in reversed(list(_bands(scales))):
-            band = sample.with_rows(sample.rows[index], shares[index] / low**sample.d)
-            leasts = np.maximum(found[:, 0] * math.exp(_LOG_SHARE_OF_WIDER), least)
-            found += _band_sums(band, whiten / low, scales[index] / low, points, least, leasts)
+            _add_band(found, band_of(index, low), whiten / low, scales[index] / low, points, least)
     sums, errors = found.T
     with np.errstate(all="ignore"):
         logs = np.log(np.maximum(sums, 0))
-    yardstick = np.fmax.reduce(sums - errors, initial=heights.max()) if of_peak else sums
+    yardstick = np.fmax.reduce(sums - errors, initial=highest) if of_peak else sums
     is_sure = (errors < sample.settings.tolerance * yardstick) & is_summed
     if len(unsure := np.flatnonzero(~is_sure)):
         far_logs = np.full(len(unsure), -np.inf)
         # The widest kernels reach such points best, and let the others be cut short.
         for low, index in reversed(list(_bands(scales))):
-            band = sample.with_rows(sample.rows[index], heights[index])
+            band = band_of(index, scales[index])
             multipliers = (low * BAND / scales[index]) ** 2
             far_logs = _with_band(
                 far_logs, band, whiten / (low * BAND), multipliers, points[unsure]
@@ -157,41 +161,42 @@ def _logs_by_tiles(
     return logs + log_scale + sample.d / 2 * np.log(multipliers)
 
 
-def _band_sums(
+def _add_band(
+    found: np.ndarray,
     band: Sample,
     whiten: np.ndarray,
     widths: np.ndarray,
     points: np.ndarray,
     least: float,
-    leasts: np.ndarray,
-) -> np.ndarray:
-    """The results of a `BandJob`, in the band's own weights."""
+) -> None:
+    """Add the results of a `BandJob`, in the band's own weights, to those of the wider bands."""
+    unit = band.heaviest
     request = replace(
         GaussianRequest.for_density(band, whiten),
         log=False,
         log_scale=0.0,
-        least=least / band.heaviest,
+        least=least / unit,
         widest=BAND,
     )
-
-    def task(sources: Sources, targets: Array) -> Array:
-        xp = sources.backend.xp
-        job = BandJob(
-            request=request,
-            sources=sources,
-            targets=targets,
-            widths=sources.backend.to_device(widths),
-            leasts=sources.backend.to_device(leasts / band.heaviest),
-            algorithm=band.settings.route,
-            tightening=bands.lattice_tightening(band.d),
-        )
-        found = at_targets(job)
-        out_of_reach = xp.flatnonzero(xp.isnan(found[:, 0]))
-        found[out_of_reach, 0] = 0
-        found[out_of_reach, 1] = bands.cut_error(job)
-        return found
-
-    return band.heaviest * over_blocks(sources_for(band, points), points, task)
+    leasts = np.maximum(found[:, 0] * math.exp(_LOG_SHARE_OF_WIDER), least) / unit
+    sources = sources_for(band, points)
+    backend = sources.backend
+    job: BandJob | None = BandJob(
+        request=request,
+        sources=sources,
+        targets=sources.on_device(points),
+        widths=backend.to_device(widths),
+        leasts=backend.to_device(leasts),
+        algorithm=band.settings.route,
+        tightening=bands.lattice_tightening(band.d),
+    )
+    found[:, 1] += unit * bands.cut_error(request)
+    # Distances may overflow and sums underflow; the routes expect both.
+    with np.errstate(all="ignore"):
+        while job:
+            route = choose(job)
+            found += unit * backend.to_host(route.run())
+            job = route.rest() if isinstance(route, bands.BandLattice) else None
 
 
 def _with_band(
