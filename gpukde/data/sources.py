@@ -44,8 +44,10 @@ class Sources:
         self.rows = rows
         self.weights = weights
         self.n, self.d = rows.shape
-        #: The engine keeps its last spatial order of these rows here, under the whitener's bytes.
+        #: The engine keeps its last spatial order of these rows here, under the bytes of a matrix.
         self.orders: dict[bytes, Any] = {}
+        #: And the boxes of its last tree over them, which take longer than sums at a few points.
+        self.boxes: dict[bytes, Array] = {}
         # What is known without asking the device, if anything:
         self.on_host: np.ndarray | None = rows if isinstance(rows, np.ndarray) else None
         self.limits: np.ndarray | None = None  # each column's lowest and highest value

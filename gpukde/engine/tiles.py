@@ -18,6 +18,8 @@ _ROWS_TO_MEASURE = 32
 _MERGED_SHARE = 0.5
 #: Boxes that are carried over to another frame grow by this many bandwidths, to allow for rounding.
 _NEGLIGIBLE_MOVE = 1e-3
+#: Whiteners whose shapes agree to so many digits share a spatial order.
+_SHAPE_DIGITS = 10
 
 
 class Ordered(NamedTuple):
@@ -27,10 +29,11 @@ class Ordered(NamedTuple):
 
 def in_order(sources: Sources, whiten: np.ndarray) -> Ordered:
     """The rows in a spatial order that suits this whitener. The sources keep the last one."""
-    key = whiten.tobytes()
+    shape = _shape(whiten)
+    key = shape.tobytes()
     if (ordered := sources.orders.get(key)) is None:
         distinct = sources.merged() if sources.distinct_share < _MERGED_SHARE else sources
-        index = spatial_order(sources.backend, distinct.rows, Frame(sources.centre, whiten))
+        index = spatial_order(sources.backend, distinct.rows, Frame(sources.centre, shape))
         ordered = Ordered(distinct.take(index), index if distinct is sources else None)
         ordered.sources.centre = sources.centre
         sources.orders = {key: ordered}
@@ -42,7 +45,7 @@ def with_order(sources: Sources, whiten: np.ndarray, index: Array) -> Sources:
     ordered = Ordered(sources.take(index), index)
     same = Sources(sources.backend, sources.rows, sources.weights)
     same.centre = ordered.sources.centre = sources.centre
-    same.orders = {whiten.tobytes(): ordered}
+    same.orders = {_shape(whiten).tobytes(): ordered}
     return same
 
 
@@ -115,9 +118,13 @@ def tree_over(
     backend = sources.backend
     frame = Frame(sources.centre, whiten)
     if is_ordered:
-        if ends is None:
+        key = whiten.tobytes()
+        if ends is not None:
+            boxes = backend.to_device(tree_boxes(ends, frame))
+        elif (boxes := sources.boxes.get(key)) is None:
             ends = backend.to_host(backend.bounds(sources.rows, frame, backend.leaf))
-        boxes = backend.to_device(tree_boxes(ends, frame))
+            boxes = backend.to_device(tree_boxes(ends, frame))
+            sources.boxes = {key: boxes}
         return Tree(sources.rows, weights, boxes, backend.leaf, frame)
     boxes = np.zeros((2, 2, sources.d))
     boxes[:, 1] = np.inf
@@ -230,6 +237,12 @@ def rows_of(backend: Backend, tiles: Tiles, chosen: np.ndarray) -> Array:
     if chosen.all():
         return slice(None)
     return backend.to_device(np.flatnonzero(np.repeat(chosen, tiles.size)[: len(tiles.rows)]))
+
+
+def _shape(whiten: np.ndarray) -> np.ndarray:
+    """The whitener without its size or its last digits, so that its multiples share an order."""
+    fractions, exponents = np.frexp(whiten / np.abs(whiten).max())
+    return np.ldexp(fractions.round(_SHAPE_DIGITS), exponents)
 
 
 def _levels(n: int, leaf: int) -> int:

@@ -27,9 +27,11 @@ MOST_LATTICE_DIMENSIONS = 3
 #: Added to a divisor that may be 0.
 TINY = 1e-100
 
-#: A climb needs only its direction. Without a lattice, a looser sum skips many distant rows.
-_ROUGH_RTOL = 1e-4
+#: A climb needs only its direction, and each digit costs more with each dimension.
+_ROUGH_RTOLS = {1: 1e-4, 2: 1e-4, 3: 1e-3}
 _ROUGH_RTOL_WITHOUT_LATTICE = 1e-2
+#: A test needs errors below the noise of a peak that holds all the rows, within these limits.
+_RTOLS_FOR_TESTS = (1e-4, 1e-3)
 #: Newton's method needs second derivatives at least this accurate.
 _FINE_RTOL = 1e-5
 #: Slopes this far apart give second derivatives to about 2%, which is enough to steer it by.
@@ -94,9 +96,11 @@ class Landscape:
         #: The log density that one observation, or else the lightest row, adds at its own place.
         self.log_of_one_row = log_peak(whitener(H)) + np.log(min(sample.lightest, 1 / sample.size))
         self._has_lattice = sample.d <= MOST_LATTICE_DIMENSIONS
-        rough_rtol = _ROUGH_RTOL if self._has_lattice else _ROUGH_RTOL_WITHOUT_LATTICE
-        rough = Accuracy(rtol=rough_rtol if sample.settings.rtol else 0, least=share)
         self._takes_differences = hessians == "rough" and self._has_lattice
+        rough_rtol = _ROUGH_RTOLS.get(sample.d, _ROUGH_RTOL_WITHOUT_LATTICE)
+        if self._takes_differences:
+            rough_rtol = float(np.clip(sample.size**-0.5, *_RTOLS_FOR_TESTS))
+        rough = Accuracy(rtol=rough_rtol if sample.settings.rtol else 0, least=share)
         self._fine_rtol = min(sample.settings.rtol, _FINE_RTOL)
         if self._takes_differences:
             self._fine_rtol = rough.rtol or 0
@@ -108,7 +112,7 @@ class Landscape:
     def cover(self) -> Cover:
         return Cover(self.sample, self.H)
 
-    @cached_property
+    @property
     def rows(self) -> np.ndarray:
         """The positions of the cover's rows, which walks start from."""
         return self.into(self.cover.rows)

@@ -21,7 +21,7 @@ _CAPTURE = 0.4
 _SCOUTS = 512
 _WORTH_SCOUTING = 16 * _SCOUTS
 #: Climbs at a time, which bounds the memory.
-_BATCH = 1 << 18
+_BATCH = 1 << 17
 #: Climbs take about this many times as long as their first step.
 _PASSES = 15
 #: The sides, in bandwidths, of the first and the smallest cells that are labelled whole.

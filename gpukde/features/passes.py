@@ -14,7 +14,10 @@ _NEAR_MODES = 64
 _POINTS = 9
 _LONGEST_READ = 8.0
 #: This bounds the memory, as a sparse tail has a basin for nearly every row.
-_PATHS_AT_ONCE = 1 << 15
+_PATHS_AT_ONCE = 1 << 13
+#: Between two populations, saddles are sought beside so many of the highest paths. The lower
+#: ones decide no test, and move few rows.
+_CHIEF = 16
 #: Climbs from this many bandwidths to each side of a saddle tell which modes it joins.
 _OFF_SADDLE = 0.1
 
@@ -34,12 +37,13 @@ class Passes:
 
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
-        links, self.heights = _best_links(survey)
-        self.pairs = survey.labels[links]
-        self._ends = survey.points[links]  # (k, 2, d): of each straight part
-        #: Where each path is lowest: NaN until it has been read.
-        self._lowest = np.full_like(self._ends[:, 0], np.nan)
-        self._is_final = np.zeros(len(links), bool)
+        best = [_best_links(survey, part) for part in survey.parts()]
+        self._ends, self.heights = map(np.concatenate, zip(*best, strict=True))
+        self.pairs = survey.labels[self._ends]
+        self._places = survey.points  # Each straight part's `_ends` are two of these.
+        #: How far along that each path is lowest: NaN until it has been read.
+        self._lowest = np.full(len(self.pairs), np.nan)
+        self._is_final = np.zeros(len(self.pairs), bool)
         self._is_linked = np.zeros(len(survey.modes), bool)
         self._is_settled = np.zeros(len(survey.modes), bool)
 
@@ -52,9 +56,13 @@ class Passes:
         if len(leaders) == 1:
             return False
         first, second = owners[self.pairs].T
-        in_doubt = np.flatnonzero((first != second) & ~self._is_final)
+        parting = np.flatnonzero(first != second)
+        is_unread = np.isnan(self._lowest[parting]) & ~self._is_final[parting]
+        chief = parting[could_count[self.pairs[parting]].all(axis=1)]
+        chief = chief[_highest(np.sort(owners[self.pairs[chief]]), self.heights[chief], _CHIEF)]
+        in_doubt = chief[~self._is_final[chief]]
         on_border = np.union1d(leaders, self.pairs[in_doubt])
-        if len(unread := in_doubt[np.isnan(self._lowest[in_doubt, 0])]):
+        if len(unread := parting[is_unread]):
             for part in threads.slices(len(unread), 1 + len(unread) // _PATHS_AT_ONCE):
                 self._read(unread[part])
         elif len(unlinked := leaders[~self._is_linked[leaders]]):
@@ -64,8 +72,8 @@ class Passes:
             self._survey.settle(rough)
             self._is_settled[rough] = True
             self._link(rough)
-        elif len(wanted := in_doubt[could_count[self.pairs[in_doubt]].all(axis=1)]):
-            self._add_saddles(wanted)
+        elif len(in_doubt):
+            self._add_saddles(in_doubt)
         else:
             return False
         return True
@@ -92,23 +100,27 @@ class Passes:
 
     def _read(self, chosen: np.ndarray) -> None:
         """Find how low these straight paths really go."""
-        starts = self._ends[chosen, 0]
-        gaps = self._ends[chosen, 1] - starts
-        is_long = np.linalg.norm(gaps, axis=1) > _LONGEST_READ
+        starts, ends = self._places[self._ends[chosen].T]
+        is_long = np.linalg.norm(ends - starts, axis=1) > _LONGEST_READ
         self._is_final[chosen[is_long]] = True
-        chosen, starts, gaps = (each[~is_long] for each in (chosen, starts, gaps))
-        steps = np.linspace(0, 1, _POINTS)[:, None]
-        path = starts[:, None] + steps * gaps[:, None]
-        logs = self._survey.landscape.rough(path.reshape(-1, path.shape[2])).log
-        logs = logs.reshape(-1, _POINTS)
+        chosen = chosen[~is_long]
+        steps = np.linspace(0, 1, _POINTS)
+        path = self._along(np.repeat(chosen, _POINTS), np.tile(steps, len(chosen)))
+        logs = self._survey.landscape.rough(path).log.reshape(-1, _POINTS)
         self.heights[chosen] = logs.min(axis=1)
-        self._lowest[chosen] = starts + steps[logs.argmin(axis=1)] * gaps
+        self._lowest[chosen] = steps[logs.argmin(axis=1)]
+
+    def _along(self, chosen: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """The positions at these shares of the way along these straight paths."""
+        starts, ends = self._places[self._ends[chosen].T]
+        return starts + shares[:, None] * (ends - starts)
 
     def _add_saddles(self, chosen: np.ndarray) -> None:
         """Add the saddle beside each of these straight paths, which is higher."""
         self._is_final[chosen] = True
         landscape = self._survey.landscape
-        saddles, converged = landscape.settle(self._lowest[chosen], upward_curvatures=1)
+        lowest = self._along(chosen, self._lowest[chosen])
+        saddles, converged = landscape.settle(lowest, upward_curvatures=1)
         saddles = saddles[converged]
         heights, _, bends = landscape.fine(saddles)
         uphill = _OFF_SADDLE * np.linalg.eigh(bends)[1][:, :, -1]
@@ -117,21 +129,23 @@ class Passes:
 
     def _add(self, pairs: np.ndarray, heights: np.ndarray, *, is_final: bool) -> None:
         """Add paths that end on the modes themselves."""
-        unread = np.full((len(pairs), self._lowest.shape[1]), np.nan)
+        ends = len(self._places) + np.arange(pairs.size).reshape(-1, 2)
+        self._places = np.concatenate([self._places, self._survey.modes[pairs.ravel()]])
+        self._ends = np.concatenate([self._ends, ends])
         self.pairs = np.concatenate([self.pairs, pairs])
         self.heights = np.concatenate([self.heights, heights])
-        self._ends = np.concatenate([self._ends, self._survey.modes[pairs]])
-        self._lowest = np.concatenate([self._lowest, unread])
+        self._lowest = np.concatenate([self._lowest, np.full(len(pairs), np.nan)])
         self._is_final = np.concatenate([self._is_final, np.full(len(pairs), is_final)])
 
 
-def _best_links(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
-    """For each two basins that touch, the ends, (k, 2), and the floor of their highest link."""
+def _best_links(survey: Survey, part: slice) -> tuple[np.ndarray, np.ndarray]:
+    """Of these points' links between each two basins, the highest's ends, (k, 2), and floor."""
     labels = survey.labels
-    links = np.flatnonzero(labels[survey.near] != labels)
-    ends = np.array([links % len(labels), survey.near.ravel()[links]])
-    floors = survey.floors.ravel()[links]
-    if not len(links):
+    near = survey.near[:, part]
+    crosses = labels[near] != labels[part]
+    ends = np.array([part.start + crosses.nonzero()[1], near[crosses]])
+    floors = survey.floors(*ends)
+    if not len(floors):
         return ends.T, floors
     sides = labels[ends]
     best, pair = cells.distinct(np.array([sides.min(axis=0), sides.max(axis=0)], float).T)
@@ -140,3 +154,11 @@ def _best_links(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
     highest_links = np.flatnonzero(floors == highest[pair])
     best[pair[highest_links]] = highest_links
     return ends.T[best], highest
+
+
+def _highest(pairs: np.ndarray, heights: np.ndarray, count: int) -> np.ndarray:
+    """The indices of the `count` highest entries for each pair."""
+    order = np.lexsort([-heights, *pairs.T])
+    surplus = np.zeros(len(order), bool)
+    surplus[count:] = (pairs[order[count:]] == pairs[order[:-count]]).all(axis=1)
+    return order[~surplus]

@@ -21,6 +21,10 @@ _MOST_LINKS = 10
 _LINK_SLACK = 0.5
 #: Along a link of up to so many bandwidths, the heights and slopes at its ends show any dip.
 _SHORT_LINK = 2.0
+#: A border is in place when no more than this share of the points on it have yet to climb.
+_AT_REST = 0.02
+#: This bounds the memory, as a sparse tail has a point for every row.
+_POINTS_AT_ONCE = 1 << 14
 
 
 class Survey:
@@ -31,8 +35,6 @@ class Survey:
     points : ndarray of shape (m, d)
     near : ndarray of int, shape (links, m)
         Each point's neighbours.
-    floors : ndarray of shape (links, m)
-        A log density that the straight path to each neighbour stays above.
     modes, heights : ndarrays of shape (k, d) and (k,)
         The top of each basin, and its log density.
     labels : ndarray of int, shape (m,)
@@ -43,24 +45,33 @@ class Survey:
         from scipy.spatial import KDTree
 
         self.landscape = landscape
-        first, self._cell_of_row = cells.distinct(np.floor(landscape.rows / _CELL))
-        self._cells = np.floor(landscape.rows[first] / _CELL)
-        self._sizes = np.bincount(self._cell_of_row)
-        totals = [np.bincount(self._cell_of_row, axis) for axis in landscape.rows.T]
-        self.points = np.array([total / self._sizes for total in totals]).T
+        self.points, self._cell_of_row = _means_of_cells(landscape.rows)
+        self._logs, slopes, _ = landscape.rough(self.points)
+        self._slopes = slopes.T
         self._tree = KDTree(self.points, balanced_tree=False, compact_nodes=False)
         self.near = self._neighbours()
-        logs, slopes, _ = landscape.rough(self.points)
-        self.floors, uphill = self._along_links(logs, slopes)
+        uphill = np.concatenate([self._uphill(part) for part in self.parts()])
 
         self._has_climbed = uphill == np.arange(len(uphill))
         top = np.flatnonzero(self._has_climbed)
         self._basins = Basins(landscape)
         labels = np.zeros(len(uphill), int)
-        labels[top] = self._basins.label_roughly(self.points[top], logs[top], slopes[top])
+        labels[top] = self._basins.label_roughly(self.points[top], self._logs[top], slopes[top])
         self.labels = labels[roots(uphill)]
         self.modes = self._basins.modes
         self.heights = self._basins.heights
+
+    def parts(self) -> list[slice]:
+        """Runs of points that lie together, and whose links take little memory."""
+        return threads.slices(len(self.points), 1 + len(self.points) // _POINTS_AT_ONCE)
+
+    def floors(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """A log density that the straight path between each two of these points stays above."""
+        squared_lengths, at_start, at_end = self._along(first, second)
+        start, end = self._logs[first], self._logs[second]
+        # log f curves down no faster than a lone kernel's, which bounds it from either end.
+        middle = np.minimum(start + at_start / 2, end - at_end / 2) - squared_lengths / 8
+        return np.minimum(np.minimum(start, end), middle)
 
     def settle(self, chosen: np.ndarray) -> None:
         """Take these modes, which are rough at first, to their very tops."""
@@ -83,14 +94,16 @@ class Survey:
         """From an owner for each basin, one for each of the landscape's rows."""
         by_cell, is_on_border = self._owners_of_cells(owners)
         found = by_cell[self._cell_of_row]
-        in_doubt = np.flatnonzero((is_on_border & (self._sizes > 1))[self._cell_of_row])
-        found[in_doubt] = owners[self.climb(self.landscape.rows[in_doubt])]
+        is_shared = np.bincount(self._cell_of_row) > 1  # A lone row is its cell's point.
+        in_doubt = np.flatnonzero((is_on_border & is_shared)[self._cell_of_row])
+        y = self.landscape.into(self.landscape.cover.rows[in_doubt])
+        found[in_doubt] = owners[self.climb(y)]
         return found
 
     def plain_owners(self, owners: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The same for any positions, but -1 on a border and in cells that have no rows."""
         by_cell, is_on_border = self._owners_of_cells(owners)
-        first, place = cells.distinct(np.concatenate([self._cells, np.floor(y / _CELL)]))
+        first, place = cells.distinct(np.floor(np.concatenate([self.points, y]) / _CELL))
         table = np.full(len(first), -1)
         table[place[: len(by_cell)]] = np.where(is_on_border, -1, by_cell)
         return table[place[len(by_cell) :]]
@@ -98,11 +111,15 @@ class Survey:
     def _owners_of_cells(self, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each point's owner, and whether a neighbour has another."""
         found = owners[self.labels]
-        # Links lead only roughly uphill, so the true border is somewhere in the basins beside it.
-        is_beside = np.bincount(self.labels, self._on_border(found)) > 0
-        in_doubt = np.flatnonzero(is_beside[self.labels] & ~self._has_climbed)
-        found[in_doubt] = owners[self.climb(self.points[in_doubt])]
-        return found, self._on_border(found)
+        has_climbed = self._has_climbed.copy()
+        # Links lead only roughly uphill, so a border moves as the points on it climb.
+        while True:
+            is_on_border = self._on_border(found)
+            in_doubt = np.flatnonzero(is_on_border & ~has_climbed)
+            if len(in_doubt) <= _AT_REST * is_on_border.sum():
+                return found, is_on_border
+            found[in_doubt] = owners[self.climb(self.points[in_doubt])]
+            has_climbed[in_doubt] = True
 
     def _on_border(self, labels: np.ndarray) -> np.ndarray:
         """Which points have a link, to them or from them, whose ends have different labels."""
@@ -115,35 +132,42 @@ class Survey:
         m, d = self.points.shape
         links = min(int(np.clip(_LINKS_PER_AXIS * d, _FEWEST_LINKS, _MOST_LINKS)), m - 1)
         n_jobs = self.landscape.sample.settings.threads
-        near = threads.nearest(self._tree, self.points, 1 + links, n_jobs, _LINK_SLACK)[1]
-        return np.ascontiguousarray(near[:, 1:].T)  # The nearest is the point itself.
+        near = np.empty((links, m), np.int32)
+        for part in self.parts():
+            found = threads.nearest(self._tree, self.points[part], 1 + links, n_jobs, _LINK_SLACK)
+            near[:, part] = found[1][:, 1:].T  # The nearest is the point itself.
+        return near
 
-    def _along_links(self, logs: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The `floors`, and for each point its steepest neighbour uphill, or else itself."""
-        y = self.points.T
-        slopes = np.ascontiguousarray(slopes.T)
-        floors = np.empty(self.near.shape)
-        uphill = np.arange(len(logs))
-        steepest = np.zeros(len(logs))
-        for floor, other in zip(floors, self.near, strict=True):
-            gaps = y.take(other, axis=1) - y
-            squared_length = np.einsum("km,km->m", gaps, gaps)
-            # What log f would gain along the link, if it kept its slope at the start or the end.
-            at_start = np.einsum("km,km->m", slopes, gaps)
-            at_end = np.einsum("km,km->m", slopes.take(other, axis=1), gaps)
-            other_logs = logs[other]
-            # log f curves down no faster than a lone kernel's, which bounds it from either end.
-            middle = np.minimum(logs + at_start / 2, other_logs - at_end / 2) - squared_length / 8
-            floor[:] = np.minimum(np.minimum(logs, other_logs), middle)
+    def _uphill(self, part: slice) -> np.ndarray:
+        """For each of these points, its steepest neighbour that is plainly uphill, or itself."""
+        own = np.arange(part.start, part.stop)
+        near = self.near[:, part]
+        squared_lengths, at_start, at_end = self._along(own[None], near)
+        rises = self._logs[near] - self._logs[own]
+        # The cubic with these heights and slopes at its ends stays above its start.
+        has_no_dip = (at_start > 0) & (at_start + at_end < 3 * rises)
+        is_plain = has_no_dip & (squared_lengths < _SHORT_LINK**2)
+        grades = is_plain * rises / (np.sqrt(squared_lengths) + TINY)
+        # The point itself comes first, with a grade of 0.
+        steepest = np.vstack([np.zeros(len(own)), grades]).argmax(axis=0)
+        return np.vstack([own, near])[steepest, own - part.start]
 
-            rise = other_logs - logs
-            # The cubic with these heights and slopes at its ends stays above its start.
-            has_no_dip = (at_start > 0) & (at_start + at_end < 3 * rise)
-            grade = rise / (np.sqrt(squared_length) + TINY)
-            is_better = has_no_dip & (squared_length < _SHORT_LINK**2) & (grade > steepest)
-            uphill = np.where(is_better, other, uphill)
-            steepest = np.where(is_better, grade, steepest)
-        return floors, uphill
+    def _along(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Each link's squared length, and what log f would gain at the slope of either end."""
+        found = np.zeros((3, *second.shape))
+        for y, slope in zip(self.points.T, self._slopes, strict=True):
+            gap = y[second] - y[first]
+            found[0] += gap * gap
+            found[1] += gap * slope[first]
+            found[2] += gap * slope[second]
+        return found
+
+
+def _means_of_cells(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of the rows in each cell, (m, d), and each row's cell."""
+    cell = cells.distinct(np.floor(rows / _CELL))[1]
+    sizes = np.bincount(cell)
+    return np.array([np.bincount(cell, axis) / sizes for axis in rows.T]).T, cell
 
 
 def roots(parents: np.ndarray) -> np.ndarray:

@@ -42,6 +42,7 @@ class Expander:
         self.sample = sample
         self.order = order
         self.reused = reused
+        self._kept: KeptPlan | None = None
         request = GaussianRequest.for_density(sample, gaussian.whitener(H))
         self.request = replace(
             request,
@@ -55,7 +56,7 @@ class Expander:
     def at(self, points: np.ndarray) -> Expansion:
         m, d = points.shape
         if self.reused and m:
-            found = self._kept.at(points)
+            found = self._kept_for(points).at(points)
         else:
             sources = sources_for(self.sample, points)
             found = gaussian_sums(self.request, sources, points, self.sample.settings.route)
@@ -69,11 +70,12 @@ class Expander:
 
     def for_workers(self) -> Callable[[Array], Array]:
         """The first kept lattice's log densities, or NaN, as a function that Dask can send."""
-        if not self._kept.lattices:
+        lattices = self._kept_for(np.empty((0, self.sample.d))).lattices
+        if not lattices:
             return lambda points: foreign.namespace(points).full(len(points), np.nan)
         request = self.request
         settings = self.sample.settings
-        _, patch, kept = self._kept.lattices[0]
+        _, patch, kept = lattices[0]
         on_host = [list(map(self.sources.backend.to_host, each)) for each in kept]
 
         def logs(points: Array) -> Array:
@@ -95,6 +97,7 @@ class Expander:
         rows = lattice_rows(sample, sample.n)
         return sample.sources(sample.settings.backend_for(sample.n**2, rows))
 
-    @cached_property
-    def _kept(self) -> KeptPlan:
-        return KeptPlan(self.request, self.sources, self.sample.settings.route)
+    def _kept_for(self, points: np.ndarray) -> KeptPlan:
+        if self._kept is None:
+            self._kept = KeptPlan(self.request, self.sources, self.sample.settings.route, points)
+        return self._kept

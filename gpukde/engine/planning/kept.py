@@ -1,4 +1,4 @@
-"""The plan for sums at all the rows, kept to serve call after call near them, as climbs need."""
+"""A plan for sums near the rows, kept to serve call after call, as climbs need."""
 
 import math
 from dataclasses import replace
@@ -12,7 +12,7 @@ from gpukde.data.sources import Sources
 from gpukde.engine.patch import Patch, Placement, grown, most_nodes
 from gpukde.engine.planning.loops import at_targets, routes_for
 from gpukde.engine.planning.points import gaussian_sums
-from gpukde.engine.planning.table import priced
+from gpukde.engine.planning.table import cheapest, priced
 from gpukde.engine.pricing.jobs import GaussianJob, Job
 from gpukde.engine.request import GaussianRequest
 from gpukde.engine.routes import lattice
@@ -22,6 +22,10 @@ from gpukde.engine.routes.base import Route
 _BEYOND = 7.0
 #: The first lattice is kept if it takes at most this many times as long as the best single sum.
 _WORTH_KEEPING = 4
+#: One that takes most of the memory allowed, and still leaves points out, must halve the time.
+_WORTH_THE_ROOM = 0.5
+#: From this share of the rows' number, the first points show better than the rows where work lies.
+_MANY_POINTS = 1 / 16
 
 
 class KeptLattice(NamedTuple):
@@ -33,18 +37,22 @@ class KeptLattice(NamedTuple):
 class KeptPlan:
     """A lattice for each dense patch, and the rows of the fringe that they leave to tiles."""
 
-    def __init__(self, request: GaussianRequest, sources: Sources, algorithm: str) -> None:
+    def __init__(
+        self, request: GaussianRequest, sources: Sources, algorithm: str, first: np.ndarray
+    ) -> None:
+        """`first` are the points of the first call. If they are many, they stand for the rest."""
         self.request = request
         self.sources = sources
         self.lattices: list[KeptLattice] = []
         self._fringe: GaussianJob | None = None
+        self._asked = algorithm
         self._algorithm = algorithm  # for the points that nothing kept can serve
-        job = GaussianJob(
-            request=request, sources=sources, targets=sources.rows, algorithm=algorithm
-        )
+        # Rows in Dask cannot be picked out by their indices, so they get only one lattice.
+        is_in_dask = isinstance(sources, DaskSources)
+        is_for_rows = is_in_dask or len(first) < _MANY_POINTS * sources.n
+        targets = sources.rows if is_for_rows else sources.on_device(first)
+        job = GaussianJob(request=request, sources=sources, targets=targets, algorithm=algorithm)
         with np.errstate(all="ignore"):
-            # Rows in Dask cannot be picked out by their indices, so they get only one lattice.
-            is_in_dask = isinstance(sources, DaskSources)
             for route in [_to_keep(job)] if is_in_dask else routes_for(job, _to_keep):
                 if not self._keep(route):
                     break
@@ -53,7 +61,9 @@ class KeptPlan:
         """The request's results, (m, len(request.orders))."""
         request = self.request
         if not self.lattices or not len(points):
-            return gaussian_sums(request, self.sources, points, self._algorithm)
+            # The plan's choice holds unless there are more points than it was made for.
+            algorithm = self._algorithm if len(points) <= self.sources.n else self._asked
+            return gaussian_sums(request, self.sources, points, algorithm)
         backend = self.sources.backend
         with np.errstate(all="ignore"):
             found = backend.to_host(self._from_patch(0, backend.to_device(points)))
@@ -96,20 +106,31 @@ class KeptPlan:
                 leaves_much = isinstance(job.sources, DaskSources) and not route.placement.holds_all
                 self._algorithm = "auto" if leaves_much else "pruned"
                 return True
+        if not self.lattices and route.name == "pruned":
+            self._algorithm = route.name
         if self.lattices:
-            algorithm = "auto" if route.placement else "pruned"
-            self._fringe = replace(job, algorithm=algorithm, places=None)
+            # Further lattices would have to be made again for each call, and in no spare room.
+            is_most = job.sources.n > self.sources.n / 2  # Then one order serves all the tiles.
+            self._fringe = replace(
+                job,
+                sources=self.sources if is_most else job.sources,
+                targets=None,
+                algorithm="pruned",
+                places=None,
+            )
         return False
 
 
 def _to_keep(job: Job) -> Route[Any]:
-    """The cheapest route, or for the first patch a lattice that is not much dearer."""
+    """A lattice that is worth keeping, or else the cheapest other route."""
     prices = priced(job)
-    route = min(prices, key=prices.__getitem__)
-    for each, price in prices.items():
-        is_worth_keeping = not job.patches and price <= _WORTH_KEEPING * prices[route]
-        if isinstance(each, lattice.PointLattice) and is_worth_keeping:
-            route = each
-    if route.placement:
-        route.report(prices)
-    return route
+    others = {route: price for route, price in prices.items() if not route.placement}
+    for route, price in prices.items():
+        if isinstance(route, lattice.PointLattice) and route.placement:
+            worth = 1 if job.patches else _WORTH_KEEPING
+            room = most_nodes(job.sources, route.lattices_held)
+            if math.prod(route.placement.patch.shape) > room / 2 and not route.placement.holds_all:
+                worth = _WORTH_THE_ROOM
+            if price <= worth * min(others.values(), default=math.inf):
+                return cheapest({route: price})
+    return cheapest(others)
