@@ -128,6 +128,8 @@ def run_stage(seconds, commands, variable):
 
 
 def main():
+    # A job in the background ignores interrupts, and its commands would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     arguments = [each for each in sys.argv[1:] if each != "--rehearse"]
     is_rehearsal = "--rehearse" in sys.argv
     report = Path(arguments[0] if arguments else "gpu-report.md")
