@@ -6,7 +6,7 @@ cross-validation found, by as much as the evidence exceeds that noise. Above thr
 dimensions a plug-in is too costly, and the normal reference moves in the same way.
 """
 
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,7 +23,7 @@ _NOISE = {1: 2.0, 2: 1.5, 3: 2.0}
 _MOST_FOR_PLUGIN = 3
 #: The pilots' tolerance, of which h takes at most a fifth.
 _PILOTS = 1e-3
-#: With three columns and so many rows, the pilots for derivatives are the slowest step. They
+#: With several columns and so many rows, the pilots for derivatives are the slowest step. They
 #: then have this tolerance, of which h takes at most a ninth.
 _MANY_ROWS = 10_000
 _ROUGH_PILOTS = 1e-2
@@ -34,28 +34,27 @@ def auto(sample: Sample, form: str, r: int, floor: np.ndarray | None) -> np.ndar
     d = sample.d
     spread = _robust_spread(sample, form)
     if d > MAX_COLUMNS:
-        return _plug_in(sample, form, r, spread)
+        return _plug_in(Working(sample, form, spread), r)
     if d > 10 and form != "scalar":  # Too few rows are neighbours to tell more than H's size.
         working = Working(sample, form, spread)
         return working.back(auto(working.sample, "scalar", r, None))
     search = Uncapped(sample, form, "ucv", spread=spread, floor=floor)
     # The search goes first, as its lattice is the finest and often serves the pilots too.
     sharp = search.minimum()
-    plug_in = partial(_plug_in, sample, form, host=search.working)
-    start = plug_in(0, spread)
+    first = Working(sample, form, spread, _PILOTS, host=search.working)
+    start = _plug_in(first, 0)
     gain = 0.0 if sharp is None else search.gain(sharp, start)
+    del search  # What the pilots can use of its sums is with their host.
     trust = trust_in(gain, form, d)
     if sharp is None or not trust:
-        return plug_in(r, spread) if r else start
+        return _plug_in(first, r) if r else start
     widest = 1 if d <= _MOST_FOR_PLUGIN else 2
     implied = sharp / rules.normal_factor(sample, 0)
     reference = stretched(spread, implied, lambda ratio: np.minimum(ratio, widest) ** trust)
-    H = plug_in(0, reference)
-    thicker = in_form(without_needle(sample, H, start), form)
-    if not r:
-        return thicker
+    second = replace(first, reference=reference)
+    thicker = in_form(without_needle(sample, _plug_in(second, 0), start), form)
     # Derivatives need a wider kernel in every direction than the density does.
-    return at_least(plug_in(r, reference), thicker)
+    return at_least(_plug_in(second, r), thicker) if r else thicker
 
 
 def trust_in(gain: float, form: str, d: int) -> float:
@@ -68,7 +67,7 @@ def trust_in(gain: float, form: str, d: int) -> float:
 
 def steady(sample: Sample, form: str, r: int) -> np.ndarray:
     """H as `auto` chooses it when cross-validation finds nothing."""
-    return _plug_in(sample, form, r, _robust_spread(sample, form))
+    return _plug_in(Working(sample, form, _robust_spread(sample, form), _PILOTS), r)
 
 
 def _robust_spread(sample: Sample, form: str) -> np.ndarray:
@@ -76,12 +75,10 @@ def _robust_spread(sample: Sample, form: str) -> np.ndarray:
     return in_form(plugin.plugin_working(bulk, form).reference, form)
 
 
-def _plug_in(
-    sample: Sample, form: str, r: int, reference: np.ndarray, host: Working | None = None
-) -> np.ndarray:
-    """The plug-in's H, from a normal reference with this covariance."""
+def _plug_in(working: Working, r: int) -> np.ndarray:
+    sample = working.given
     if sample.d > _MOST_FOR_PLUGIN:
-        return rules.normal_factor(sample, r) * reference
-    is_costly = r and sample.d == _MOST_FOR_PLUGIN and sample.n >= _MANY_ROWS
-    working = Working(sample, form, reference, _ROUGH_PILOTS if is_costly else _PILOTS, host)
+        return rules.normal_factor(sample, r) * working.reference
+    if r and sample.d > 1 and sample.n >= _MANY_ROWS:
+        working = replace(working, pilot_tolerance=_ROUGH_PILOTS)
     return plugin.plugin(working, r)[0]

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -10,14 +10,16 @@ from gpukde.bandwidth import criteria, rules, scouts, search
 from gpukde.bandwidth.charts import Above, Below
 from gpukde.bandwidth.likelihood import Likelihood
 from gpukde.bandwidth.result import Choice
-from gpukde.bandwidth.spread import finest_gaps, in_form
+from gpukde.bandwidth.spread import above_finest_gaps, finest_gaps, in_form
 from gpukde.bandwidth.working import Working
 from gpukde.data.sample import Sample
 from gpukde.engine import PairSums
 from gpukde.kernels.gaussian import ratios
 
 #: From a start that is near, a descent changes H by less than this factor in any direction.
+#: Above two dimensions, room to spare costs much more.
 _LEFT_TO_GO = 1.85
+_LEFT_TO_GO_IN_SPACE = 1.6
 #: There, with so many rows, the criterion curves in log H by at least half of V. So it can end at
 #: this slope, which leaves H within half of the error that is promised.
 _FLAT_WHEN_NEAR = 5e-4
@@ -54,7 +56,7 @@ def capped(sample: Sample, form: str, method: str) -> Choice:
     """The largest minimum up to the oversmoothed bandwidth."""
     bound = rules.oversmoothed(sample, form)
     working = _working(sample, form, bound)
-    too_narrow = narrower_than(finest_gaps(sample), form)
+    too_narrow = _too_narrow(sample, form)
     criterion = criteria.CAPPED[method](working.search_sums())
     ceiling = working.into(bound)
 
@@ -117,7 +119,7 @@ class Uncapped:
     def minimum(self) -> np.ndarray | None:
         """The largest H with a local minimum, or None if the criterion falls without end."""
         working = self.working
-        too_narrow = narrower_than(finest_gaps(self.sample), self.form)
+        too_narrow = _too_narrow(self.sample, self.form)
         start = working.into(self.reference) * (_SCAN_FROM if self.form == "scalar" else 1)
         floor = np.zeros_like(start) if self.floor is None else working.into(self.floor)
         H = self._search(start, floor, lambda H: too_narrow(working.back(H)))
@@ -147,8 +149,9 @@ class Uncapped:
         if self.method == "ucv":
             start, is_near = scouts.scouted(sample, form, self.r, start, collapsed)
         if is_near:
-            narrowest = start / _LEFT_TO_GO + floor
-            self.sums.expect_end(narrowest, 2 * (start * _LEFT_TO_GO + floor), 2 * self.r + 2)
+            room = _LEFT_TO_GO if sample.d <= 2 else _LEFT_TO_GO_IN_SPACE
+            # UCV's kernels are H and 2 H.
+            self.sums.expect_end(start / room + floor, 2 * (start * room + floor), 2 * self.r + 2)
         if form != "scalar":
             flat = _FLAT_WHEN_NEAR if is_near else search.FLAT
             chart = Above.at(start, form, floor)
@@ -176,13 +179,20 @@ class Uncapped:
         return 0.8 * math.log1p(max(slope, 0) / (2 ** (p / 2 + 1) * p)) / (p + 4)
 
 
-def narrower_than(lengths: np.ndarray, form: str) -> search.Collapsed:
-    """A test of whether H is narrower than `lengths` in some direction, or nearly singular."""
-    # One h for all axes resolves the finest of them.
-    limit = np.diag((np.full_like(lengths, lengths.min()) if form == "scalar" else lengths) ** 2)
+def _too_narrow(sample: Sample, form: str) -> search.Collapsed:
+    """A test of whether H is under `finest_gaps` in some direction, or nearly singular."""
+
+    def as_matrix(lengths: np.ndarray) -> np.ndarray:
+        # One h for all axes resolves the finest of them.
+        return np.diag((np.full_like(lengths, lengths.min()) if form == "scalar" else lengths) ** 2)
+
+    # Most searches stay far above the gaps, which need not then be measured.
+    bound = as_matrix(above_finest_gaps(sample))
+    limit = cache(lambda: as_matrix(finest_gaps(sample)))
 
     def test(H: np.ndarray) -> bool:
-        flat = ratios(H, in_form(H, "diagonal"))[0] < _SINGULAR
-        return bool(flat or ratios(limit, H)[-1] > 1)
+        if form != "scalar" and ratios(H, in_form(H, "diagonal"))[0] < _SINGULAR:
+            return True
+        return bool(ratios(bound, H)[-1] > 1 and ratios(limit(), H)[-1] > 1)
 
     return test

@@ -7,6 +7,7 @@ always of the recorded rows, so its kernel is then `widened` until their ties do
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -48,14 +49,30 @@ class Recording:
     reads_all: bool = False  # Read every row and spread every tie, which selectors do not need.
     most_size: float = math.inf  # what the rows are worth, if they are correlated in time
     most_read: int = 0  # rows, if a choice is to read fewer than `most_rows`
+    #: An account of the same rows, whose findings about ties and repeats hold for this one too.
+    earlier: "Recording | None" = None
+
+    def worth(self, size: float) -> Self:
+        """The same account, of rows in time order that are worth only so many observations."""
+        return replace(self, most_size=size, earlier=self)
+
+    @cached_property
+    def in_full(self) -> Self:
+        """The account that reads every row and spreads every tie."""
+        is_all_read = self.rows_read is self.sample and self.sample.in_memory
+        if self.reads_all or (is_all_read and not self.has_ties):
+            return self
+        return replace(self, reads_all=True, earlier=self if is_all_read else None)
 
     @property
     def has_ties(self) -> bool:
-        return self._ties is not None
+        return self.ties is not None
 
     @cached_property
     def near_twins(self) -> float:
         """How many other rows nearly repeat a row, on average, among those that were read."""
+        if self.earlier and self.earlier.reads_all == self.reads_all:
+            return self.earlier.near_twins
         return near_twins(self._untied, self._untied_share, _SPREAD_STRUCTURE * self._quiet_widths)
 
     @property
@@ -81,12 +98,12 @@ class Recording:
     @property
     def piled(self) -> Piled | None:
         """The rows that `restored` leaves out."""
-        return self._ties.untied.piles if self._ties else None
+        return self.ties.untied.piles if self.ties else None
 
     @property
     def keeps_piles(self) -> bool:
         """Whether nearly all the rows are on piles, so that `restored` spreads those instead."""
-        return self._ties is not None and self._ties.untied.keeps_piles
+        return self.ties is not None and self.ties.untied.keeps_piles
 
     @property
     def size(self) -> float:
@@ -106,10 +123,10 @@ class Recording:
 
     def shows_at(self, H: np.ndarray) -> bool:
         """Whether exact ties put more error in the estimate with this H than chance does."""
-        if self._ties is None:
+        if self.ties is None:
             return False
         widths = widths_along_axes(H)
-        twins = self._ties.repeats + max(
+        twins = self.ties.repeats + max(
             column.twins_in_piles + column.ripple(np.array([h]))[0]
             for column, h in zip(self._columns, widths, strict=True)
         )
@@ -120,15 +137,15 @@ class Recording:
 
         They are the recorded ones, unless the way they were recorded could pass for structure.
         """
-        if not has_spread(self._few, "diagonal"):
+        if not has_spread(self.rows_read, "diagonal"):
             return self.sample
         if not (self.twins or self.shows_at(H * _FOR_CURVATURE**2)):
             return self.sample
-        return (self if self.reads_all else replace(self, reads_all=True)).restored
+        return self.in_full.restored
 
     def widened(self, H: np.ndarray, form: str, r: int) -> np.ndarray:
         """H, which is for derivatives of order r, or wider where ties outweigh the added bias."""
-        if self._ties is None:
+        if self.ties is None:
             return H
         # Ties act on one column at a time. The best h falls as n^(-1 / (d + 2 r + 4)), so the
         # density of one column, if it is as rough, is best served by this share of H's width.
@@ -148,7 +165,7 @@ class Recording:
         least = np.zeros(len(H))
         for k in np.flatnonzero(widths < _SMOOTH * normal_widths):
             if len(H) == 1:
-                (column,) = self._columns or columns_of(fetched(self._few))
+                (column,) = self._columns or columns_of(fetched(self.rows_read))
             elif not self._columns or (column := self._columns[k]).twins < _MANY_TWINS:
                 continue
             wider = without_comb(column, widths[k], normal_widths[k])
@@ -168,12 +185,12 @@ class Recording:
     @property
     def notes(self) -> tuple[str, ...]:
         notes = []
-        if self._ties and self._ties.untied.piled:
-            count = round(self._ties.untied.piled / self._share)
+        if self.ties and self.ties.untied.piled:
+            count = round(self.ties.untied.piled / self._share)
             notes.append(
                 f"{count:,} rows piled on single values were left out of the choice of bandwidth."
             )
-        if self._ties and self._ties.repeats:
+        if self.ties and self.ties.repeats:
             notes.append("Identical rows were taken as repeats of one observation.")
         if self.is_serial:
             notes.append(f"The rows were taken as a series worth {self.size:,.0f} observations.")
@@ -182,15 +199,16 @@ class Recording:
         if self.units.any():
             units = self._units_in_words
             notes.append(f"Ties were allowed for, taking the columns as rounded to {units}.")
-        if self._few.n < self.sample.n:
-            notes.append(
-                f"The choice was made on {self._few.n:,} of the rows, and scaled to all of them."
-            )
+        if self.rows_read.n < self.sample.n:
+            read = self.rows_read.n
+            notes.append(f"The choice was made on {read:,} of the rows, and scaled to all of them.")
         return tuple(notes)
 
     @cached_property
-    def _few(self) -> Sample:
-        """The rows that are read."""
+    def rows_read(self) -> Sample:
+        """All of them, or as many as a choice of bandwidth needs."""
+        if self.earlier:
+            return self.earlier.rows_read
         if not self.reads_all:
             few = representative(self.sample, self.most_read or most_rows(self.sample.d))
             # A column may differ in only a rare few rows.
@@ -200,30 +218,33 @@ class Recording:
 
     @property
     def _share(self) -> float:
-        return self._few.size / self.sample.size
+        return self.rows_read.size / self.sample.size
 
     @cached_property
-    def _ties(self) -> Ties | None:
+    def ties(self) -> Ties | None:
+        if self.earlier:
+            ties = self.earlier.ties
+            return ties.spreading_all() if ties and self.reads_all else ties
         if not may_have_ties(self.sample):
             return None
         least_sites = 0 if self.for_tests else _LEAST_REPEATED
-        return Ties.of(fetched(self._few), least_sites, spreads_all=self.reads_all)
+        return Ties.of(fetched(self.rows_read), least_sites, spreads_all=self.reads_all)
 
     @property
     def _repeats(self) -> float:
-        return self._ties.repeats if self._ties else 0
+        return self.ties.repeats if self.ties else 0
 
     @property
     def _untied(self) -> Sample:
-        return self._ties.untied.sample if self._ties else self._few
+        return self.ties.untied.sample if self.ties else self.rows_read
 
     @property
     def _untied_share(self) -> float:
-        return self._share * (self._ties.untied.share if self._ties else 1)
+        return self._share * (self.ties.untied.share if self.ties else 1)
 
     @property
     def _columns(self) -> list[Column]:
-        return self._ties.columns if self._ties else []
+        return self.ties.columns if self.ties else []
 
     @property
     def _quiet_widths(self) -> np.ndarray:

@@ -142,17 +142,20 @@ def near_twins(sample: Sample, share: float, blurred: np.ndarray) -> float:
     `blurred`, (d,), as they were rounded.
     """
     bulk = rows_with_spread(sample, "diagonal") or sample
-    finest = max((blurred / np.sqrt(bulk.covariance.diagonal())).min(), _FINEST_SCALE)
-    sample = _standardised(sample, bulk)
+    deviations = np.sqrt(bulk.covariance.diagonal())
+    # One column stays as it is, which saves a copy. Scales are then multiples of its deviation.
+    unit = float(deviations[0]) if sample.d == 1 else 1.0
+    sample = sample if sample.d == 1 else _standardised(sample, bulk)
+    finest = unit * max((blurred / deviations).min(), _FINEST_SCALE)
     d = sample.d
     negligible = max(_LEAST_TWINS * share, _LEAST_SITES / sample.size / 2)
 
     # Most samples are cleared by one band, just fine enough for so little power to be measured.
     precise = _scale_for((3 / negligible) ** 2, d)
     smooth = _BEYOND_DENSITY[d] * math.sqrt(normal_factor(sample, 0))
-    if _is_quiet(sample, max(min(precise, smooth), finest), negligible):
+    if _is_quiet(sample, max(unit * min(precise, smooth), finest), negligible):
         return 0.0
-    coarsest = _coarsest_to_read(sample, negligible, finest)
+    coarsest = _coarsest_to_read(sample, negligible, unit * _scale_for(_LEAST_CELLS, d), finest)
     every = _Bands(sample, finest)
     for bands in _triples(every, negligible, coarsest):
         if _is_floor(sample, bands):
@@ -206,13 +209,12 @@ def _triples(every: _Bands, negligible: float, coarsest: float) -> Iterator[list
             scale /= 2 ** round(math.log2(_LEAST_CELLS / band.cells) / d)
 
 
-def _coarsest_to_read(sample: Sample, negligible: float, finest: float) -> float:
+def _coarsest_to_read(sample: Sample, negligible: float, coarsest: float, finest: float) -> float:
     """The scale at which a floor could first begin, or 0 if there can be none.
 
     A sharp edge has power in many bands, which falls from each to the next. A random part of a
     large sample has that part of the power in every band, so it shows the fall for less work.
     """
-    coarsest = _scale_for(_LEAST_CELLS, sample.d)
     if not _has_glance(sample):
         return coarsest
     few = glanced(sample, _GLANCE)

@@ -26,6 +26,8 @@ _TOLERANCE = 1e-3
 _APART = 1.3
 #: It falls as h^4 at most. Under this power, noise or ties are the likelier cause.
 _LEAST_POWER = 1.5
+#: That power holds for up to so many times the rows. Narrower kernels resolve more, and raise it.
+_MOST_TIMES = 32
 #: The search starts this many times above the bandwidth that is predicted.
 _CAUTION = 1.1
 
@@ -89,4 +91,5 @@ def _shrinkage(ucv: criteria.Criterion, H: np.ndarray, times: float) -> float:
     here = bias_slope(H)
     power = math.log(bias_slope(_APART**2 * H) / here) / math.log(_APART)
     power = min(max(power, p + _LEAST_POWER), p + 4)
-    return float((times * here) ** (-1 / power))
+    nearby = min(times, _MOST_TIMES)
+    return float((nearby * here) ** (-1 / power) * (times / nearby) ** (-1 / (p + 4)))

@@ -154,27 +154,25 @@ def _as_bandwidth(selector: Selector, H: np.ndarray, notes: tuple[str, ...]) -> 
 
 
 def _allowing_for_order(selector: Selector, recording: Recording, box: Box) -> Choice:
+    sample = recording.sample
+    # "auto" can do without far outliers, beside which the other rows may seem to have no spread.
+    if selector.method != "auto" or rows_with_spread(sample, selector.form) is None:
+        check_spread(sample, selector.form)
     if not selector.serial:
         return _for_gaussian(selector, recording, box)
-    if rows_with_spread(recording.sample, selector.form) is None:
-        check_spread(recording.sample, selector.form)
 
     def choose(size: float) -> Choice:
-        return _for_gaussian(selector, replace(recording, most_size=size), box)
+        return _for_gaussian(selector, recording.worth(size), box)
 
-    return Series(recording.sample).settled(choose, selector.r)
+    return Series(sample).settled(choose, selector.r)
 
 
 def _for_gaussian(selector: Selector, recording: Recording, box: Box) -> Choice:
     """A named method gives its published answer, unless the sample's ties would show in it."""
     sample = recording.sample
     if selector.method == "auto":
-        if rows_with_spread(sample, selector.form) is None:
-            check_spread(sample, selector.form)
         H, notes = _on_restored(selector, recording, box)
         return recording.without_combs(H, selector.form), notes
-
-    check_spread(sample, selector.form)
     if selector.method == "normal" or selector.method in rules.RULES:
         rule = rules.RULES.get(selector.method, partial(rules.normal, r=selector.r))
         size = min(recording.most_size, sample.size)

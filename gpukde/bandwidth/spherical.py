@@ -75,12 +75,14 @@ def select_on_sphere(places: Sample, radius: float, serial: bool) -> Bandwidth:
         vectors = sample.moved(lambda rows: unit_vectors(rows / beside(rows, lengths)))
         return replace(vectors, names=None, units=None)
 
+    with_sites = _OfPlaces(flat, per_degree=lengths, most_read=most_rows(3))
+
     def choose(most_size: float) -> Choice:
-        options: dict[str, Any] = {"most_size": most_size, "most_read": most_rows(3)}
-        recording = _OfPlaces(flat, per_degree=lengths, **options)
+        recording = with_sites.worth(most_size)
         if recording.near_twins and not _are_identical(recording):
             # Beside the globe every town is tight, so a length on the ground must decide.
-            as_towns = from_account(_WithoutSites(flat, per_degree=lengths, **options))
+            towns = _WithoutSites(flat, per_degree=lengths, most_size=most_size, earlier=with_sites)
+            as_towns = from_account(towns)
             twins = flat.size / recording.size - 1
             widest = _SMALL_SITE if are_many_sites(recording.size, twins) else _BUSY_SITE
             if as_towns[0][0, 0] > (widest * radius) ** 2:

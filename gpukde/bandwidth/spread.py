@@ -11,6 +11,7 @@ from gpukde.kernels.gaussian import ratios, whitener
 FORMS = ("scalar", "diagonal", "full")
 #: So many rows show how closely the values of a column lie.
 _ROWS_FOR_GAPS = 1 << 16
+_ROWS_FOR_BOUND = 1 << 10
 #: With more columns, a full matrix has too many entries to choose well.
 _MOST_FOR_FULL = 5
 #: A correlation matrix's eigenvalues are good to about this much for each column.
@@ -125,3 +126,11 @@ def finest_gaps(sample: Sample) -> np.ndarray:
         closer = few.n / sample.n if len(distinct) > 0.9 * few.n else 1
         lengths.append(np.quantile(gaps, 0.25, method="lower") * closer / 16)
     return np.array(lengths)
+
+
+def above_finest_gaps(sample: Sample) -> np.ndarray:
+    """About the most that `finest_gaps` can be, from a few rows: (d,)."""
+    few = sample.thinned(_ROWS_FOR_BOUND)
+    gaps = np.array([max(len(np.unique(values)) - 1, 1) for values in few.rows.T])
+    # Three quarters of the gaps are at least as long as the short one, and they fit in the range.
+    return (sample.limits[1] / 16 - sample.limits[0] / 16) / (0.75 * gaps)

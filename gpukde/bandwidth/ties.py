@@ -113,6 +113,9 @@ class Ties:
         piles = _piled(sample, on_pile) if dropped else None
         return cls(merged, columns_of(merged), spreads_all, repeats, dropped, piles)
 
+    def spreading_all(self) -> "Ties":
+        return self if self.spreads_all else replace(self, spreads_all=True)
+
     @cached_property
     def untied(self) -> Untied:
         sample = self.observed

@@ -28,7 +28,8 @@ class Working:
     reference: np.ndarray
     pilot_tolerance: float | None = None
     host: "Working | None" = None
-    _lattices: dict[Any, Any] = field(default_factory=dict, init=False)
+    #: What the sums over its pairs keep for one another.
+    lattices: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, sample: Sample, form: str) -> "Working":
@@ -69,23 +70,23 @@ class Working:
         return inverse @ H @ inverse.T
 
     def search_sums(self) -> PairSums:
-        return search_sums(self.sample, self.form, kept=self._lattices)
+        return search_sums(self.sample, self.form, kept=self.lattices)
 
-    def pilot_sums(self, tolerance: float | None = None) -> PairSums:
-        """By default they are as accurate as a named selector needs."""
-        if tolerance and self.given.settings.rtol:
-            return PairSums(self.sample, tolerance, searching=False, kept=self._lattices)
-        return search_sums(self.sample, searching=False, kept=self._lattices)
+    def pilot_sums(self) -> PairSums:
+        """In the host's coordinates, if there is one."""
+        host = self.host or self
+        if self.pilot_tolerance and self.given.settings.rtol:
+            return PairSums(host.sample, self.pilot_tolerance, searching=False, kept=host.lattices)
+        return search_sums(host.sample, searching=False, kept=host.lattices)
 
     def functional(self, G: np.ndarray, order: int) -> Tensor:
         """The mean over all pairs of the derivatives of phi_G of this order."""
         if self.host is None:
-            return self.pilot_sums(self.pilot_tolerance).tensors(G, [order], own=True)[0]
+            return self.pilot_sums().tensors(G, [order], own=True)[0]
         # Dividing by the columns' units first lets the solver choose its pivots well.
         units = np.abs(self.matrix).max(axis=0)
         to_host = np.linalg.solve((self.matrix / units).T, (self.host.matrix / units).T).T
-        sums = self.host.pilot_sums(self.pilot_tolerance)
-        (there,) = sums.tensors(to_host @ G @ to_host.T, [order], own=True)
+        (there,) = self.pilot_sums().tensors(to_host @ G @ to_host.T, [order], own=True)
         return there.transformed(to_host.T).scaled(abs(np.linalg.det(to_host)))
 
     def units(self, r: int) -> float:

@@ -18,7 +18,7 @@ from gpukde.data.sample import Sample
 from gpukde.data.sources import Sources
 from gpukde.engine.patch import lattice_rows
 from gpukde.engine.planning.memory import or_on_cpu
-from gpukde.engine.planning.pairs import Core, planned
+from gpukde.engine.planning.pairs import Kept, PairPlanner
 from gpukde.engine.pricing.jobs import PairJob
 from gpukde.engine.request import CUT_SHARE, PairRequest
 from gpukde.engine.routes.pair_fringe import Fringe
@@ -85,12 +85,12 @@ class _Plan(NamedTuple):
     """Parts, and what they were made for. A spectrum may serve more kernels than those."""
 
     parts: list[Part]
-    request: PairRequest
     kernels: _Range
 
-    def serves(self, needed: _Range) -> bool:
-        return needed.order <= self.kernels.order and all(
-            part.serves(self.request, needed.narrowest, needed.widest)
+    def serves(self, needed: _Range, request: PairRequest) -> bool:
+        """`request` has the accuracy for the order that is needed."""
+        return all(
+            part.serves(request, needed.narrowest, needed.widest)
             if isinstance(part, Spectrum)
             else self.kernels.holds(needed)
             for part in self.parts
@@ -139,17 +139,17 @@ class PairSums:
         self.tolerance = max(tolerance, FINEST)
         self.wider = _WIDER_ON_A_LINE if searching and sample.d == 1 else _WIDER
         self._search_uses = _SEARCH_USES
+        self._accuracies: dict[int, PairRequest] = {}
         self._makes_room = searching or kept is not None
         self.sample = sample
-        #: The last search's, under True, and the last single sum's.
-        self._cores: dict[bool, Core] = {} if kept is None else kept
+        self._kept: Kept = {} if kept is None else kept
         self._plan: _Plan | None = None
         self._ordered_for: np.ndarray | None = None  # the kernel that the rows' order suits
 
     def use(self, sample: Sample) -> None:
         """Take this sample in place of its own, and forget all that was made of that."""
         self.sample = sample
-        self._cores.clear()
+        self._kept.clear()
         self._plan = None
         self._ordered_for = None
         vars(self).pop("sources", None)
@@ -250,7 +250,7 @@ class PairSums:
 
     def _prepare(self, needed: _Range, columns: int, uses: int) -> None:
         """Make sure that the parts serve this range."""
-        if self._plan and self._plan.serves(needed):
+        if self._plan and self._plan.serves(needed, self._accuracy(needed.order)):
             return
         kernels = needed
         if self.searching:
@@ -270,19 +270,15 @@ class PairSums:
             signed = sources.weights * sources.backend.to_device(self.signs)
             sources = Sources(sources.backend, sources.rows, signed)
         job = PairJob(request=request, sources=sources, algorithm=self.sample.settings.route)
-        with np.errstate(all="ignore"):
-            self._plan = _Plan(self._parts_for(job, needed), request, kernels)
+        accuracy = self._accuracy(needed.order)
 
-    def _parts_for(self, job: PairJob, needed: _Range) -> list[Part]:
-        for core in self._cores.values():
-            is_at_hand = core.spectrum.frequencies.backend.key == job.sources.backend.key
-            if is_at_hand and core.spectrum.serves(job.request, needed.narrowest, needed.widest):
-                return core.parts(job)
-        self._cores.pop(self.searching, None)
-        parts, made = planned(job, self._makes_room)
-        if made:
-            self._cores[self.searching] = made
-        return parts
+        def serves(spectrum: Spectrum) -> bool:
+            is_at_hand = spectrum.frequencies.backend.key == sources.backend.key
+            return is_at_hand and spectrum.serves(accuracy, needed.narrowest, needed.widest)
+
+        planner = PairPlanner(serves, self.searching, self._makes_room)
+        with np.errstate(all="ignore"):
+            self._plan = _Plan(planner.parts(job, self._kept), kernels)
 
     def _as_fringe(self, part: Part) -> Part:
         if not isinstance(part, TiledPairs):
@@ -304,6 +300,15 @@ class PairSums:
                 return gaussian.whitener(self._ordered_for)
         self._ordered_for = kernels.narrowest
         return gaussian.whitener(kernels.narrowest)
+
+    def _accuracy(self, order: int) -> PairRequest:
+        """A request that says only how accurate the sums of this order must be."""
+        if order not in self._accuracies:
+            unit = np.eye(self.sample.d)
+            request = self._request(_Range(unit, unit, order), columns=1, uses=1)
+            # Its own `dtype_for` would refer back to these sums, and delay freeing their memory.
+            self._accuracies[order] = replace(request, dtype_for=lambda *_: np.float64)
+        return self._accuracies[order]
 
     def _request(self, kernels: _Range, columns: int, uses: int) -> PairRequest:
         d = self.sample.d

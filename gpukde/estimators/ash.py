@@ -30,6 +30,8 @@ from gpukde.runtime.settings import DEFAULT_RTOL, check_choice
 
 #: Above this many dimensions, the default shifts come from the normal reference, which is quick.
 _MOST_SELECTED = 3
+#: A window is laid out with room for the kernels if that makes it at most so many times as large.
+_MOST_PADDING = 3
 
 
 @dataclass(eq=False)
@@ -89,7 +91,7 @@ class Histogram(Estimate):
             if not weights.any():
                 return Grid(axes, np.zeros(shape))
             counts = merged(counts.with_rows(rows.take(free, axis=1), weights))
-        return Grid(axes, self._smoothed(counts, free, grid_nodes(indices)).reshape(shape))
+        return Grid(axes, self._over_window(counts, free))
 
     def including(self, sample: Sample) -> Histogram:
         """With these rows counted too."""
@@ -166,6 +168,31 @@ class Histogram(Estimate):
             total = profile(np.arange(-last, last + 1)).sum()
             factors.append(Factor(profile.scaled(1 / total), (j,)))
         sums = KernelSums(counts, FactorKernel(np.eye(len(axes)), factors), OF_PEAK).at(indices)
+        return self._as_density(sums)
+
+    def _over_window(self, counts: Sample, axes: list[int]) -> np.ndarray:
+        """The density in all the window's bins. Counts in memory are smoothed axis by axis."""
+        from scipy.ndimage import convolve1d
+
+        shape = self.bins.shape[axes]
+        tables = [shifts.weights(self.kernel, m) for m in self.shifts[axes].tolist()]
+        margins = np.array([len(table) // 2 for table in tables])
+        padded = shape + 2 * margins
+        if not counts.in_memory or (padded / shape).prod() > _MOST_PADDING:
+            indices = grid_nodes([np.arange(float(count)) for count in shape])
+            return self._smoothed(counts, axes, indices).reshape(shape)
+        places = counts.rows + margins
+        is_near = ((places >= 0) & (places < padded)).all(axis=1)
+        flat = np.ravel_multi_index(places[is_near].astype(int).T, padded)
+        sums = np.bincount(flat, counts.total * counts.shares[is_near], padded.prod()).reshape(
+            padded
+        )
+        for k, table in enumerate(tables):
+            sums = convolve1d(sums, table, axis=k, mode="constant")
+            sums = sums[*[slice(None)] * k, margins[k] : margins[k] + shape[k]]
+        return self._as_density(sums)
+
+    def _as_density(self, sums: np.ndarray) -> np.ndarray:
         if self.kernel.order <= 2:
             sums = np.maximum(sums, 0)
         return sums / (self.sample.total * self.bins.widths.prod())

@@ -1,6 +1,5 @@
 """What the tests at many points share: the rows to test, and the adjustment."""
 
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -39,7 +38,7 @@ def rows_to_test(recording: Recording, H: np.ndarray, serial: bool) -> Sample:
     """`Recording.to_test`, with rows in time order weighted down to what they are worth."""
     if serial:
         size = Series(recording.sample).size(H, for_bandwidth=False)
-        recording = replace(recording, most_size=size)
+        recording = recording.worth(size)
     return recording.to_test(H)
 
 

@@ -63,6 +63,8 @@ class Tensor(NamedTuple):
     def transformed(self, M: np.ndarray) -> "Tensor":
         """The tensor with the matrix applied to every index."""
         d = self.d
+        if d == 1:
+            return self.scaled(M[0, 0] ** self.order)
         # One index is turned at a time. Rows run over those turned, and columns over the rest.
         mixed = self.values[None]
         for done in range(1, self.order + 1):

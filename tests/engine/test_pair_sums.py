@@ -87,3 +87,14 @@ def test_the_last_steps_of_a_search_leave_the_fringe_alone(monkeypatch):
     assert np.abs((found_slope - slope) @ A).max() < 1e-3 * variance
     sums.with_gradient(UCV, 1.3 * A, own=False)
     assert len(passes) == 2 * first
+
+
+def test_rows_beyond_the_range_of_float32_leave_the_moments_finite(backend):
+    X = np.random.default_rng(0).normal(size=(2000, 1)) * 300
+    X[:3, 0] = 1e40, -1e45, 1e50
+    sample = prepare(X, None, None, Settings(backend=backend, algorithm="direct"))
+    found, expected = (
+        PairSums(sample, tolerance, searching=False).tensors(np.eye(1), [4], own=True)[0].values
+        for tolerance in (1e-2, 0)
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-2, equal_nan=False)

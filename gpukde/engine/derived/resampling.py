@@ -10,7 +10,7 @@ Where the columns are made of a few groups of rows, the sums between the groups 
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -249,10 +249,18 @@ class _Spectral:
         self.rows = sources.rows
         self.index = sources.index
         self.patch = patch
-        self.factor: Array = 1.0
-        for k, w in enumerate(patch.frequencies):
-            factor = math.sqrt(2 * math.pi) * np.exp(-(w**2) / 2) * patch.power_factors[k]
-            self.factor = self.factor * sources.backend.to_device(along(k, sources.d, factor))
+        self.backend = sources.backend
+
+    def _factor(self) -> Array:
+        """The weight of each frequency's power in the sum."""
+        result: Array = 1.0
+        for k, w in enumerate(self.patch.frequencies):
+            factor = math.sqrt(2 * math.pi) * np.exp(-(w**2) / 2) * self.patch.power_factors[k]
+            result = result * self.backend.to_device(along(k, len(self.patch.shape), factor))
+        return result
+
+    #: Kept only for `form`, which needs it for every column.
+    factor = cached_property(_factor)
 
     def form(self, backend: Backend, column: Array) -> float:
         weights = column if len(column) == len(self.index) else column.take(self.index)
@@ -267,8 +275,8 @@ class _Spectral:
         d = len(self.patch.shape)
         groups = grouping.groups[self.index]
         members = [xp.flatnonzero(groups == group) for group in range(grouping.count)]
-        squares = sum(along(k, d, w**2) for k, w in enumerate(self.patch.frequencies))
-        low = backend.to_device(np.flatnonzero(squares <= _HIGHEST**2))
+        squares = (along(k, d, w**2) for k, w in enumerate(self.patch.frequencies))
+        low = backend.to_device(np.flatnonzero(sum(squares) <= _HIGHEST**2))
         at_once = max(1, WORKSPACE // (4 * grouping.count))  # Half of it, in complex numbers.
 
         def fill(out: Array, wanted: Array, roots: Array, backend: Backend, group: int) -> None:
@@ -279,7 +287,7 @@ class _Spectral:
 
         for start in range(0, len(low), at_once):
             wanted = low[start : start + at_once]
-            roots = xp.sqrt(self.factor.ravel().take(wanted))
+            roots = xp.sqrt(self._factor().ravel().take(wanted))
             spectra = xp.zeros((grouping.count, 2 * len(wanted)), np.float32)
             backend.side_by_side(partial(fill, spectra, wanted, roots), list(range(grouping.count)))
             for first in range(0, spectra.shape[1], _SPECTRUM_RUN):

@@ -22,6 +22,8 @@ _TAPERED_SHARE = 0.3
 #: plan them.
 _TRANSFORMS = 1.6
 _TRANSFORMS_WITH_PLANS = 2.5
+#: A sample is small if it has fewer numbers than this share of a backend's workspace.
+_SMALL_SHARE = 1 / 16
 #: A lattice of so many nodes takes about as long as planning another does.
 _PLANNING_NODES = 1 << 15
 #: Room that may not be needed gets this share of the nodes that another pass would cost.
@@ -36,6 +38,17 @@ _SHORT_LINE = 1 << 13
 
 
 class PairLattice(PatchRoute[PairJob]):
+    @property
+    def lattices_held(self) -> int:
+        job = self.job
+        backend = job.sources.backend
+        # The nodes and their spectrum. A search in 3-D keeps as much again of other patches.
+        held = 3 if job.sources.d == 3 and job.request.uses > 1 else 2
+        # A border through the dense rows has a great many pairs. So where the rows themselves take
+        # little of the host's memory, the first lattice may take more.
+        is_small = job.sources.n * job.sources.d < _SMALL_SHARE * backend.workspace
+        return held - (is_small and not job.patches and backend.xp is np)
+
     def why_not(self) -> str | None:
         is_coarse_enough = self.job.request.aliasing >= 10 * FINEST_LATTICE
         return None if has_lattices(self.job.sources.d) and is_coarse_enough else NO_LATTICE

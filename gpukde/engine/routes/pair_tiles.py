@@ -30,6 +30,8 @@ _ROUNDING_SHARE = 0.75
 #: Independent, uniform errors add up to more than this many times the root of the sum of their
 #: squared bounds with a probability below 1e-10.
 _DEVIATIONS = 4.0
+#: A row more bandwidths away than this could be infinite in float32, and make a moment NaN.
+_FARTHEST_IN_FLOAT32 = 1e36
 #: As the bandwidth changes, boxes may grow by this share before their rows are measured again.
 #: Loose boxes prune less. With no pruning they only overstate the rounding.
 _GROWTH = 0.02
@@ -193,6 +195,7 @@ class TiledPairs:
         leaf_ends = self._leaves.ends(frame, backend.leaf) if prunes else None
         tree = tiling.tree_over(sources, whiten, sources.weights, prunes, leaf_ends)
         tile_ends = self._targets.ends(frame, backend.tile)
+        dtype = self.dtype if np.abs(tile_ends).max() < _FARTHEST_IN_FLOAT32 else np.float64
 
         def positions(index: np.ndarray) -> np.ndarray | None:
             return None if self.others else index.copy()
@@ -209,7 +212,7 @@ class TiledPairs:
                 ends = tile_ends[index[:: backend.tile] // backend.tile]
                 job = driver.tiled(group.rows, backend.tile, cut, ends)
                 is_done = self._run(
-                    driver, job._replace(positions=positions(index[:: backend.tile]))
+                    driver, job._replace(positions=positions(index[:: backend.tile])), dtype
                 )
                 totals += weighted(job.sums.sum(axis=0), group)
                 if len(wide := index[np.repeat(~is_done, backend.tile)[: len(index)]]):
@@ -229,8 +232,8 @@ class TiledPairs:
         largest_share = 1 / math.sqrt(squares)
         return max(1.0, 1 / (_DEVIATIONS * math.sqrt(largest_share)))
 
-    def _run(self, driver: TileDriver, job: TileJob) -> np.ndarray:
-        """Run each tile in the cheapest precision that is accurate. Returns which ones ran."""
+    def _run(self, driver: TileDriver, job: TileJob, least: type[np.floating]) -> np.ndarray:
+        """Run each tile in the cheapest accurate precision, from `least` up. Returns which ran."""
         backend = driver.backend
         tiles = job.tiles
         monomials, radial, rates, _ = job.summand
@@ -256,7 +259,7 @@ class TiledPairs:
 
         corners = tiles.radii
         # The rows are usually well inside the corners of their box. Running a tile tells.
-        in_float32 = allows(np.float32, corners / math.sqrt(d)) & (self.dtype == np.float32)
+        in_float32 = allows(np.float32, corners / math.sqrt(d)) & (least == np.float32)
         driver.run(job, in_float32, np.float32)
         if (unsure := in_float32 & ~allows(np.float32, corners)).any():
             squared = tiling.largest_in_each(job.squared_radii, len(job.squared_radii), tiles.size)

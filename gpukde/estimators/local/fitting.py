@@ -1,7 +1,5 @@
 """From a sample to a local estimate: which rows are piles, which are far, and which are fitted."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from gpukde.backends.base import Array
@@ -35,7 +33,7 @@ def local_estimate(sample: Sample, box: Box) -> LocalEstimate:
     if recording.has_ties or recording.near_twins:
         if recording.keeps_piles:
             return _with_fixed_bandwidth(sample, box)
-        recording = replace(recording, reads_all=True)
+        recording = recording.in_full
         rest = _folded(recording.restored, box)
         piled = recording.piled
 
