@@ -21,7 +21,7 @@ _LONG = 40.0
 #: A forecast rests on two stretches of work, each of at least this many seconds.
 _LEAST_MEASURED = 0.15
 #: Only work with these labels goes at a steady pace, and always on to its total.
-_STEADY = ("kernel sums", "pair sums", "resampling")
+_STEADY = ("kernel sums", "pair sums", "resampling", "neighbours")
 
 
 @dataclass

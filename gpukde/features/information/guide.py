@@ -39,19 +39,21 @@ class Guide(NamedTuple):
         variances, axes = np.linalg.eigh(whiten @ self.covariances @ whiten.T)
         turns = axes.transpose(0, 2, 1) @ whiten / np.sqrt(2 * variances)[..., None]
         moves = np.concatenate([turns, -turns @ self.means[..., None]], axis=2)
-        log_peaks = np.log(self.shares) - np.log(2 * math.pi * variances).sum(axis=1) / 2
+        peaks = self.shares / np.sqrt((2 * math.pi * variances).prod(axis=1))
         # Float32 is ample for a correction, and twice as fast.
         padded = np.vstack([points.T, np.ones(len(points))], dtype=np.float32)
-        depths = (moves.astype(np.float32).reshape(k * d, -1) @ padded).reshape(k, d, -1) ** 2
+        depths = (moves.astype(np.float32).reshape(k * d, -1) @ padded).reshape(k, d, -1)
+        depths *= depths
         variances = variances[..., None].astype(np.float32)
-        terms = [np.exp(-depths.sum(axis=1))]
+        found = [peaks @ np.exp(-depths.sum(axis=1)).astype(float)]
+        kept = np.empty_like(depths)  # the component's share of each smoothed variance
         for kernel in (squares / (d + 2)).astype(np.float32):
-            kept = variances + kernel
+            np.add(variances, kernel, out=kept)
             np.divide(variances, kept, out=kept)
             heights = np.sqrt(kept.prod(axis=1))
             kept *= depths
-            terms.append(heights * np.exp(-kept.sum(axis=1)))
-        return np.exp(log_peaks) @ np.array(terms, dtype=float)
+            found.append(peaks @ (heights * np.exp(-kept.sum(axis=1))).astype(float))
+        return np.array(found)
 
 
 def guide_for(rows: np.ndarray, shares: np.ndarray) -> Guide:

@@ -45,13 +45,13 @@ Rows = slice | np.ndarray
 class LogDensities:
     """Of a sample with no ties, or of a part of it, at its rows. Each is left out of its own.
 
-    Balls that are `wider` times as full give less noise at each row, but more bias.
+    `fullness` multiplies the rows in a ball. More give less noise at each row, but more bias.
     """
 
-    def __init__(self, sample: Sample, wider: int = 1) -> None:
+    def __init__(self, sample: Sample, fullness: float = 1) -> None:
         self.sample = sample
-        self.wider = wider
-        self._whole = _Sources(sample, _ALL, wider)
+        self.fullness = fullness
+        self._whole = _Sources(sample, _ALL, fullness)
         column = self._column = cache(partial(_Column, sample))
         self._scores = cache(lambda k: column(k).scores())
 
@@ -63,7 +63,7 @@ class LogDensities:
     def ratio(self, columns: Sequence[int], one: slice, two: slice, at: slice) -> np.ndarray:
         """The log of one part's density over another's, at some of the rows: (2, m)."""
         (first, first_in_scores), (second, second_in_scores) = (
-            self._in_own_coordinates(columns, _Sources(self.sample, part, self.wider), at)
+            self._in_own_coordinates(columns, _Sources(self.sample, part, self.fullness), at)
             for part in (one, two)
         )
         if sign := first_in_scores - second_in_scores:
@@ -115,9 +115,9 @@ class _Sources:
     only by chance, and then has the typical weight.
     """
 
-    def __init__(self, sample: Sample, part: slice, wider: int) -> None:
+    def __init__(self, sample: Sample, part: slice, fullness: float) -> None:
         self.sample = sample
-        self.wider = wider
+        self.fullness = fullness
         self.is_kept = np.zeros(sample.n, bool)
         self.is_kept[part] = True
         self.weights = None
@@ -130,9 +130,10 @@ class _Sources:
             self.weights /= self.weights[self.is_kept].mean()
         self.n = int(self.is_kept.sum())
 
-    def number(self, rows_for_one: int, wider: int = 1) -> int:
+    def number(self, rows_for_one: int, times: int = 1) -> int:
         """The rows in the larger ball: at most a quarter of them all."""
-        in_smaller = wider * self.wider * min(1 + self.n // rows_for_one, _MOST_NEIGHBOURS)
+        usual = min(1 + self.n // rows_for_one, _MOST_NEIGHBOURS)
+        in_smaller = times * math.ceil(self.fullness * usual)
         return balls.FEWER * max(min(in_smaller, self.n // (4 * balls.FEWER)), 1)
 
     def weights_of(self, index: np.ndarray) -> np.ndarray | None:

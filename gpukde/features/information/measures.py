@@ -29,7 +29,9 @@ _CLEAR = 2.5
 #: Bias grows as this power of a ball's radius: 2 where a density is smooth, and 1 at an edge.
 _BIAS_POWER = 1.5
 #: An overlap compares densities row by row, so noise does not average out. It takes fuller balls.
-_WIDER_FOR_OVERLAP = 5
+_FULLNESS_FOR_OVERLAP = 5
+#: Kullback and Leibler's divergence reads the second density in its tails, where bias is larger.
+_FULLNESS_FOR_KL = 2 / 3
 
 
 @dataclass(frozen=True)
@@ -154,9 +156,10 @@ def divergence(
         return Information(float(kind == "overlap"), 0.0)
     parts = slice(first.n), slice(first.n, None)
     if kind == "overlap":
-        logs = LogDensities(untied(pooled), _WIDER_FOR_OVERLAP)
+        logs = LogDensities(untied(pooled), _FULLNESS_FOR_OVERLAP)
         return _overlap(logs.ratio(columns, *parts, at=slice(None)) < 0, first, second)
-    log_ratios = LogDensities(untied(pooled)).ratio(columns, *parts, at=parts[0])
+    logs = LogDensities(untied(pooled), _FULLNESS_FOR_KL)
+    log_ratios = logs.ratio(columns, *parts, at=parts[0])
     return _kullback_leibler(log_ratios, first, second, len(columns))
 
 
