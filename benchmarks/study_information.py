@@ -175,7 +175,7 @@ def main():
     print("case, measure, truth, our bias, our RMSE, the peer's RMSE, share within 2 errors")
     for name in options.cases:
         case = CASES[name]
-        random = np.random.default_rng([2028, *name.encode()])
+        random = np.random.default_rng([2029, *name.encode()])
         pairs = [[case.draw(options.rows, random) for _ in "12"] for _ in range(options.repeats)]
         for measure, (truth, ours, peer) in measures(case).items():
             if np.isinf(truth):  # The stretched density is 0 at some of the rows.

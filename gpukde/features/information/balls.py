@@ -16,10 +16,9 @@ from gpukde.kernels import gaussian
 
 #: How many times fewer rows the smaller ball holds.
 FEWER = 4
-#: The guide gets a flat density of this share of the estimate, so that it corrects little where it
-#: has missed the rows. A single normal that no mixture beats is trusted further into its tails.
+#: The guide gets a flat density of up to this share of the estimate, so that it corrects little
+#: where it has missed the rows. One that had components to spare is trusted further.
 _DOUBT = 0.2
-_DOUBT_OF_A_NORMAL = 0.02
 #: Beyond so many rows the guide fits more closely, and the doubt falls as their fourth root.
 _USUAL_SIZE = 1e4
 #: A gap parts two clusters if it outweighs so many on either side. By chance, 1 in 65,000 does.
@@ -36,8 +35,7 @@ def in_space(
     counts = np.minimum([number, number // FEWER], sample.n - 1)
     H = guide.within
     whiten = gaussian.whitener(H)
-    doubt = _DOUBT if len(guide.shares) > 1 else _DOUBT_OF_A_NORMAL
-    doubt *= min(_USUAL_SIZE / sample.n, 1) ** (1 / 4)
+    doubt = _DOUBT * guide.strain * min(_USUAL_SIZE / sample.n, 1) ** (1 / 4)
     unit_ball = math.pi ** (d / 2) / math.gamma(d / 2 + 1)
     are_the_rows = len(points) == sample.n and is_row.all()
     logs = np.empty((2, len(points)))

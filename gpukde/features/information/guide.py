@@ -22,6 +22,7 @@ class Guide(NamedTuple):
     means: np.ndarray  # (k, d)
     covariances: np.ndarray  # (k, d, d)
     score: float  # the mean log likelihood, less a price for each parameter
+    strain: float = 1.0  # its components, as a share of the most that were tried
 
     @property
     def within(self) -> np.ndarray:
@@ -86,7 +87,8 @@ def guide_for(rows: np.ndarray, shares: np.ndarray) -> Guide:
         longest = np.linalg.eigh(covariances / np.outer(scales, scales))[1][..., -1] / scales
         is_beyond = longest @ centred > (longest * means).sum(axis=1)[:, None]
         members = np.vstack([members * is_beyond, members * ~is_beyond])
-    return max(found, key=lambda guide: guide.score)
+    best = max(found, key=lambda guide: guide.score)
+    return best._replace(strain=len(best.shares) / max(len(guide.shares) for guide in found))
 
 
 def _improved(
