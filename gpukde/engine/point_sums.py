@@ -14,7 +14,7 @@ from gpukde.data import foreign
 from gpukde.data.left_out import LeftOut
 from gpukde.data.nodes import grid_nodes
 from gpukde.data.sample import FAINT, Sample
-from gpukde.engine.derived import dask_points, leave_out, resampling, scaled
+from gpukde.engine.derived import curvature, dask_points, leave_out, resampling, scaled
 from gpukde.engine.derived.expansion import Expander, Expansion
 from gpukde.engine.derived.faint import with_faint_rows
 from gpukde.engine.derived.hermite import as_gaussian_derivatives
@@ -156,14 +156,14 @@ class KernelSums:
         return self._plus_faint_rows(found[:, 0], points)
 
     @or_on_cpu
-    def left_out_derivatives(self, second: Sequence[Monomial]) -> tuple[np.ndarray, np.ndarray]:
-        """log f_i, (n,), and these second derivatives of f_i over f_i, (n, len(second)).
+    def left_out_curvature(self, second: Sequence[Monomial]) -> tuple[np.ndarray, np.ndarray]:
+        """log f_i, (n,), and the rows' mean of these second derivatives of f_i over f_i.
 
         f_i is the estimate that `at_rows` gives at row i with `leave_out`.
         """
         if not second:
-            return self._left_out_logs(), np.empty((self.sample.n, 0))
-        return leave_out.left_out_derivatives(self._local, self._H, tuple(second))
+            return self._left_out_logs(), np.empty(0)
+        return curvature.left_out_curvature(self._local, self._H, tuple(second))
 
     @or_on_cpu
     def derivatives_at(self, points: Array, orders: Sequence[Monomial]) -> Array:

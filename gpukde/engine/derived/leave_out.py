@@ -15,11 +15,8 @@ from gpukde.engine.request import FactorRequest, GaussianRequest
 from gpukde.engine.routes.factor_tiles import FactorTiles
 from gpukde.engine.routes.matmul import Matmul
 from gpukde.kernels import gaussian
-from gpukde.kernels.gaussian import Monomial
 from gpukde.runtime.settings import FINEST
 
-#: With derivatives, a row's own kernel is subtracted if the others make up this share of the sum.
-_OTHERS = 0.05
 #: Above three dimensions, summing again for lonely rows makes tiles take this many times as long.
 _WITH_LONELY = 1.5
 
@@ -56,38 +53,6 @@ def _is_for_matmul(job: GaussianJob) -> bool:
     return any(
         isinstance(r, Matmul) and price < _WITH_LONELY * least for r, price in prices.items()
     )
-
-
-def left_out_derivatives(
-    sample: Sample, H: np.ndarray, second: tuple[Monomial, ...]
-) -> tuple[np.ndarray, np.ndarray]:
-    """log f_i, (n,), and the given second derivatives of f_i over f_i, (n, len(second)).
-
-    f_i is the estimate at row i without that row, or with counts without one copy of it.
-    """
-    left_out = LeftOut(sample)
-    request = GaussianRequest.for_density(sample, gaussian.whitener(H))
-    tolerance = max(sample.settings.rtol * _OTHERS, FINEST)
-    request = replace(request, orders=((), *second), tolerance=tolerance)
-    rows = sample.rows
-    found = gaussian_sums(request, sources_for(sample, rows), rows, sample.settings.route)
-    logs = found[:, 0]
-    ratios = found[:, 1:]
-
-    # What is left out, as a share of the row's own density.
-    own = np.exp(left_out.log_shares + gaussian.log_peak(request.whiten) - logs)
-    own = np.minimum(own, 1 - _OTHERS)
-    cosines = request.directions @ request.directions.T
-    ratios = (ratios + own[:, None] * [cosines[axes] for axes in second]) / (1 - own[:, None])
-    logs = logs + np.log1p(-own)
-
-    # Subtracting would lose the digits of a lonely row. It has no copies, as they would count.
-    lonely = np.flatnonzero(own >= 1 - _OTHERS)
-    if len(lonely):
-        found = gaussian_sums_without(sample, request, rows[lonely], lonely)
-        logs[lonely] = found[:, 0]
-        ratios[lonely] = found[:, 1:]
-    return logs - left_out.log_rest, ratios * request.units[1:]
 
 
 def gaussian_sums_without(
