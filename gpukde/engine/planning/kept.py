@@ -127,7 +127,7 @@ def _to_keep(job: Job) -> Route[Any]:
     others = {route: price for route, price in prices.items() if not route.placement}
     for route, price in prices.items():
         if isinstance(route, lattice.PointLattice) and route.placement:
-            worth = 1 if job.patches else _WORTH_KEEPING
+            worth: float = 1 if job.patches else _WORTH_KEEPING
             room = most_nodes(job.sources, route.lattices_held)
             if math.prod(route.placement.patch.shape) > room / 2 and not route.placement.holds_all:
                 worth = _WORTH_THE_ROOM
