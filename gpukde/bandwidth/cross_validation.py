@@ -20,9 +20,10 @@ from gpukde.kernels.gaussian import ratios
 #: Above two dimensions, room to spare costs much more.
 _LEFT_TO_GO = 1.85
 _LEFT_TO_GO_IN_SPACE = 1.6
-#: There, with so many rows, the criterion curves in log H by at least half of V. So it can end at
+#: With so many rows, a criterion curves in log H by at least half of V. So a descent can end at
 #: this slope, which leaves H within half of the error that is promised.
-_FLAT_WHEN_NEAR = 5e-4
+_MANY_ROWS = 1 << 16
+_FLAT_FOR_MANY = 5e-4
 #: A scan for one bandwidth starts this far above the normal reference, in variance.
 _SCAN_FROM = 10
 #: A matrix is nearly singular if its variances, against the sample's, differ by this ratio. It is
@@ -153,7 +154,8 @@ class Uncapped:
             # UCV's kernels are H and 2 H.
             self.sums.expect_end(start / room + floor, 2 * (start * room + floor), 2 * self.r + 2)
         if form != "scalar":
-            flat = _FLAT_WHEN_NEAR if is_near else search.FLAT
+            is_steady = is_near or (self.method == "likelihood" and sample.n >= _MANY_ROWS)
+            flat = _FLAT_FOR_MANY if is_steady else search.FLAT
             chart = Above.at(start, form, floor)
             return search.descend(criterion, chart, collapsed, flat, is_near)
         if not floor.any():

@@ -61,11 +61,13 @@ def scouted(
         return Start(start if H is None else H)
     # A second, larger party goes further down. Above two dimensions it must still be small,
     # as a lattice there costs as much for few rows as for all.
-    more = int(np.clip(n // 32, 16 * _SCOUTS, 256 * _SCOUTS)) if d <= 2 else 8 * _SCOUTS
+    more = 8 * _SCOUTS
+    if d <= 2 and n >= 256 * _SCOUTS:
+        more = int(np.clip(n // 32, 16 * _SCOUTS, 256 * _SCOUTS))
     # If the scouts moved, or would have with less noise, H is at least the one for their number.
     if ratios(H, start)[-1] < 0.5 or search.slope_in_log_h(first, H) > _STEEP * (d + 2 * r):
         H = scaled(H, _SCOUTS, more)
-    if n < 16 * more:  # The second party would save too little.
+    if n < 15 * more:  # The second party would save too little.
         return Start(H)
     ucv = ucv_of(more)
     nearer = search.descend(ucv, Above.at(H, form), collapsed, flat=d / 4)

@@ -11,6 +11,7 @@ from gpukde.bandwidth.column import Column
 from gpukde.bandwidth.spread import has_spread
 from gpukde.bandwidth.subsample import canonical_order, glanced
 from gpukde.data.sample import Sample
+from gpukde.data.sources import differ_from_last
 
 #: Ties that give a row fewer twins than this, on average, change no choice or test.
 FEW_TWINS = 0.05
@@ -204,10 +205,9 @@ def _without(sample: Sample, on_pile: np.ndarray) -> Sample:
 def _merged(sample: Sample) -> tuple[Sample, np.ndarray]:
     """Identical rows as one, in canonical order, and how many observations each one stands for."""
     ordered = sample.subset(canonical_order(sample))
-    differs = np.any([values[1:] != values[:-1] for values in ordered.rows.T], axis=0)
-    starts = np.flatnonzero(np.append(True, differs))
+    starts = np.flatnonzero(differ_from_last(np, ordered.rows))
     copies = np.diff(starts, append=sample.n).astype(float)
     weights = copies if ordered.weights is None else np.add.reduceat(ordered.weights, starts)
     are_counts = sample.are_counts or sample.weights is None
-    merged = ordered.with_rows(ordered.rows[starts], weights, are_counts=are_counts)
+    merged = ordered.with_rows(ordered.rows.take(starts, axis=0), weights, are_counts=are_counts)
     return merged, weights if are_counts else copies

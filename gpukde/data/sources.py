@@ -168,10 +168,7 @@ class Sources:
         xp = self.backend.xp
         ordered = self.take(xp.argsort(_fingerprints(xp, self.rows)))
         # Rows are compared themselves, so a clash of fingerprints only merges less.
-        differs = xp.ones(self.n, bool)
-        differs[1:] = ordered.rows[1:, 0] != ordered.rows[:-1, 0]
-        for k in range(1, self.d):
-            differs[1:] |= ordered.rows[1:, k] != ordered.rows[:-1, k]
+        differs = differ_from_last(xp, ordered.rows)
         weights = ordered.weights + xp.zeros(self.n)
         totals = xp.bincount(xp.cumsum(differs) - 1, weights=weights)
         return Sources(self.backend, ordered.rows.take(xp.flatnonzero(differs), axis=0), totals)
@@ -186,6 +183,15 @@ def placed(backend: Backend, rows: Array, weights: Array | None) -> Sources:
     sources.on_host = rows if isinstance(rows, np.ndarray) else None
     sources.is_unweighted = weights is None
     return sources
+
+
+def differ_from_last(xp: Array, rows: Array) -> Array:
+    """A mask of the rows that begin a run of identical ones, (n,)."""
+    differs = xp.ones(len(rows), bool)
+    differs[1:] = rows[1:, 0] != rows[:-1, 0]
+    for k in range(1, rows.shape[1]):
+        differs[1:] |= rows[1:, k] != rows[:-1, k]
+    return differs
 
 
 def _fingerprints(xp: Array, rows: Array) -> Array:

@@ -8,6 +8,7 @@ from pytest import approx
 import gpukde
 from gpukde import KDE, select_bandwidth
 from gpukde.bandwidth.serial import Series
+from gpukde.bandwidth.ties import Ties
 from gpukde.data.preparing import prepare
 from gpukde.runtime.settings import Settings
 from gpukde.theory import NormalMixture
@@ -74,3 +75,15 @@ def test_units_and_containers_change_nothing(gpu):
     assert select_bandwidth(gpu[0](X), "plugin", serial=True).h == approx(
         select_bandwidth(dask.array.from_array(X, (1000, 2)), "plugin", serial=True).h, rel=1e-2
     )
+
+
+def test_the_turns_work_out_the_ties_only_once(monkeypatch):
+    readings = []
+
+    def counted(*arguments, of=Ties.of, **options):
+        readings.append(arguments)
+        return of(*arguments, **options)
+
+    monkeypatch.setattr(Ties, "of", counted)
+    found = gpukde.significance(chain(3000, 1, 0.99).round(1), serial=True)
+    assert len(readings) == 1 and "series" in " ".join(found.bandwidth.notes)

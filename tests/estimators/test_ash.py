@@ -122,3 +122,15 @@ def test_shifts_suit_all_the_pieces_and_their_effective_size():
     ash.partial_fit(x[100:], sample_weight=weights[100:])
     assert ash.estimate_.sample.size == pytest.approx(weights.sum() ** 2 / (weights**2).sum())
     assert few > ash.shifts_ == ASH(**options).fit(x, sample_weight=weights).shifts_
+
+
+@pytest.mark.parametrize("kernel", ["triangle", "gaussian4", "skewed"])
+@pytest.mark.parametrize("half_width", [2, 30])
+def test_a_grid_counts_the_rows_just_outside_its_window(kernel, half_width):
+    X = mixture(500, 2)
+    window = np.quantile(X, [0.2, 0.7], axis=0).T
+    weights = np.linspace(1, 3, len(X))
+    ash = ASH([40, 30], [half_width, 1], window=window, kernel=kernel).fit(X, sample_weight=weights)
+    axes, values = ash.grid()
+    centres = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2)
+    np.testing.assert_allclose(values.ravel(), ash.pdf(centres), atol=1e-5 * values.max())

@@ -47,8 +47,10 @@ _PRODUCT_COST = 0.05
 _HIGHEST = gaussian.reach(0.1 * TOLERANCE)
 #: They are multiplied together in float64, so many numbers of each at a time.
 _SPECTRUM_RUN = 1 << 12
-#: Up to this many bandwidths across, a block's differences keep enough digits in float32.
+#: Up to this many bandwidths across, a block's differences keep enough digits in float32, and up
+#: to the second in float64.
 _WIDEST_FLOAT32 = 1000
+_WIDEST_FLOAT64 = 1e9
 #: Kernels are held at this squared distance, as smaller ones make slow, subnormal products.
 _FARTHEST_SQUARE = 80
 
@@ -223,7 +225,8 @@ class _Tiled:
         self.cut = (_REACH * gaussian.BASE2) ** 2
         self.tiles = tiles.make_tiles(backend, targets, backend.tile, self.frame, self.cut)
         self.is_narrow = self.tiles.radii < _WIDEST_FLOAT32
-        wide = np.repeat(~self.is_narrow, backend.tile)[: len(targets)]
+        self.is_tiled = self.tiles.radii < _WIDEST_FLOAT64
+        wide = np.repeat(~self.is_tiled, backend.tile)[: len(targets)]
         self.wide = backend.to_device(np.flatnonzero(wide))
 
     def sums_of(self, sources: Sources) -> Array:
@@ -235,6 +238,7 @@ class _Tiled:
             driver = TileDriver(backend, tree, Summand(radial=PLAIN), progress)
             job = driver.job(self.tiles)
             driver.run(job, self.is_narrow, np.float32)
+            driver.run(job, self.is_tiled & ~self.is_narrow, np.float64)
             sums = job.sums.sum(axis=0)[:, 0]
             if len(self.wide):
                 far = self.tiles.rows.take(self.wide, axis=0)
