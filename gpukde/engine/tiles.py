@@ -181,7 +181,8 @@ def spatial_order(backend: Backend, rows: Array, frame: Frame, leaf: int | None 
 def tree_boxes(bounds: np.ndarray, frame: Frame) -> np.ndarray:
     """The boxes of a `Tree` whose leaves have these bounds."""
     leaves = 1 << (len(bounds) - 1).bit_length()
-    ends = np.zeros((2 * leaves, *bounds.shape[1:]))
+    # In this order NumPy's inner loops run over the nodes, and not over a few axes.
+    ends = np.zeros((2 * leaves, *bounds.shape[1:]), order="F")
     ends[leaves : leaves + len(bounds)] = bounds
     ends[leaves + len(bounds) :] = bounds[-1]  # Empty leaves widen no parent that has rows.
     while leaves > 1:

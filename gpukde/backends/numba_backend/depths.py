@@ -319,17 +319,17 @@ def depth_sums(
             store(moments, row * LEAF, paired)
 
         # The next node to try, which is 0 at the end, and how many leaves it holds.
-        node, level = 1, leaves
-        while node and (node * level - leaves) * LEAF < n:
+        node, held = 1, leaves
+        while node and (node * held - leaves) * LEAF < n:
             is_near = _squared_gap(boxes, node, d, box) <= 1 + DEPTH_ERROR
-            if is_near and level > FEWEST_LEAVES:
-                node, level = 2 * node, level // 2
+            if is_near and held > FEWEST_LEAVES:
+                node, held = 2 * node, held // 2
                 continue
-            start = (node * level - leaves) * LEAF
+            start = (node * held - leaves) * LEAF
             crossed = whole = 0
             if is_near:
-                near, within_all = _sort_leaves(boxes, node * level, d, box)
-                near &= (1 << min(level, (n - start) // LEAF)) - 1
+                near, within_all = _sort_leaves(boxes, node * held, d, box)
+                near &= (1 << min(held, (n - start) // LEAF)) - 1
                 if power == 1:
                     whole = near & within_all
                 crossed = near & ~whole
@@ -347,7 +347,7 @@ def depth_sums(
                     _add_moments(table, begin, inside, 0, has_cells, d, box, moments)
                 _add_pairs(leaf, chosen, has_cells, d, power, rough_x, found)
             while node % 2:  # Up past every right child, and past the root to 0.
-                node, level = node // 2, level * 2
+                node, held = node // 2, held * 2
             node += node > 0
 
         mass = total(load(moments, (d + WEIGHT) * LEAF, _SOME))

@@ -63,7 +63,7 @@ _SHELL = (0.75, 1.25)
 #: So many of the nearest probes give the density at a point.
 _NEAREST = 3
 #: By dimension: with fewer rows in a typical kernel, targets are too far apart to share work.
-LEAST_NEIGHBOURS = {2: 100, 3: 300}
+_LEAST_NEIGHBOURS = {2: 100, 3: 300}
 #: For a kernel with N rows, the exact route takes about this times N^(1 - 1/d) pairs, and its tree
 #: takes as long as so many more.
 _EDGE_PAIRS = 60
@@ -90,6 +90,8 @@ class CellMeans(Route[FactorJob]):
         assert self.exact.kernel
         self.kernel = self.exact.kernel
         self.power = self.kernel.power_of_depth
+        # Only Numba's kernel shares work among targets, which it does in float32.
+        self.dtype = np.float32 if job.sources.backend.name == "numba" else np.float64
         if job.request.tolerance < _FINEST.get(self.power, math.inf):
             return "needs a power of Epanechnikov's kernel, and a tolerance that suits float32"
         return None
@@ -114,7 +116,7 @@ class CellMeans(Route[FactorJob]):
         # Another start, so that a sample's own rows do not find themselves.
         targets = probe(sources.backend, self.job.targets, _PROBES, start=0.5)
         squares = _squared_distances(coordinates(np, targets, self.curve.frame), rows)
-        if not np.median(_neighbours(squares, sources)) >= LEAST_NEIGHBOURS[d]:
+        if not np.median(_neighbours(squares, sources)) >= _LEAST_NEIGHBOURS[d]:
             return math.inf
         inner, outer = _SHELL
         in_shell = np.mean((inner**2 < squares) & (squares < outer**2))
@@ -126,7 +128,7 @@ class CellMeans(Route[FactorJob]):
         else:  # Only the exact route merges identical rows.
             at_edge *= sources.distinct_share
         pairs = sources.n * np.mean((squares < 1) / crowds)
-        if sources.backend.name == "numba":
+        if self.dtype == np.float32:
             pairs *= _SHARE_OF_PAIR[self.power]
         return float(pairs / (_EDGE_PAIRS * at_edge ** (1 - 1 / d) + _LEAST_PAIRS))
 
