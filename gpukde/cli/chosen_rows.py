@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _LOG10 = Log(T=10, M=1)
 #: A column with more values than this is a measurement or an identifier, and not a grouping.
 _MOST_GROUPS = 1000
+#: Fewer rows are soon spelled again, and their text would add much to the memory of a selector.
+_ROWS_WORTH_COPYING = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,8 @@ def _read(arguments: Namespace, out: Path | None) -> ChosenRows:
         notes.append(f"{at_limit.sum():,} events at a channel's limit do not set the bandwidth")
     spellings: list[Any] = [None] * len(names)
     # A missing value has many spellings, and is written as an empty cell.
-    if table and out and file_formats.is_text(out) and not missing_notes:
+    may_copy = sample.n >= _ROWS_WORTH_COPYING and not missing_notes
+    if table and out and file_formats.is_text(out) and may_copy:
         for k, dimension in enumerate(dimensions):
             if dimension.scale == Linear() and not dimension.compensation:
                 spellings[k] = table.spelling(sample.index(names[k]))

@@ -71,7 +71,9 @@ class Pool:
 
     def within_limits(self) -> NamedRows:
         """The points that bandwidths and populations are found from."""
-        return NamedRows(self.points[~self.at_limit], self.labels, is_frozen=True)
+        at_limit = self.at_limit
+        points = self.points[~at_limit] if at_limit.any() else self.points
+        return NamedRows(points, self.labels, is_frozen=True)
 
 
 class _Share(NamedTuple):
@@ -149,7 +151,7 @@ def pool_events(
         return _Share(
             values=values[is_complete],
             limits_reached=np.column_stack(reached),
-            files=np.full(is_complete.sum(), position),
+            files=np.full(is_complete.sum(), position, np.int32),
             ungated_values=ungated_values,
         )
 
@@ -166,7 +168,7 @@ def pool_events(
         dimensions=dimensions,
         labels=tuple(reference.label(reference.index(detector)) for detector in detectors),
         notes=(*map(reference.describe, dimensions), *notes),
-        points=on_scales(pooled.values, dimensions),
+        points=on_scales(pooled.values, dimensions, in_place=True),
         limits_reached=pooled.limits_reached,
         files=pooled.files,
         parent_bits=parent_bits,

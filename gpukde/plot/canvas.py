@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpukde.backends.threads import slices
 from gpukde.estimators.base import Estimator
 from gpukde.plot.columns import DATE, Categories, Column
 from gpukde.plot.given import columns_with_dates, estimate_of
@@ -42,6 +43,8 @@ _MARKER_STYLE = ("s", "marker", "edgecolor", "edgecolors", "ec", "linewidth", "l
 _COARSE_PIXELS = 320
 _FINE_PIXELS = 480
 _ROWS_FOR_FINE = 200_000
+#: Rows are put in their pixels so many at a time, which fit the cache.
+_ROWS_AT_ONCE = 1 << 15
 
 
 def names_of(names: Sequence[str] | None, d: int) -> Sequence[str]:
@@ -287,10 +290,11 @@ def dots(ax: Axes, rows: np.ndarray, values: np.ndarray, **style: Any) -> Any:
         # An image with more pixels than the axes would lose rows when it is drawn.
         wanted = _COARSE_PIXELS if len(rows) < _ROWS_FOR_FINE else _FINE_PIXELS
         side = min(wanted, int(min(ax.bbox.size)))
-        x, y = (rows.T - window[:, :1]) * (side / np.diff(window))
-        inside = (x >= 0) & (x < side) & (y >= 0) & (y < side)
         pixels = np.full((side, side), np.nan)
-        pixels[y[inside].astype(int), x[inside].astype(int)] = values[inside]
+        for part in slices(len(rows), len(rows) // _ROWS_AT_ONCE):
+            x, y = (rows[part].T - window[:, :1]) * (side / np.diff(window))
+            inside = (x >= 0) & (x < side) & (y >= 0) & (y < side)
+            pixels[y[inside].astype(int), x[inside].astype(int)] = values[part][inside]
         edges = tuple(window.ravel())
         style = {name: value for name, value in style.items() if name not in _MARKER_STYLE}
         # Colouring the pixels after they are resized takes far less memory.

@@ -12,7 +12,7 @@ import pyarrow.parquet
 import pytest
 
 import gpukde
-from gpukde.cli import file_formats, main, table_writing
+from gpukde.cli import chosen_rows, file_formats, main, table_writing
 from tests import oracle
 from tests.cli.inputs import X, contents
 
@@ -137,8 +137,9 @@ def test_blank_rows_keep_their_place(run):
     ],
 )
 def test_a_chosen_column_keeps_its_spelling_only_if_it_is_what_was_used(
-    run, last_row, options, expected
+    run, monkeypatch, last_row, options, expected
 ):
+    monkeypatch.setattr(chosen_rows, "_ROWS_WORTH_COPYING", 0)
     Path("t.csv").write_text(f"a;b\n1.50;1\n+2e0;1\n3;1\n{last_row}\n")
     run(f"density t.csv -c a --bandwidth 1 --out o.csv {options}")
     cells = [line.split(",")[0] for line in Path("o.csv").read_text().splitlines()[1:]]
