@@ -193,7 +193,7 @@ def _in_one_place(
     targets: Array,
 ) -> Array:
     xp = sources.backend.xp
-    if sources.has_rows(targets):
+    if sources.n * len(targets) > SMALL and sources.has_rows(targets):
         targets = sources.rows  # Routes then measure and order the rows only once.
         if request.relative and has_lattices(request.d) and sources.lightest > request.floor:
             # No sum is below its row's own term, which shortens the reach and widens the spacing.

@@ -57,7 +57,7 @@ class GaussianJob(Job):
 
     @cached_property
     def prices(self) -> Prices:
-        dtype = self._first_dtype
+        dtype = np.float64 if self._is_small else self._first_dtype
         if self.is_leftover:  # Many tiles need float64, but not the crowded ones that a GPU feels.
             dtype = self.dtype if self.sources.backend.costs.is_float64_slow else np.float64
         d = self.sources.d
@@ -73,8 +73,11 @@ class GaussianJob(Job):
     def dtype(self) -> type[np.floating]:
         """The precision that tiles try first."""
         few = _FEW_LEFTOVERS if self.is_leftover else _FEW_TARGETS
-        is_small = self.m < few or self.sources.n * self.m <= SMALL
-        return np.float64 if is_small else self._first_dtype
+        return np.float64 if self.m < few or self._is_small else self._first_dtype
+
+    @property
+    def _is_small(self) -> bool:
+        return self.sources.n * self.m <= SMALL
 
     @cached_property
     def _first_dtype(self) -> type[np.floating]:

@@ -30,6 +30,8 @@ _GROWTHS = (0.01, 0.2, 0.5)
 _MARGINS = 8
 #: The rows that a probe stands for scatter about it by at most this share of the probes' range.
 _SCATTER = 0.04
+#: So many scatters inside a box, no row is outside. NumPy's exp is slow where it underflows.
+_DEEPEST = 50
 #: Turned axes make whitening dearer, so they must leave less than this share of the box's volume.
 _TURNED_VOLUME = 0.7
 
@@ -143,6 +145,11 @@ class Probes:
         return np.concatenate([grown(nested, share * (widths + _MARGINS)) for share in _GROWTHS])
 
 
+def are_inside(probes: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Which probes each box holds: (boxes, probes)."""
+    return ((probes > boxes[:, 0, :, None]) & (probes < boxes[:, 1, :, None])).all(axis=1)
+
+
 def share_outside(
     probes: np.ndarray,
     boxes: np.ndarray,
@@ -155,12 +162,12 @@ def share_outside(
     scatter by no more than the probes' `spacings`, which are small on a skewed sample's steep side.
     """
     low, high = boxes[:, 0, :, None], boxes[:, 1, :, None]
-    depth = np.minimum(probes - low, high - probes) - margin
+    depth = np.minimum(probes - (low + margin), (high - margin) - probes)
     inside = (depth >= 0).all(axis=1, keepdims=True)
     spread = np.where(inside, probes, -np.inf).max(axis=2, keepdims=True)
     spread -= np.where(inside, probes, np.inf).min(axis=2, keepdims=True)
-    scatter = np.minimum(_SCATTER * np.maximum(spread, 0), spacings)
-    return np.exp(-np.maximum(depth / (scatter + 1e-3), 0).min(axis=1))
+    depth /= np.minimum(_SCATTER * np.maximum(spread, 0), spacings) + 1e-3
+    return np.exp(-np.clip(depth.min(axis=1), 0, _DEEPEST))
 
 
 def _squared_distances(some: np.ndarray, others: np.ndarray) -> np.ndarray:

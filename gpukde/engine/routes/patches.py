@@ -5,9 +5,9 @@ from abc import abstractmethod
 
 import numpy as np
 
-from gpukde.engine.patch import Patch, most_nodes, opened
+from gpukde.engine.patch import Patch, grown, most_nodes, opened
 from gpukde.engine.pricing.prices import Prices
-from gpukde.engine.pricing.probes import Probes, share_outside
+from gpukde.engine.pricing.probes import Probes, are_inside, share_outside
 from gpukde.engine.routes.base import Route, SomeJob
 from gpukde.kernels import splines
 
@@ -88,7 +88,7 @@ def rest_times(
     # Crowded targets well away from the box are another cluster, and get a patch of their own.
     cluster_nodes = np.array(20 * (6 * probes.reach) ** d)
     by_patch = prices.fft(cluster_nodes) * n / (probes.neighbours + 1)
-    is_away = share_outside(probes.target_probes, boxes, -2 * probes.reach) == 1
+    is_away = ~are_inside(probes.target_probes, grown(boxes, 2 * probes.reach))
     # But unless this box repays its own lattice, no other cluster will.
     spared = ((1 - left) * by_tiles[0]).mean(axis=1)
     is_away &= (spared > splitting + prices.fft(cluster_nodes))[:, None]

@@ -96,7 +96,9 @@ class Direct(Route[GaussianJob]):
         whiten = request.whiten * BASE2
         sources, origins = tiles.in_order(given, whiten) if self.prunes else (given, None)
         guess = Guess(request.least or request.typical, depth=1 + request.d / 2)
-        is_own = given.has_rows(targets)
+        is_one_tile = backend.name == "numpy" and not self.prunes and m <= backend.direct_tile
+        is_one_tile &= m * sources.n <= SMALL
+        is_own = not is_one_tile and given.has_rows(targets)
         if is_own:  # Each row's sum includes its own term, which is most of it in many dimensions.
             own_term = 0.9 * request.total / request.count
             guess = Guess(max(request.least, own_term), depth=1 / request.d)
@@ -112,13 +114,10 @@ class Direct(Route[GaussianJob]):
             targets = backend.take(targets, index)
 
         result = xp.empty((m, len(request.orders)))
-        is_one_tile = backend.name == "numpy" and not self.prunes and m <= backend.direct_tile
         with Progress("kernel sums", m) as progress:
             ladder = Ladder(request, sources, progress, self.prunes, self.visited_share)
             for batch in ladder.driver.batches(m):
-                found = None
-                if is_one_tile and m * sources.n <= SMALL:
-                    found = ladder.in_one_tile(targets[batch])
+                found = ladder.in_one_tile(targets[batch]) if is_one_tile else None
                 found = found or ladder.climb(targets[batch], self.dtype, guess)
                 where = (result[batch], None) if index is None else (result, index[batch])
                 ladder.columns.write(backend, *found, *where)
@@ -335,11 +334,12 @@ class _Columns:
         self.request = request
         self.log_scale = request.log_scale + math.log(unit)
         self.negligible = request.negligible / unit
-        directions = request.directions
-        self.polynomials: list[Polynomial] = [
-            gaussian.derivative_polynomial(directions[list(order)]) if order else {(): 1.0}
-            for order in request.orders
-        ]
+        self.polynomials: list[Polynomial] = [{(): 1.0}] * len(request.orders)
+        if request.order:
+            directions = request.directions
+            self.polynomials = [
+                gaussian.derivative_polynomial(directions[list(order)]) for order in request.orders
+            ]
         self.summand = Summand(tuple(sorted({m for p in self.polynomials for m in p} - {()})))
 
     def write(
