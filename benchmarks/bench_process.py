@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.everything.cases import skewed
 from tests.samples import mixture
 
 ROOT = Path(__file__).parents[1]
@@ -90,6 +91,32 @@ def test_peak_memory(timed, tmp_path, n, d, route):
         rounds=1,
     )
     (tmp_path / "X.npy").unlink()
+
+
+IN_3D = {
+    "pdf": "kde.pdf(X)",
+    "leave_one_out": "kde.leave_one_out()",
+    "gradient": "kde.gradient(X)",
+    "hessian": "kde.hessian(X)",
+    "cdf": "kde.cdf(X)",
+    "grid": "kde.grid()[1]",
+    "significance": "gpukde.significance(X, bandwidth=kde.bandwidth_).density",
+    "contour_levels": "gpukde.contour_levels(kde, [0.5, 0.9])",
+}
+
+
+@pytest.mark.parametrize("name", IN_3D)
+def test_peak_memory_of_lattices(timed, tmp_path, name):
+    np.save(tmp_path / "X.npy", skewed(10**6, 3))
+    code = f"X = np.load('{tmp_path}/X.npy'); kde = gpukde.KDE('normal').fit(X);"
+    code += f"print({IN_3D[name]}.nbytes);"
+
+    def peak(printed):
+        result, kilobytes = map(int, printed.split())
+        return f"{(1024 * kilobytes - result) / 1e6:.0f} MB"
+
+    group = "peak memory of the whole process beyond the result, n = 1e6, d = 3 (at most 420 MB)"
+    timed(group, name, lambda: finish(code + PEAK), error=peak, rounds=1)
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,10 @@ from gpukde.runtime.progress import BATCH, Progress, paced
 #: One tile against one piece of the sources takes about this many operations at most. That is
 #: some tens of milliseconds on a core, so Ctrl-C and the progress bar stay responsive.
 MOST_OPERATIONS = 1 << 27
-#: Results for this many numbers, 32 MB, are held at once.
-_WORKSPACE = 1 << 22
+#: Results for up to this many numbers, 32 MB, are held at once. They have several copies, so they
+#: also keep to this share of the backend's workspace.
+_MOST_RESULTS = 1 << 22
+_WORKSPACE_SHARE = 1 / 8
 #: Sources are cut into pieces to keep a device busy, but no smaller than repays a launch.
 _LEAST_PIECE = 1 << 12
 #: The first batch of tiles is sized as if they took this many times as long as predicted.
@@ -41,7 +43,8 @@ class TileDriver:
     def batches(self, m: int) -> Iterator[slice]:
         """Slices of m targets, in whole tiles, whose results fit the workspace."""
         tile = self.backend.tile
-        step = max(1, _WORKSPACE // self.summand.columns // tile) * tile
+        numbers = min(_MOST_RESULTS, int(_WORKSPACE_SHARE * self.backend.workspace))
+        step = max(1, numbers // self.summand.columns // tile) * tile
         return (slice(start, min(start + step, m)) for start in range(0, m, step))
 
     def tiled(

@@ -47,9 +47,14 @@ _USUAL_ORDER = 6
 class PointLattice(PatchRoute[GaussianJob]):
     @property
     def lattices_held(self) -> int:
-        """The spectrum, a copy that is being inverted, its result, and any that are kept."""
+        """The spectrum, a copy that is being inverted, its result, and any that are kept.
+
+        For several relative results, the envelope lies beside those.
+        """
         request = self.job.request
-        return 3 + (len(request.orders) if request.uses > 1 else 0)
+        if request.uses > 1:
+            return 3 + len(request.orders)
+        return 4 if len(request.orders) > 1 and request.relative else 3
 
     def why_not(self) -> str | None:
         job = self.job

@@ -81,6 +81,8 @@ def rest_times(
     m = len(probes.targets)
     boxes = opened(boxes, extent)
     left = share_outside(probes.target_probes, boxes, spacings=probes.spacings)
+    # One probe says nothing of how far its targets extend. On a coarse grid it may be alone.
+    left[are_inside(probes.target_probes, boxes).sum(axis=1) < 2] = 1
     exposed = n * share_outside(probes.source_probes[:, ::4], boxes, probes.reach).mean(axis=1)
     sorting = (exposed + m * left.mean(axis=1)) * prices.order
     splitting = (4 + 2 * uses) * prices.call + (n + m) * prices.order / 8
