@@ -36,8 +36,8 @@ _IMAGES_SHARE = 0.05
 _ROUNDING = 1 + 1e-9
 #: Above this many dimensions there is no lattice, on which many sums cost little more than one.
 _MOST_LATTICE_AXES = 3
-#: The arrays for this many points stay in the cache.
-_CACHED_POINTS = 1 << 16
+#: The arrays for those near a bound, among this many points, stay in the cache.
+_CACHED_POINTS = 1 << 17
 
 
 def suited(chosen: Bandwidth, kernel: Kernel, product: bool, box: Box, selected: bool) -> Bandwidth:

@@ -40,13 +40,15 @@ _USUAL_PEAK = 0.01
 _SECOND_TRY = 3
 #: Clearing, multiplying and checking the nodes take as long as this many transforms.
 _OTHER_PASSES = 1
+#: Results leave out the margins, and so have about this share of a large lattice's nodes in 3-D.
+_SERVED_IN_3D = 0.55
 #: The spline order that the default tolerance usually takes.
 _USUAL_ORDER = 6
 
 
 class PointLattice(PatchRoute[GaussianJob]):
     @property
-    def lattices_held(self) -> int:
+    def lattices_held(self) -> float:
         """The spectrum, a copy that is being inverted, its result, and any that are kept.
 
         For several relative results, the envelope lies beside those.
@@ -54,7 +56,8 @@ class PointLattice(PatchRoute[GaussianJob]):
         request = self.job.request
         if request.uses > 1:
             return 3 + len(request.orders)
-        return 4 if len(request.orders) > 1 and request.relative else 3
+        results = 2 if len(request.orders) > 1 and request.relative else 1
+        return 2 + results * (_SERVED_IN_3D if request.d == 3 else 1)
 
     def why_not(self) -> str | None:
         job = self.job

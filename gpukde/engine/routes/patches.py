@@ -28,7 +28,7 @@ class PatchRoute(Route[SomeJob]):
     _keeps_to_workspace = True
 
     @property
-    def lattices_held(self) -> int:
+    def lattices_held(self) -> float:
         """How many are in memory at once: at least the nodes and their spectrum."""
         return 2
 
