@@ -147,7 +147,8 @@ class Probes:
 
 def are_inside(probes: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """Which probes each box holds: (boxes, probes)."""
-    return ((probes > boxes[:, 0, :, None]) & (probes < boxes[:, 1, :, None])).all(axis=1)
+    low, high = boxes[:, 0, :, None], boxes[:, 1, :, None]
+    return np.logical_and.reduce((probes > low) & (probes < high), axis=1)
 
 
 def share_outside(
