@@ -72,7 +72,7 @@ class Neighbours:
             return size
 
         # Batches are whole leaves. A search takes far longer in more columns, so they are smaller.
-        leaves = threads.slices(-(-m // _LEAF), 2 * math.ceil(m * sample.d**2 / 2 / backend.chunk))
+        leaves = threads.slices(-(-m // _LEAF), 2 * math.ceil(m * 3 * sample.d / 2 / backend.chunk))
         batches = [slice(run.start * _LEAF, run.stop * _LEAF) for run in leaves]
         with Progress("neighbours", m) as progress:
             for start in range(0, len(batches), _BATCHES_AT_ONCE):

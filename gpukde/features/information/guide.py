@@ -1,6 +1,7 @@
 """A rough normal mixture for a sample, which shows what averaging over a ball does to a density."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +36,7 @@ class Guide(NamedTuple):
 
         Lengths and volumes are whitened. A Gaussian kernel of the same variance stands for a ball.
         """
-        k, d = self.means.shape
+        d = points.shape[1]
         # Along a component's own axes, its smoothed covariance is diagonal for every radius.
         variances, axes = np.linalg.eigh(whiten @ self.covariances @ whiten.T)
         turns = axes.transpose(0, 2, 1) @ whiten / np.sqrt(2 * variances)[..., None]
@@ -43,7 +44,8 @@ class Guide(NamedTuple):
         peaks = self.shares / np.sqrt((2 * math.pi * variances).prod(axis=1))
         # Float32 is ample for a correction, and twice as fast.
         padded = np.vstack([points.T, np.ones(len(points))], dtype=np.float32)
-        depths = (moves.astype(np.float32).reshape(k * d, -1) @ padded).reshape(k, d, -1)
+        # A product for each component is too small for BLAS's threads, which would crowd out ours.
+        depths = moves.astype(np.float32) @ padded
         depths *= depths
         variances = variances[..., None].astype(np.float32)
         found = [peaks @ np.exp(-depths.sum(axis=1)).astype(float)]
@@ -66,8 +68,8 @@ def guide_for(rows: np.ndarray, shares: np.ndarray) -> Guide:
     whiten = gaussian.whitener(covariance + _WHOLE_RIDGE * np.diag(covariance.diagonal()))
     # With a 1 before each row, one product gives every component's moments, or its exponents.
     padded = np.vstack([np.ones(m), whiten @ centred])
-    products = (padded[:, None] * padded).reshape(-1, m)
-    parameters = (d + 1) * (d + 2) / 2
+    products = np.vstack([padded[k] * padded[k:] for k in range(d + 1)])
+    parameters = len(products)
     # Half the Bayesian information criterion's price, as a component too many does little harm.
     price = parameters * math.log(m) / (4 * m)
     back = np.linalg.inv(whiten)
@@ -98,22 +100,32 @@ def _improved(
 
     It gives the components' shares, their mean products, their parts, and the log likelihood.
     """
-    size = math.isqrt(len(products))
+    size = math.isqrt(2 * len(products))
+    places, firsts, copies = _layout(size)
     ridge = np.diag([0] + [_RIDGE] * (size - 1))
-    by_row = np.ascontiguousarray(products.T)
     for _ in range(steps):
-        sums = members @ by_row
+        sums = members @ products.T
         # A covariance needs more rows than it has columns.
         sums = sums[sums[:, 0] >= min(2 * size / len(shares), sums[:, 0].max())]
         totals = sums[:, 0]
-        moments = (sums / totals[:, None]).reshape(-1, size, size) + ridge
+        moments = (sums / totals[:, None])[:, places] + ridge
         # As a quadratic form in a padded row, their inverse gives 1 + the row's squared distance.
         forms = np.linalg.inv(moments) / -2
         forms[:, 0, 0] += np.log(totals) + (1 - np.linalg.slogdet(moments)[1]) / 2
-        logs = forms.reshape(len(forms), -1) @ products
+        logs = forms.reshape(len(forms), -1)[:, firsts] * copies @ products
         largest = logs.max(axis=0)
         logs -= largest
         terms = np.exp(logs, dtype=np.float32)
         total = terms.sum(axis=0)
         members = terms * (shares / total)
     return totals, moments, members, float(shares @ (largest + np.log(total)))
+
+
+@cache
+def _layout(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which product each entry of a symmetric matrix is, and each one's first place and copies."""
+    upper = np.triu_indices(size)
+    places = np.zeros((size, size), int)
+    places[upper] = places.T[upper] = np.arange(len(upper[0]))
+    _, firsts, copies = np.unique(places, return_index=True, return_counts=True)
+    return places, firsts, copies
