@@ -18,7 +18,6 @@ cupy_or_skip()
 MOST_SECONDS = 300 if IS_REHEARSAL else 30
 
 MORE = [
-    Job("LocalDensity", (2,), lambda c: gpukde.LocalDensity().fit(c.X).pdf(c.P)),
     Job("gating_tree", (2,), lambda c: gpukde.gating_tree(c.X)),
     Job("compat.gaussian_kde", (2,), lambda c: gpukde.compat.gaussian_kde(c.X.T)(c.P.T)),
     Job(

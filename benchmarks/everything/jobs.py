@@ -122,6 +122,7 @@ def estimators():
             peer,
         )
     yield Job("AdaptiveKDE.pdf", ALL, lambda c: gpukde.AdaptiveKDE(c.h).fit(c.X).pdf(c.P))
+    yield Job("LocalDensity", GRIDS, lambda c: gpukde.LocalDensity().fit(c.X).pdf(c.P))
     yield Job("ASH", GRIDS, lambda c: gpukde.ASH().fit(c.X).grid())
     yield Job("ASH.pdf", GRIDS, lambda c: gpukde.ASH().fit(c.X).pdf(c.P))
     for kind in "kronmal-tarter", "wahba":

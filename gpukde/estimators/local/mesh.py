@@ -24,6 +24,9 @@ _NEARBY = 1.2
 #: With the first count of rows near it a node starts to hand down its volume, and with the second
 #: it keeps none.
 _SPLITTING = (5.0, 10.0)
+#: Beyond so many observations, by dimension, those counts grow with the sample, so that the number
+#: of nodes does not. Otherwise most nodes would lie in tails, where only wide fits are chosen.
+_FULL_DETAIL = {1: 1e7, 2: 2e5, 3: 1e4}
 #: The rows themselves are seen through a kernel that is this many cells wide.
 _SHARP = 0.5
 #: A node that stands for less than this share of its cell is left out.
@@ -48,6 +51,7 @@ def mesh_over(rows: Rows, finest: float) -> list[Lattice]:
     layout = _Layout(rows, finest)
     indices = layout.covering()
     parts = np.ones(len(indices))
+    splitting = np.array(_SPLITTING) * max(rows.sample.size / _FULL_DETAIL[rows.sample.d], 1)
     lattices = []
     for level in range(layout.top, -1, -1):
         sides = layout.sides(level)
@@ -56,7 +60,7 @@ def mesh_over(rows: Rows, finest: float) -> list[Lattice]:
         handed = np.zeros(len(nodes))
         if level:
             counts = rows.sums(_NEARBY * spacing, nodes, order=0).counts
-            handed = parts * np.interp(counts, _SPLITTING, (0, 1))
+            handed = parts * np.interp(counts, splitting, (0, 1))
         is_kept = parts - handed > _LEAST_PART
         if is_kept.any():
             volumes = (parts - handed)[is_kept] * np.prod(sides * rows.colour.diagonal())
