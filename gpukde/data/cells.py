@@ -37,12 +37,17 @@ def _by_sorting(key: np.ndarray, limit: float) -> tuple[np.ndarray, np.ndarray]:
     if limit * 2**index_bits >= 2**63:
         return np.unique(key, return_index=True, return_inverse=True)[1:]
     # The index rides in the key's lowest bits: sort is far faster than argsort.
-    packed = key.astype(np.int64) << index_bits | np.arange(len(key))
+    packed = key.astype(np.int64)
+    packed <<= index_bits
+    packed |= np.arange(len(key))
     packed.sort()
     order = packed & (2**index_bits - 1)
-    is_first = np.diff(packed >> index_bits, prepend=-1) > 0
+    packed >>= index_bits
+    is_first = np.append(True, packed[1:] != packed[:-1])
+    del packed
     place = np.empty(len(key), np.intp)
-    place[order] = np.cumsum(is_first) - 1
+    place[order] = np.cumsum(is_first)
+    place -= 1
     return order[is_first], place
 
 

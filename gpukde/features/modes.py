@@ -21,7 +21,7 @@ _CAPTURE = 0.4
 _SCOUTS = 512
 _WORTH_SCOUTING = 16 * _SCOUTS
 #: Climbs at a time, which bounds the memory.
-_BATCH = 1 << 17
+_BATCH = 1 << 16
 #: Climbs take about this many times as long as their first step.
 _PASSES = 15
 #: The sides, in bandwidths, of the first and the smallest cells that are labelled whole.
@@ -78,7 +78,10 @@ def find_modes(kde: KDE | ArrayLike) -> Modes:
     reached = np.flatnonzero(np.bincount(labels))
     order = reached[np.argsort(-basins.heights[reached], kind="stable")]
     points = landscape.back(basins.modes[order])
-    per_row = RowLabels(landscape.cover, labels).per_row(ranks(order, len(basins.modes)))
+    numbers = ranks(order, len(basins.modes))
+    cover = landscape.cover
+    del landscape, basins  # Their lattices make room for those of the densities.
+    per_row = RowLabels(cover, labels).per_row(numbers)
     return Modes(points, kde.pdf(points), per_row)
 
 

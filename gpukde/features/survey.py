@@ -165,7 +165,8 @@ class Survey:
 
 def _means_of_cells(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean of the rows in each cell, (m, d), and each row's cell."""
-    cell = cells.distinct(np.floor(rows / _CELL))[1]
+    in_cells = rows / _CELL
+    cell = cells.distinct(np.floor(in_cells, out=in_cells))[1]
     sizes = np.bincount(cell)
     return np.array([np.bincount(cell, axis) / sizes for axis in rows.T]).T, cell
 

@@ -6,6 +6,7 @@ Scales are taken a band at a time, as in `routes.bands`.
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import imul
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -195,7 +196,7 @@ def _add_band(
     with np.errstate(all="ignore"):
         while job:
             route = choose(job)
-            found += unit * backend.to_host(route.run())
+            found += imul(backend.to_host(route.run()), unit)
             job = route.rest() if isinstance(route, bands.BandLattice) else None
 
 

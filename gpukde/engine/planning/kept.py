@@ -96,7 +96,8 @@ class KeptPlan:
         job = route.job
         if isinstance(route, lattice.PointLattice) and route.placement:
             room = most_nodes(self.sources, route.lattices_held)
-            room -= sum(math.prod(each.patch.served) for each in self.lattices)
+            # Those that are kept count twice, as the rows that each one leaves are copied.
+            room -= 2 * sum(math.prod(each.patch.served) for each in self.lattices)
             patch = route.placement.patch
             wider = replace(patch, box=grown(patch.box, _BEYOND))
             patch = wider if math.prod(wider.served) <= room else patch
@@ -106,9 +107,9 @@ class KeptPlan:
                 leaves_much = isinstance(job.sources, DaskSources) and not route.placement.holds_all
                 self._algorithm = "auto" if leaves_much else "pruned"
                 return True
-        if not self.lattices and route.name == "pruned":
-            self._algorithm = route.name
-        if self.lattices:
+        if not self.lattices:
+            self._algorithm = "pruned" if route.name == "pruned" else self._asked
+        else:
             # Further lattices would have to be made again for each call, and in no spare room.
             is_most = job.sources.n > self.sources.n / 2  # Then one order serves all the tiles.
             self._fringe = replace(

@@ -105,11 +105,6 @@ class BandJob(GaussianJob):
     widths: Array  # (n,): of each source's kernel, from 1 up to `request.widest`
     leasts: Array  # (m,): the sum that each target's error may be relative to, from `request.least`
 
-    def rest(self, sources: Array, targets: Array) -> Self:
-        rest = super().rest(sources, targets)
-        widths = self.widths.take(sources)
-        return replace(rest, widths=widths, leasts=self.leasts.take(targets), is_leftover=False)
-
 
 @dataclass(eq=False, kw_only=True)
 class OthersJob(GaussianJob):

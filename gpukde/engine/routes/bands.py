@@ -63,8 +63,8 @@ class BandLattice(lattice.PointLattice):
 
     @property
     def lattices_held(self) -> int:
-        """The total of the spectra, and one width's nodes and their spectrum."""
-        return 3
+        """The total spectrum, one width's nodes and theirs, and as much for the sums so far."""
+        return 4
 
     def why_not(self) -> str | None:
         if self.job.algorithm == "auto" and _is_small(self.job):
@@ -252,11 +252,14 @@ def _is_small(job: GaussianJob) -> bool:
 
 def _shares(nodes: np.ndarray, u: Array) -> Iterator[Array]:
     """Lagrange's weights at u, one node at a time."""
-    # The offset is far below any gap but 0, and keeps that one from being divided by.
-    gaps = [u - float(node) + 1e-30 for node in nodes]
-    whole = math.prod(gaps)
-    for k, gap in enumerate(gaps):
-        yield whole / gap * float(1 / np.delete(nodes[k] - nodes, k).prod())
+
+    def gap(node: float) -> Array:
+        # The offset is far below any gap but 0, and keeps that one from being divided by.
+        return u - node + 1e-30
+
+    whole = math.prod(map(gap, nodes.tolist()))
+    for k, node in enumerate(nodes.tolist()):
+        yield whole / gap(node) * float(1 / np.delete(nodes[k] - nodes, k).prod())
 
 
 @cache
