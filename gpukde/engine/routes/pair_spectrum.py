@@ -27,6 +27,8 @@ _HIGH_FREQUENCY_SHARE = 0.1
 _HIGHEST_SUMMED = 13.0
 #: On a line, NumPy sums up to so many frequencies in less time than a backend takes to start.
 _FEW_FREQUENCIES = 1 << 15
+#: A wide kernel needs only the low ones, so a spectrum of up to so many is copied to the host.
+_MOST_COPIED = 1 << 17
 #: The widths of kernels are compared with this allowance for their rounding.
 _SAME_WIDTH = 1 + 1e-9
 
@@ -75,7 +77,7 @@ class Spectrum:
         self.frequencies = Sources(backend, rows, power)
         self.frequencies.centre = np.zeros(len(self.matrix))
         self._line = None
-        if len(self.matrix) == 1 and len(power) <= _FEW_FREQUENCIES:
+        if len(self.matrix) == 1 and len(power) <= _MOST_COPIED:
             scale = abs(self.matrix[0, 0])
             self._line = _OnLine(
                 scale * backend.to_host(rows)[:, 0], scale * backend.to_host(power)
@@ -106,7 +108,7 @@ class Spectrum:
     def sum(
         self, g: Radial, A: np.ndarray, scales: np.ndarray, moments: tuple[Monomial, ...]
     ) -> tuple[np.ndarray, np.ndarray]:
-        if self._line:
+        if self._line and self._line.is_quick(A[0, 0] * scales.min()):
             return self._line.sum(g, A, scales, moments)
         d = len(A)
         profile = g.in_frequency()
@@ -120,7 +122,7 @@ class Spectrum:
 
     def derivatives(self, A: np.ndarray, wanted: tuple[Monomial, ...]) -> np.ndarray:
         d = len(A)
-        if self._line:
+        if self._line and self._line.is_quick(A[0, 0]):
             return self._line.derivatives(A, wanted)
         root = self._root(A)
         whiten = gaussian.whitener(A)
@@ -162,6 +164,11 @@ class _OnLine(NamedTuple):
 
     frequencies: np.ndarray  # ascending
     power: np.ndarray
+
+    def is_quick(self, variance: float) -> bool:
+        """Whether a kernel with this variance lets few enough of the frequencies through."""
+        highest = _HIGHEST_SUMMED / math.sqrt(variance)
+        return bool(self.frequencies.searchsorted(highest) <= _FEW_FREQUENCIES)
 
     def sum(
         self, g: Radial, A: np.ndarray, scales: np.ndarray, moments: tuple[Monomial, ...]
