@@ -200,6 +200,17 @@ def test_format_1_still_opens():
         np.testing.assert_allclose(estimator.pdf(points), values / integral, rtol=1e-5)
 
 
+def test_format_1_of_the_other_estimators_still_opens():
+    """Local, series, map, class and regression estimates, the replacements and a gating tree."""
+    stored = Path(__file__).with_name("format1_more.pickle").read_bytes()
+    saved = pickle.loads(stored)
+    assert len(saved) == 10
+    for estimator, method, points, values in saved:
+        np.testing.assert_allclose(getattr(estimator, method)(points), values, rtol=2e-5)
+    modules = {text for _, text, _ in pickletools.genops(stored) if "gpukde." in str(text)}
+    assert modules == {"gpukde.compat"}
+
+
 def test_a_later_format_is_refused():
     with pytest.raises(ValueError, match="upgrade gpukde"):
         gpukde.KDE().__setstate__({"format": 99})
