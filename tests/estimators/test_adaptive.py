@@ -101,6 +101,17 @@ def test_a_grid_of_a_skewed_sample_is_right_to_its_peak(monkeypatch, kind):
     np.testing.assert_allclose(found, exact, rtol=0, atol=1e-5 * exact.max())
 
 
+@pytest.mark.parametrize("shift", [0, 1e3])
+def test_lattices_over_boxes_of_rows_serve_points_near_and_far(backend, monkeypatch, shift):
+    monkeypatch.setattr(bands, "LEAST_PAIRS", 0)
+    X, H, _ = case("mixture", 200, 2)
+    X[::2] += 3e4
+    P = X[1:60:2] + shift
+    kde = AdaptiveKDE(H, algorithm="grid", backend=backend).fit(X)
+    exact = shapes.logs_with_scales(X, H, P, kde.scales_, np.ones(len(P)))
+    np.testing.assert_allclose(kde.logpdf(P), exact, atol=1e-5)
+
+
 def test_zero_bias(backend):
     x, P = marron_wand(1).sample(400, 0), np.array([0, 1.6, -1.8])
 

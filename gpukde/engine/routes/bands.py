@@ -103,12 +103,14 @@ class BandLattice(lattice.PointLattice):
     def run(self) -> Array:
         job = self.job
         assert self.placement
+        xp = job.sources.backend.xp
+        if not self._is_inside.any():  # The rows are far from the targets, or to either side.
+            return xp.zeros((job.m, 2))
         # No row is spread outside the box, so the lattice serves its own margins too.
         patch = self.placement.patch
         patch = replace(patch, box=grown(patch.box, patch.margin), margin=0.0)
         both = replace(job.request, orders=((), ()), relative=False, least=0.0)
         found = lattice.gathered(both, patch, self._surfaces(patch), job.sources, job.targets)
-        xp = job.sources.backend.xp
         xp.copyto(found, 0.0, where=xp.isnan(found))
         return found
 
@@ -143,7 +145,7 @@ class BandLattice(lattice.PointLattice):
         backend = job.sources.backend
         xp = backend.xp
         inside = xp.flatnonzero(self._is_inside)
-        if len(inside) and math.prod(patch.shape) > _CACHED_NODES:
+        if math.prod(patch.shape) > _CACHED_NODES:
             rows = job.sources.rows.take(inside, axis=0)
             inside = inside[tiles.spatial_order(backend, rows, patch.frame)]
         sources = job.sources.take(inside)
