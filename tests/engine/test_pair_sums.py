@@ -1,5 +1,7 @@
 """Sums over pairs that use what earlier ones have made: a kept lattice, and a fringe's tangent."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -56,7 +58,9 @@ def test_a_column_has_one_lattice_for_a_wide_range_of_kernels(g):
     sums = PairSums(sample, 1e-6, searching=True)
     with gpukde.explain() as steps:
         found = [sums.with_gradient(g, np.eye(1) * h**2, own=True) for h in (1, 3, 0.05)]
-    assert len(steps) == 1
+    # It has nodes closer than the narrowest kernel's width, all across the rows and the widest.
+    (step,) = steps
+    assert int(re.search(r"with (\d+) nodes", step.reason)[1]) > 20 / 0.05
     for h, (value, slope) in zip((1, 3, 0.05), found, strict=True):
         expected = exact(sample).with_gradient(g, np.eye(1) * h**2, own=True)
         np.testing.assert_allclose(

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from gpukde.data.sources import Sources
-from gpukde.engine.planning.table import choose
+from gpukde.engine.planning.table import cheapest, priced
 from gpukde.engine.pricing.jobs import MOST_PATCHES, PairJob
+from gpukde.engine.routes.base import Route
 from gpukde.engine.routes.pair_lattice import PairLattice
 from gpukde.engine.routes.pair_parts import Part
 from gpukde.engine.routes.pair_spectrum import Spectrum
@@ -51,7 +52,7 @@ class PairPlanner:
         while True:
             core = next((each for each in kept.values() if self.serves(each.spectrum)), None)
             if core is None:
-                route = choose(job)
+                route = self._choose(job)
                 if not isinstance(route, PairLattice):
                     return [*parts, route.run()]
                 kept.pop(self.searching, None)  # Its memory is freed first.
@@ -72,16 +73,23 @@ class PairPlanner:
             job = replace(job, sources=core.outside, algorithm=algorithm, patches=patches)
             kept = core.kept
 
+    def _choose(self, job: PairJob) -> Route[PairJob]:
+        """A lattice gets its room before `explain` is told of it."""
+        prices = priced(job)
+        route = min(prices, key=prices.__getitem__)
+        if self.makes_room and isinstance(route, PairLattice) and route.placement:
+            # Where rows are left out, room is dear in 3-D and in the first lattice of 2-D, and the
+            # next single sum seldom fits in it.
+            d = job.sources.d
+            is_dear = not route.placement.holds_all and (d == 3 or (d == 2 and not job.patches))
+            if self.searching or not is_dear:
+                route.make_room()
+        return cheapest(prices)
+
     def _core(self, route: PairLattice) -> Core | None:
         """None if the route's patch turns out to hold no rows."""
         job = route.job
         assert route.placement
-        # Where rows are left out, room is dear in 3-D and in the first lattice of 2-D, and the next
-        # single sum seldom fits in it.
-        d = job.sources.d
-        is_dear = not route.placement.holds_all and (d == 3 or (d == 2 and not job.patches))
-        if self.makes_room and (self.searching or not is_dear):
-            route.make_room()
         patch, territory, holds_all = route.placement
         if holds_all:
             return Core(route.run())
