@@ -149,6 +149,8 @@ class Uncapped:
         is_near = False
         if self.method == "ucv":
             start, is_near = scouts.scouted(sample, form, self.r, start, collapsed)
+        else:
+            start = scouts.scouted_likelihood(sample, form, start, collapsed)
         if is_near:
             room = _LEFT_TO_GO if sample.d <= 2 else _LEFT_TO_GO_IN_SPACE
             # UCV's kernels are H and 2 H.

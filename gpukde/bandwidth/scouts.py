@@ -1,4 +1,4 @@
-"""Where UCV's search on a large sample starts, from the searches of a few of its rows.
+"""Where cross-validation's search on a large sample starts, from the searches of a few of its rows.
 
 Outliers or clusters may put the normal reference far too high. While the slope is well above the
 noise of a few rows, those scouts show the way down as well as all the rows would.
@@ -11,6 +11,7 @@ import numpy as np
 
 from gpukde.bandwidth import criteria, rules, search
 from gpukde.bandwidth.charts import Above
+from gpukde.bandwidth.likelihood import Likelihood
 from gpukde.data.sample import Sample
 from gpukde.engine import PairSums
 from gpukde.kernels.gaussian import ratios
@@ -30,6 +31,8 @@ _LEAST_POWER = 1.5
 _MOST_TIMES = 32
 #: The search starts this many times above the bandwidth that is predicted.
 _CAUTION = 1.1
+#: The likelihood follows the tails, which a party of fewer rows than this hardly shows.
+_LEAST_FOR_LIKELIHOOD = 8 * _SCOUTS
 
 
 class Start(NamedTuple):
@@ -76,6 +79,19 @@ def scouted(
     by_rule = scaled(nearer, more, n)
     predicted = nearer * (_CAUTION * _shrinkage(ucv, nearer, n / more)) ** 2
     return Start(min(by_rule, predicted, key=np.trace), is_near=True)
+
+
+def scouted_likelihood(
+    sample: Sample, form: str, start: np.ndarray, collapsed: search.Collapsed
+) -> np.ndarray:
+    """A start for the likelihood's descent. Its tails may still move it some way."""
+    rows = sample.n // _MOST_TIMES
+    if form == "scalar" or rows < _LEAST_FOR_LIKELIHOOD:
+        return start
+    tolerance = _TOLERANCE if sample.settings.rtol else 0
+    few = Likelihood(sample.thinned(rows), tolerance, diagonal=form != "full")
+    H = search.descend(few, Above.at(start, form), collapsed, flat=sample.d / 10)
+    return start if H is None else rules.rescaled(H, rows, sample.n)
 
 
 def _shrinkage(ucv: criteria.Criterion, H: np.ndarray, times: float) -> float:
