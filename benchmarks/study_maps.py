@@ -96,7 +96,7 @@ def times():
 
 def haversine(kernel="gaussian", *widths):
     """Seconds for the own rows of a million, at these widths in km. "fisher" means `GeoKDE`."""
-    widths = list(map(float, widths)) or [1, 5, 20, 130, 500, 3000]
+    widths = list(map(float, widths)) or [1, 5, 20, 130, 500, 3000, 6371]
     print(f"| {kernel}, h in km |", " | ".join(f"{km:,g}" for km in widths), "| error |")
     _own_rows(kernel, 200, drawn(DENSITIES["globe"], 100_000, 0))
     for name, X in _samples():

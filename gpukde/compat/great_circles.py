@@ -21,6 +21,7 @@ from gpukde.data.sphere import arcs_of, unit_vectors
 from gpukde.engine import Accuracy, FactorKernel, KernelSums
 from gpukde.kernels.factors import Argument, Factor
 from gpukde.kernels.profile import Piece, Profile
+from gpukde.runtime.progress import Progress, paced
 from gpukde.runtime.settings import FINEST
 
 #: Each kernel's log at u bandwidths, and its integral over a plane, by which scikit-learn divides.
@@ -233,7 +234,8 @@ class GreatCircleSums:
                 targets[are_near], profile, self.h, is_even, tolerance
             )
         if not are_near.all():
-            logs[~are_near] = self._by_terms_within(targets[~are_near], reaches[~are_near])
+            far = ~are_near
+            logs[far] = _with_progress(self._by_terms_within, targets[far], reaches[far])
         return logs
 
     def _tailed_profile(self, power: int, reach: float, tolerance: float) -> Profile:
@@ -273,7 +275,7 @@ class GreatCircleSums:
         return logs
 
     def _by_all_terms(self, points: np.ndarray, tolerance: float) -> np.ndarray:
-        return self._all_terms(self._vectors_at(points))
+        return _with_progress(self._all_terms, self._vectors_at(points))
 
     def _all_terms(self, targets: np.ndarray) -> np.ndarray:
         rows, log_shares = self._every_row
@@ -313,6 +315,16 @@ class GreatCircleSums:
         from scipy.spatial import KDTree
 
         return KDTree(self._every_row[0], balanced_tree=False)
+
+
+def _with_progress(logs_at: Callable[..., np.ndarray], *columns: np.ndarray) -> np.ndarray:
+    """logs_at(*columns), for a few targets at a time, so that long work says how long it is."""
+    logs = np.empty(len(columns[0]))
+    with Progress("kernel sums", len(logs)) as progress:
+        for batch in paced(len(logs), first=1):
+            logs[batch] = logs_at(*(column[batch] for column in columns))
+            progress.advance(batch.stop - batch.start)
+    return logs
 
 
 def _arcs_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:

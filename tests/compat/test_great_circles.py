@@ -7,6 +7,7 @@ import pytest
 import sklearn.neighbors
 
 from gpukde.compat import KernelDensity
+from gpukde.runtime import progress
 from tests.spheres import ARC_KERNELS, arc_logpdf, around, everywhere
 
 
@@ -34,6 +35,15 @@ def test_it_is_scikit_learns_near_the_rows(kernel):
     theirs = sklearn.neighbors.KernelDensity(**options).fit(X)
     np.testing.assert_allclose(ours.score_samples(X), theirs.score_samples(X), atol=1e-9)
     np.testing.assert_allclose(ours.tree_.query(X, 2)[0], theirs.tree_.query(X, 2)[0])
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "linear"])
+def test_terms_added_one_by_one_are_forecast(kernel, monkeypatch, caplog):
+    monkeypatch.setattr(progress, "_LEAST_MEASURED", 0)
+    monkeypatch.setattr(progress, "_LONG", 0)
+    X = np.radians(everywhere(600))
+    KernelDensity(bandwidth=3, kernel=kernel, metric="haversine").fit(X).score_samples(X)
+    assert "expect about" in caplog.text
 
 
 @pytest.mark.parametrize(

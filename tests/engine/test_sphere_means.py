@@ -5,6 +5,7 @@ import pytest
 
 import gpukde
 from gpukde.compat import KernelDensity
+from gpukde.compat.great_circles import GreatCircleSums
 from gpukde.data.preparing import prepare
 from gpukde.engine import sphere_means
 from gpukde.engine.routes import latitude_band
@@ -47,6 +48,27 @@ def test_kernels_of_the_arc(kernel, h):
         found = kde.score_samples(X)
     assert "sphere" in steps[0].reason
     np.testing.assert_allclose(found[:150], arc_logpdf(kernel, h, X, X[:150]), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "h", "km", "antipodal_weight"),
+    [
+        ("gaussian", 0.52, 300, 1e-9),
+        ("gaussian", 1, 0.01, 1),
+        ("gaussian", 10, 300, 1),
+        ("exponential", 2, 30, 1),
+    ],
+)
+def test_wide_kernels_between_antipodes(kernel, h, km, antipodal_weight, monkeypatch):
+    monkeypatch.setattr(GreatCircleSums, "_all_terms", None)  # No point may need them.
+    X = np.radians(np.r_[everywhere(40), around((-40, 176), km, 60), around((40, -4), km, 2500)])
+    weights = np.random.default_rng(0).lognormal(size=len(X))
+    weights[:100] *= antipodal_weight
+    kde = KernelDensity(bandwidth=h, kernel=kernel, metric="haversine", rtol=1e-5)
+    P = np.r_[X[:150], X * [-1, 1] + [0, np.pi]]
+    found = kde.fit(X, sample_weight=weights).score_samples(P)
+    exact = arc_logpdf(kernel, h, X, P[:300], weights)
+    np.testing.assert_allclose(found[:300], exact, rtol=0, atol=1e-5)
 
 
 def test_a_gpu_that_is_full_leaves_the_points_to_pairs(monkeypatch, harness):

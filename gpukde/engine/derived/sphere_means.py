@@ -62,14 +62,14 @@ def sphere_means(
     rtol : float
     least : float
         The error that is aimed at is `rtol` of any mean from this share of the kernel's height up.
-        It is at least an average row's own term.
+        By default it is an average row's own term.
     pair_cost : float
         How many times as long as the Gaussian's the caller's own pairs would take.
     """
     xp = foreign.namespace(points)
     m = len(points)
     if places.n * m >= _FEW_PAIRS and rtol >= max(_FINEST, _PLACE_ROUNDING / width):
-        smoothing = Smoothing.of(kernel, width, rtol, max(least, 1 / places.n), pair_cost)
+        smoothing = Smoothing.of(kernel, width, rtol, least or 1 / places.n, pair_cost)
         try:
             sources = sources_for(places, points)
             if smoothing.may_repay(sources, places.n, m):
