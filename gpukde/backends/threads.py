@@ -4,7 +4,8 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from contextvars import copy_context
 from functools import cache
 from itertools import pairwise
@@ -55,11 +56,15 @@ def run_all(task: Callable[[Item], Result], items: Sequence[Item], n_jobs: int) 
             waiting.clear()  # After an error, the other threads stop too.
 
     # The caller works too. Were it to wait, each result would wake it and take a core from a task.
-    # A context holds NumPy's error state.
-    helpers = [_pool(n_jobs - 1).submit(copy_context().run, work) for _ in range(n_helpers)]
+    helpers: list[Future[None]] = []
     try:
+        # Once the main thread has ended, pools take no work. Other threads and `atexit` go on.
+        with suppress(RuntimeError):
+            for _ in range(n_helpers):  # A context holds NumPy's error state.
+                helpers.append(_pool(n_jobs - 1).submit(copy_context().run, work))
         work()
     finally:
+        waiting.clear()  # Ctrl-C may have come before the caller's own work.
         # A helper that has not started is never waited for, so nested calls cannot deadlock.
         started = [helper for helper in helpers if not helper.cancel()]
         wait(started)

@@ -1,5 +1,7 @@
 """Tasks shared between their caller and the kept threads."""
 
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -25,3 +27,23 @@ def test_a_helper_has_the_callers_error_state_and_its_error_is_raised():
 
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         run_all(task, range(2), 2)
+
+
+def test_calls_give_their_results_after_the_main_thread_has_ended():
+    program = """
+import atexit, threading
+from gpukde.backends.threads import run_all
+
+def show():
+    print(run_all(abs, [-1, -2, -3], 2))
+
+def outlive():
+    threading.main_thread().join()
+    show()
+
+show()
+atexit.register(show)
+threading.Thread(target=outlive).start()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["[1, 2, 3]"] * 3, done.stderr
