@@ -115,6 +115,34 @@ def test_divergences_of_shifted_normals():
     assert divergence(first.a, first.a + 100, "overlap").value == 0
 
 
+@pytest.mark.parametrize("columns", [[0], [0, 1]])
+def test_samples_may_share_their_rows(columns):
+    X = normal(0.6)[:, columns]
+    assert_near(divergence(X[X[:, 0] > 0], X[::-1]), np.log(2), 0.06)
+    # These weights shift a normal by half its deviation.
+    tilted = divergence(X, X, sample_weight=(np.exp(X[:, 0] / 2), None))
+    assert_near(tilted, 1 / 8, 0.03)
+    rounded = X.round(3)
+    assert_near(divergence(rounded[X[:, 0] > 0], rounded), np.log(2), 0.06)
+
+
+def test_levels_that_match_one_to_one_are_not_repeats_of_a_row():
+    levels = np.arange(N) % 30
+    assert mutual_information(levels, levels * 7 % 30).value == pytest.approx(np.log(30), abs=0.02)
+
+
+@pytest.mark.parametrize("code", [0, -999])
+def test_a_code_in_every_column_counts_in_full(code):
+    X = np.exp(normal())
+    X[: N // 10] = code
+    assert mutual_information(*X.T).value == pytest.approx(stats.entropy([0.1, 0.9]), abs=0.08)
+
+
+def test_a_monotone_function_of_a_column_adds_no_information():
+    x, y = normal(0.6).T
+    assert mutual_information(np.c_[x, np.exp(-x)], np.c_[y, y**3]) == mutual_information(x, y)
+
+
 def test_a_divergence_beyond_the_second_samples_rows_owns_up_to_its_error():
     x, y = normal().T
     assert_near(divergence(x, y + 6), 18, 7)

@@ -37,7 +37,7 @@ def in_space(
     whiten = gaussian.whitener(H)
     doubt = _DOUBT * guide.strain * min(_USUAL_SIZE / sample.n, 1) ** (1 / 4)
     unit_ball = math.pi ** (d / 2) / math.gamma(d / 2 + 1)
-    are_the_rows = len(points) == sample.n and is_row.all()
+    are_the_rows = is_row.all() and np.array_equal(points, sample.rows)
     logs = np.empty((2, len(points)))
 
     def estimate(found: Any) -> None:

@@ -60,14 +60,16 @@ class LogDensities:
         logs, are_of_scores = self._in_own_coordinates(columns, self._whole, _ALL)
         return logs + self._log_stretch(columns, _ALL) if are_of_scores else logs
 
-    def ratio(self, columns: Sequence[int], one: slice, two: slice, at: slice) -> np.ndarray:
-        """The log of one part's density over another's, at some of the rows: (2, m)."""
+    def ratio(
+        self, columns: Sequence[int], parts: tuple[slice, slice], at: tuple[Rows, Rows]
+    ) -> np.ndarray:
+        """The log of one part's density over another's, each at m of the rows: (2, m)."""
         (first, first_in_scores), (second, second_in_scores) = (
-            self._in_own_coordinates(columns, _Sources(self.sample, part, self.fullness), at)
-            for part in (one, two)
+            self._in_own_coordinates(columns, _Sources(self.sample, part, self.fullness), rows)
+            for part, rows in zip(parts, at, strict=True)
         )
         if sign := first_in_scores - second_in_scores:
-            first += sign * self._log_stretch(columns, at)
+            first += sign * self._log_stretch(columns, at[0])
         return first - second
 
     def in_scores(self, columns: Sequence[int]) -> tuple[Sample, np.ndarray]:
@@ -76,7 +78,7 @@ class LogDensities:
         return self.sample.with_rows(rows, self.sample.weights), self._log_stretch(columns, _ALL)
 
     def _in_own_coordinates(
-        self, columns: Sequence[int], sources: "_Sources", at: slice
+        self, columns: Sequence[int], sources: "_Sources", at: Rows
     ) -> tuple[np.ndarray, bool]:
         """The log density, and whether it is that of the scores."""
         each = self._for_each(self._column, columns)
@@ -148,7 +150,7 @@ class _Sources:
         weights = np.ones(len(few)) if self.weights is None else self.weights[few]
         return few, weights / weights.sum()
 
-    def log_density(self, rows: np.ndarray, guide: Guide, at: slice) -> np.ndarray:
+    def log_density(self, rows: np.ndarray, guide: Guide, at: Rows) -> np.ndarray:
         """In the coordinates in which the sample has these rows."""
         kept = np.flatnonzero(self.is_kept)
         sample = self.sample.with_rows(rows.take(kept, axis=0), self.weights_of(kept))

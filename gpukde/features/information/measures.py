@@ -17,10 +17,12 @@ from gpukde.features.information.balls import FEWER
 from gpukde.features.information.log_density import LogDensities
 from gpukde.features.information.observations import (
     MixedDensities,
+    differently_ordered,
     free_columns,
     observations,
     untied,
 )
+from gpukde.features.information.twins import twins
 from gpukde.features.two_samples import TwoSamples
 from gpukde.runtime.settings import Settings, check_choice
 
@@ -107,8 +109,8 @@ def mutual_information(
     settings = Settings(backend, n_jobs=n_jobs, nan_policy=nan_policy)
     joint, d = prepare_paired(X, Y, "Y", sample_weight, counts, settings)
     sample = observations(replace(joint, names=None, units=None), "X")
-    first = free_columns(sample, range(d))
-    second = free_columns(sample, range(d, sample.d))
+    first = differently_ordered(sample, free_columns(sample, range(d)))
+    second = differently_ordered(sample, free_columns(sample, range(d, sample.d)))
     if not (first and second):
         return Information(0.0, 0.0)
     logs = MixedDensities(sample.projected(first + second))
@@ -157,9 +159,11 @@ def divergence(
     parts = slice(first.n), slice(first.n, None)
     if kind == "overlap":
         logs = LogDensities(untied(pooled), _FULLNESS_FOR_OVERLAP)
-        return _overlap(logs.ratio(columns, *parts, at=slice(None)) < 0, first, second)
+        every = slice(None)
+        return _overlap(logs.ratio(columns, parts, at=(every, every)) < 0, first, second)
     logs = LogDensities(untied(pooled), _FULLNESS_FOR_KL)
-    log_ratios = logs.ratio(columns, *parts, at=parts[0])
+    # A row that is in both samples is left out of both densities.
+    log_ratios = logs.ratio(columns, parts, at=(parts[0], twins(rows, first.n)))
     return _kullback_leibler(log_ratios, first, second, len(columns))
 
 

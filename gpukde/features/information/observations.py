@@ -1,5 +1,6 @@
 """Rows as the measures need them: independent, and with their ties dealt with."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,6 +20,11 @@ MAX_COLUMNS = 16
 _MOST_EXPANDED = 1 << 20
 #: Identical rows are repeats of one observation if this share of the others differ in each column.
 _MOSTLY = 0.9
+#: A row is a heap, such as a code in every column, if it weighs so many times the row of this rank.
+_HEAP_FACTOR = 5
+_RANK_BELOW_HEAPS = 5
+#: A column's first rows rule most things out, and save a sort.
+_FIRST_ROWS = 64
 #: A column is discrete if it has two values, or at most so many with so many rows for each.
 _MOST_LEVELS = 32
 _ROWS_FOR_A_LEVEL = 50
@@ -44,13 +50,33 @@ def observations(sample: Sample, argument: str) -> Sample:
         else:
             rows = np.repeat(sample.rows, sample.weights.astype(int), axis=0)
         sample = sample.with_rows(rows, None, are_counts=False)
-    if sample.d == 1 or _count_distinct(sample.rows[:, 0]) == sample.n:
+    if sample.d == 1 or count_distinct(sample.rows[:, 0]) == sample.n:
         return sample
     merged = sample.merged()
     if merged.n == sample.n or merged.size < least:
         return sample
-    are_repeats = all(_count_distinct(column) > _MOSTLY * merged.n for column in merged.rows.T)
-    return merged if are_repeats else sample
+    are_distinct = all(count_distinct(column) > _MOSTLY * merged.n for column in merged.rows.T)
+    if not are_distinct or _are_codes(merged.rows):
+        return sample
+    return _with_heaps_restored(merged, sample)
+
+
+def _are_codes(rows: np.ndarray) -> bool:
+    """Whether in each column most of the values are one step apart, as those of levels are."""
+    each_gaps = (np.diff(np.unique(column)) for column in rows.T)
+    return all(math.isclose(np.median(gaps), gaps.min(), rel_tol=1e-3) for gaps in each_gaps)
+
+
+def _with_heaps_restored(merged: Sample, sample: Sample) -> Sample:
+    """A heap is many observations of one value, and not many copies of one observation."""
+    shares = merged.shares
+    is_heap = shares > _HEAP_FACTOR * np.sort(shares)[-_RANK_BELOW_HEAPS]
+    if not is_heap.any():
+        return merged
+    in_heap = np.any([(sample.rows == heap).all(axis=1) for heap in merged.rows[is_heap]], axis=0)
+    rows = np.concatenate([merged.rows[~is_heap], sample.rows[in_heap]])
+    weights = np.concatenate([shares[~is_heap], sample.shares[in_heap]])
+    return merged.with_rows(rows, weights / weights.max())
 
 
 def free_columns(sample: Sample, columns: range) -> list[int]:
@@ -64,6 +90,21 @@ def free_columns(sample: Sample, columns: range) -> list[int]:
     return free
 
 
+def differently_ordered(sample: Sample, columns: list[int]) -> list[int]:
+    """These columns, less any that is a strictly monotone function of one before it."""
+
+    def have_one_order(x: np.ndarray, y: np.ndarray) -> bool:
+        order = np.argsort(x)
+        x_steps, y_steps = np.sign(np.diff([x[order], y[order]]))
+        return np.array_equal(x_steps, y_steps) or np.array_equal(x_steps, -y_steps)
+
+    def follows(j: int, k: int) -> bool:
+        trials = sample.rows[:_FIRST_ROWS], sample.rows
+        return all(have_one_order(rows[:, j], rows[:, k]) for rows in trials)
+
+    return [k for k in columns if not any(follows(j, k) for j in columns if j < k)]
+
+
 def untied(sample: Sample) -> Sample:
     """With each tied value spread evenly over its unit of rounding.
 
@@ -72,7 +113,7 @@ def untied(sample: Sample) -> Sample:
     random = np.random.default_rng(_SPREADING_SEED)
     rows = sample.rows.copy()
     for column in rows.T:
-        if _count_distinct(column) < len(column):
+        if count_distinct(column) < len(column):
             values, places, copies = np.unique(column, return_inverse=True, return_counts=True)
             halves = _half_gaps(values)
             column += random.uniform(-halves[places], halves[places + 1]) * (copies[places] > 1)
@@ -93,8 +134,7 @@ class MixedDensities:
         self.levels: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         most = np.clip(sample.size / _ROWS_FOR_A_LEVEL, 2, _MOST_LEVELS)
         for k, column in enumerate(sample.rows.T):
-            # The first few rows rule out most columns, and save a sort.
-            if all(_count_distinct(some) <= most for some in (column[: 2 * _MOST_LEVELS], column)):
+            if all(count_distinct(some) <= most for some in (column[:_FIRST_ROWS], column)):
                 values, places = np.unique(column, return_inverse=True)
                 halves = _half_gaps(values)
                 self.levels[k] = places, np.log(halves[:-1] + halves[1:])[places]
@@ -136,6 +176,6 @@ def _half_gaps(values: np.ndarray) -> np.ndarray:
     return np.minimum(np.r_[unit, gaps, unit], unit) / 2
 
 
-def _count_distinct(column: np.ndarray) -> int:
+def count_distinct(column: np.ndarray) -> int:
     ascending = np.sort(column)
     return 1 + int(np.count_nonzero(ascending[1:] != ascending[:-1]))
