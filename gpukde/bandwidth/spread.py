@@ -11,6 +11,7 @@ from gpukde.kernels.gaussian import ratios, whitener
 FORMS = ("scalar", "diagonal", "full")
 #: So many rows show how closely the values of a column lie.
 _ROWS_FOR_GAPS = 1 << 16
+#: Far fewer are enough for an upper bound on that.
 _ROWS_FOR_BOUND = 1 << 10
 #: With more columns, a full matrix has too many entries to choose well.
 _MOST_FOR_FULL = 5

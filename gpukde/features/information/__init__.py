@@ -1,8 +1,8 @@
 """Entropy, mutual information and divergence, as means of leave-one-out log densities.
 
-`measures` has the public calls, `observations` deals with ties, and `twins` with rows that two samples
-share. `log_density` picks coordinates in which a density is smooth, `balls` estimates it there, and
-`guide` fits the mixture that corrects the bias.
+`measures` has the public calls, `observations` deals with ties, and `twins` with rows that two
+samples share. `log_density` picks coordinates in which a density is smooth, `balls` estimates it
+there, and `guide` fits the mixture that corrects the bias.
 """
 
 from gpukde.features.information.measures import (
