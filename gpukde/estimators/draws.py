@@ -37,6 +37,11 @@ _MOST_TILTED = 3
 _SPARE = 1.1
 #: Rows are put in order by blocks that are this many bandwidths wide.
 _BLOCK = 4
+#: Or by strips across so many columns. Each is so many bandwidths wide, which no unit of rounding
+#: is likely to divide, and their number must fit in an integer.
+_MOST_STRIPED = 2
+_STRIP = math.pi / 2
+_MOST_STRIPS = 2.0**62
 #: Half the spacing of Sobol's numbers, which keeps them off 0.
 _HALF_STEP = 2.0**-31
 #: Each draw takes the row this far into its share of the weight. Even weights never tie with it.
@@ -192,6 +197,12 @@ def even_rows(sample: Sample, H: np.ndarray, count: int) -> tuple[np.ndarray, np
     lowest = sample.limits[0]
     along = sample.local.moved(lambda rows: np.einsum("nk,jk->nj", rows - lowest, direction))
     order = np.argsort(along.rows[:, 0])
+    # Taken strip by strip, they are even in other directions too.
+    for k in range(min(sample.d - 1, _MOST_STRIPED)):
+        widths = (sample.rows[:, k] - lowest[k]) / (_STRIP * math.sqrt(H[k, k]))
+        # Sixteen bits sort fastest, and it does little harm if far strips share a number.
+        strips = np.minimum(widths, _MOST_STRIPS).astype(np.int64).astype(np.uint16)
+        order = order[np.argsort(strips[order], kind="stable")]
     shares = (np.arange(count) + _PHASE) / count
     if sample.weights is None:
         places = (shares * sample.n).astype(np.intp)
