@@ -99,3 +99,16 @@ def test_a_compact_grid_takes_float32_only_where_its_rounding_fits(backend, rtol
     assert (steps[0].route, steps[0].precision) == ("scatter", precision)
     assert np.abs(found.ravel() - exact).max() <= rtol * exact.max()
     assert (exact == 0).any() and not found.ravel()[exact == 0].any()
+
+
+@pytest.mark.parametrize(("n", "words"), [(20_000, "running totals"), (40_000, "on a line")])
+@pytest.mark.parametrize("name", ["epanechnikov", "triangle"])
+def test_a_line_is_right_with_rows_so_far_that_they_round_by_more_than_a_kernel(name, n, words):
+    r = np.random.default_rng(0)
+    far = r.choice([-1, 1], 60) * np.geomspace(1e13, 1e37, 60)
+    X = np.r_[far, far, r.normal(size=n)][:, None]
+    with gpukde.explain() as steps:
+        found = gpukde.KDE(0.3, kernel=name, backend="numba").fit(X).pdf(X)
+    assert words in steps[0].reason
+    exact = shapes.pdf(name, False, X, 0.09 * np.eye(1), X[60:160])
+    assert exact.all() and np.allclose(found[60:160], exact, rtol=1e-4, atol=0)

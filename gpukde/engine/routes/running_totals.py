@@ -1,6 +1,6 @@
 """Sums of a piecewise polynomial on a line, from running totals of the sorted rows' powers.
 
-Powers are taken within cells as long as the longest piece, which keeps them from cancelling.
+Powers are taken within cells about as long as the longest piece, which keeps them from cancelling.
 """
 
 import math
@@ -25,6 +25,10 @@ _BOUNDED_SHARE = 0.5
 _ROUNDING = 2e-16
 #: Rounding may put a row on the wrong side of a jump that is this near, relative to its position.
 _AT_JUMP = 1e-12
+#: It moves a row and a point apart by less than this, likewise.
+_APART = 4 * _ROUNDING
+#: Cells are this many times as long as the longest piece, so that no rounding makes it meet three.
+_CELL_ROOM = 1.01
 
 
 class RunningTotals(Route[FactorJob]):
@@ -79,9 +83,12 @@ class Line:
         self.mass = float(xp.abs(powers).sum())
         self.heaviest = float(xp.abs(sources.weights).max())
         lengths = [piece.high - piece.low for piece in profile.pieces]
-        self.width = float(max((length for length in lengths if length < math.inf), default=1.0))
+        longest = max((length for length in lengths if length < math.inf), default=1.0)
+        self.width = _CELL_ROOM * float(longest)
         self.x = (rows - self.centre) * self.scale
-        self.middles = (xp.floor(self.x / self.width) + 0.5) * self.width  # of each row's cell
+        middles = (xp.floor(self.x / self.width) + 0.5) * self.width  # of each row's cell
+        # A far row's may be rounded many cells away, and such an offset would swamp the totals.
+        self.middles = xp.where(xp.abs(self.x - middles) <= self.width, middles, self.x)
         ends_cell = xp.ones(n, bool)
         ends_cell[:-1] = self.middles[1:] != self.middles[:-1]
         cell = xp.zeros(n, np.int64)
@@ -112,9 +119,13 @@ class Line:
         y = (points - self.centre) * self.scale
         sums = xp.zeros(len(y))
         errors = xp.zeros(len(y))
-        ends = {
-            edge: xp.searchsorted(self.x, y - float(edge), "right") for edge in self.profile.breaks
-        }
+        breaks = self.profile.breaks
+        places = {edge: y - float(edge) for edge in breaks}
+        # Rows that rounding may have put out of reach are taken in, and so count in the errors.
+        slack = _APART * xp.abs(y)
+        places[breaks[0]] += slack
+        places[breaks[-1]] -= slack
+        ends = {edge: xp.searchsorted(self.x, place, "right") for edge, place in places.items()}
         for piece in self.profile.pieces:
             # low <= y - x < high, so the piece's high end meets the first of its rows.
             first = ends[piece.high]
