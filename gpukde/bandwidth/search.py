@@ -130,8 +130,9 @@ def descend(
             V = criterion.variance(chart.H)
             steepness = float(np.linalg.norm(slopes)) / V
             step = -inverse_hessian @ slopes
-            if steepness < flat:
-                is_short = np.linalg.norm(step) * chart.speed < _UNCHECKED_STEP
+            is_short = np.linalg.norm(step) * chart.speed < _UNCHECKED_STEP
+            # Beside a sharp edge a criterion curves little, so a small slope may leave a long step.
+            if steepness < (FLAT if is_near and not is_short else flat):
                 return chart.moved(step).H if is_short else chart.H
             # A slope far above V cannot vanish soon, as bias falls no faster than H^2.
             stride = max(_STRIDE, 2 * math.log(steepness / 4) / (d + 4)) / chart.speed
