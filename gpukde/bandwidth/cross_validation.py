@@ -20,8 +20,8 @@ from gpukde.kernels.gaussian import ratios
 #: Above two dimensions, room to spare costs much more.
 _LEFT_TO_GO = 1.85
 _LEFT_TO_GO_IN_SPACE = 1.6
-#: With so many rows, a criterion curves in log H by at least half of V. So a descent can end at
-#: this slope, which leaves H within half of the error that is promised.
+#: With so many rows, a criterion usually curves in log H by at least half of V. So a descent can
+#: end at this slope, which leaves H within half of the error that is promised.
 _MANY_ROWS = 1 << 16
 _FLAT_FOR_MANY = 5e-4
 #: A scan for one bandwidth starts this far above the normal reference, in variance.
