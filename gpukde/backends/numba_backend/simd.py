@@ -20,7 +20,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from gpukde.backends import depth_trees
+from gpukde.backends import depth_trees, product_rows
 from gpukde.backends.base import LARGEST_EXPONENT, UNDERFLOWS
 from gpukde.backends.numba_backend.compiler import OPTIONS, KernelCompiler, inline
 from gpukde.backends.numba_backend.disk_cache import CachedDispatcher
@@ -51,7 +51,7 @@ def _helpers_checksum() -> int:
     """Changes with any code or constant that kernels take from files other than their own."""
     names = "simd.py", "compiler.py", "buffers.py", "factors.py"
     files = [Path(__file__).with_name(name) for name in names]
-    files += [Path(module.__file__ or "") for module in (factors, depth_trees)]
+    files += [Path(module.__file__ or "") for module in (factors, depth_trees, product_rows)]
     constants = exp2_coefficients(32), exp2_coefficients(64), UNDERFLOWS, LARGEST_EXPONENT
     return zlib.crc32(b"".join(file.read_bytes() for file in files) + repr(constants).encode())
 
