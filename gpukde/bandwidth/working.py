@@ -11,7 +11,7 @@ from gpukde.bandwidth.spread import in_form
 from gpukde.data.sample import Sample
 from gpukde.engine import PairSums
 from gpukde.kernels.gaussian import ratios, whitener
-from gpukde.kernels.tensors import Tensor
+from gpukde.kernels.tensors import Tensor, entries
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,11 @@ class Working:
 
     def into(self, H: np.ndarray) -> np.ndarray:
         """A matrix in the data's units, in these coordinates. `back` undoes it."""
-        return self.matrix @ H @ self.matrix.T
+        return _carried(self.matrix, H)
 
     def back(self, H: np.ndarray) -> np.ndarray:
         inverse = in_form(self.reference, self.form) @ self.matrix.T
-        return inverse @ H @ inverse.T
+        return _carried(inverse, H)
 
     def search_sums(self) -> PairSums:
         return search_sums(self.sample, self.form, kept=self.lattices)
@@ -86,12 +86,22 @@ class Working:
         # Dividing by the columns' units first lets the solver choose its pivots well.
         units = np.abs(self.matrix).max(axis=0)
         to_host = np.linalg.solve((self.matrix / units).T, (self.host.matrix / units).T).T
-        (there,) = self.pilot_sums().tensors(to_host @ G @ to_host.T, [order], own=True)
-        return there.transformed(to_host.T).scaled(abs(np.linalg.det(to_host)))
+        # A tensor is turned only once, from the kernel's own axes. On the way through the host's,
+        # in which the kernel may be very thin, its small entries would be lost.
+        A = _carried(to_host, G)
+        d = len(G)
+        whitened = Tensor(self.pilot_sums().derivatives(A, entries(d, order), own=True), d, order)
+        return whitened.transformed((whitener(A) @ to_host).T).scaled(abs(np.linalg.det(to_host)))
 
     def units(self, r: int) -> float:
         """The factor that takes a squared error of r-th derivatives to the data's units."""
         return float(np.exp(np.linalg.slogdet(self.matrix)[1] * (1 + 2 * r / self.given.d)))
+
+
+def _carried(matrix: np.ndarray, H: np.ndarray) -> np.ndarray:
+    """matrix H matrix'. Rounding leaves it lopsided, by more than a thin matrix's own width."""
+    product = matrix @ H @ matrix.T
+    return (product + product.T) / 2
 
 
 def search_sums(

@@ -44,6 +44,15 @@ def test_far_apart_clusters_are_smoothed_like_one(r, d):
     assert select_bandwidth(X).h == pytest.approx(one, rel=0.35)
 
 
+@pytest.mark.parametrize("gap", [1e3, 1e4, 1e5, 1e6])
+@pytest.mark.parametrize(("d", "seed"), [(2, 5), (3, 0), (3, 2)])
+def test_the_gap_between_far_clusters_does_not_change_the_bandwidth(d, seed, gap):
+    X = np.random.RandomState(seed).randn(2000, d)
+    is_far = np.arange(2000)[:, None] >= 1000
+    near = select_bandwidth(X + 100 * is_far).h
+    assert select_bandwidth(X + gap * is_far).h == pytest.approx(near, rel=0.05)
+
+
 def spoil(kind, X, r):
     X = X.copy()
     if kind == "clipped":
