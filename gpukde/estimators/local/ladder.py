@@ -38,8 +38,8 @@ _NEARLY_ALL = (0.7, 0.85)
 _MOST_CELLS = {1: 500, 2: 40, 3: 20}
 #: Before they are summed over a window, nodes are merged in cells of this share of its width.
 _MERGED = 1 / 3
-#: Window sums are right to the first share of themselves, or of the second of their total.
-_WINDOW_ACCURACY = Accuracy(rtol=1e-4, least=1e-9)
+#: A window's sum need not be accurate under this share of the total.
+_LEAST_IN_WINDOW = 1e-9
 #: A rise this small is shared out alike on either scale.
 _NO_RISE = 1e-9
 #: Products of lengths that should be equal may differ by this factor.
@@ -150,15 +150,16 @@ class Ladder:
         gains = np.bincount(place, gains)
         costs = np.bincount(place, costs)
         H = np.eye(points.shape[1])
+        accuracy = Accuracy(rtol=self.rows.tolerance, least=_LEAST_IN_WINDOW)
 
         def summed(values: np.ndarray) -> np.ndarray:
             is_used = values > 0
             if not is_used.any():
                 return np.zeros(len(points))
             sample = self.rows.sample.with_rows(centres[is_used], values[is_used] / values.max())
-            return values.sum() * KernelSums(sample, H, _WINDOW_ACCURACY).at(points)
+            return values.sum() * KernelSums(sample, H, accuracy).at(points)
 
         # Where a window holds next to nothing, the wider fit is taken.
-        trace = _WINDOW_ACCURACY.least * costs.sum() * math.exp(log_peak(whitener(H)))
+        trace = _LEAST_IN_WINDOW * costs.sum() * math.exp(log_peak(whitener(H)))
         gain = summed(np.maximum(gains, 0)) - summed(np.maximum(-gains, 0))
         return gain + trace, summed(costs) + trace

@@ -22,15 +22,16 @@ _MARGIN = 3
 #: Rows near a node are counted with a kernel this many cells wide, so that sizes change gradually.
 _NEARBY = 1.2
 #: With the first count of rows near it a node starts to hand down its volume, and with the second
-#: it keeps none.
-_SPLITTING = (5.0, 10.0)
+#: it keeps none. In 3-D a cell splits in eight, so lower counts would make many empty nodes.
+_SPLITTING = {1: (5.0, 10.0), 2: (5.0, 10.0), 3: (10.0, 20.0)}
 #: Beyond so many observations, by dimension, those counts grow with the sample, so that the number
 #: of nodes does not. Otherwise most nodes would lie in tails, where only wide fits are chosen.
 _FULL_DETAIL = {1: 1e7, 2: 2e5, 3: 1e4}
 #: The rows themselves are seen through a kernel that is this many cells wide.
 _SHARP = 0.5
-#: A node that stands for less than this share of its cell is left out.
-_LEAST_PART = 1e-5
+#: A node that stands for less than this share of its cell is left out, by dimension. In 3-D such
+#: nodes are many, and the weights of the others are corrected more often.
+_LEAST_PARTS = {1: 1e-5, 2: 1e-5, 3: 1e-2}
 
 
 class Lattice(NamedTuple):
@@ -51,7 +52,8 @@ def mesh_over(rows: Rows, finest: float) -> list[Lattice]:
     layout = _Layout(rows, finest)
     indices = layout.covering()
     parts = np.ones(len(indices))
-    splitting = np.array(_SPLITTING) * max(rows.sample.size / _FULL_DETAIL[rows.sample.d], 1)
+    d = rows.sample.d
+    splitting = np.array(_SPLITTING[d]) * max(rows.sample.size / _FULL_DETAIL[d], 1)
     lattices = []
     for level in range(layout.top, -1, -1):
         sides = layout.sides(level)
@@ -61,14 +63,14 @@ def mesh_over(rows: Rows, finest: float) -> list[Lattice]:
         if level:
             counts = rows.sums(_NEARBY * spacing, nodes, order=0).counts
             handed = parts * np.interp(counts, splitting, (0, 1))
-        is_kept = parts - handed > _LEAST_PART
+        is_kept = parts - handed > layout.least_part
         if is_kept.any():
             volumes = (parts - handed)[is_kept] * np.prod(sides * rows.colour.diagonal())
             H = rows.covariance(sides * math.sqrt(layout.order / 12))
             log, _, bend = rows.sums(_SHARP * spacing, nodes[is_kept], order=2).expansion
             observed = np.exp(log) * (1 - np.einsum("mkk->m", bend) / 2)
             lattices.append(Lattice(nodes[is_kept], volumes, spacing, H, np.exp(log), observed))
-        if not (handed > _LEAST_PART).any():
+        if not (handed > layout.least_part).any():
             break
         indices, parts = layout.halved(indices, handed, level)
     return lattices
@@ -79,6 +81,7 @@ class _Layout:
 
     def __init__(self, rows: Rows, finest: float) -> None:
         self.order = _ORDERS[rows.sample.d]
+        self.least_part = _LEAST_PARTS[rows.sample.d]
         low, high = bounds.limits(rows.box)
         self.has_low = np.isfinite(low)
         self.has_high = np.isfinite(high)
@@ -110,7 +113,7 @@ class _Layout:
         steps = np.arange(self.order + 1) - self.order // 2
         first, last = self._ends(level - 1)
         for k in np.flatnonzero(level <= self.most_doublings):
-            is_worth_it = parts > _LEAST_PART
+            is_worth_it = parts > self.least_part
             indices = indices[is_worth_it]
             places = (2 * indices[:, k, None] + steps).ravel()
             indices = np.repeat(indices, len(steps), axis=0)

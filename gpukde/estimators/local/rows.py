@@ -18,7 +18,8 @@ from gpukde.estimators.local.merging import Merged
 from gpukde.kernels.gaussian import log_peak, whitener
 
 #: Sums are right to this share of themselves, or of one row's kernel if they are less than that.
-_TOLERANCE = 1e-4
+#: In 3-D, digits cost far more, and an estimate's own noise is larger.
+_TOLERANCES = {1: 1e-4, 2: 1e-4, 3: 3e-3}
 #: An image this many bandwidths beyond a bound adds under 1e-7 of its kernel's peak inside.
 _IMAGE_REACH = 6
 #: With sampling weights, a place with no rows is taken to have this share of a typical one.
@@ -44,6 +45,11 @@ class Rows:
     sample: Sample
     H: np.ndarray  # the fixed bandwidth, which correlates no bounded axis with another
     box: Box
+
+    @property
+    def tolerance(self) -> float:
+        """For the sums that a fit is made from."""
+        return _TOLERANCES[self.sample.d]
 
     @cached_property
     def whiten(self) -> np.ndarray:
@@ -85,7 +91,7 @@ class Rows:
         scales = whitener(H).diagonal()
         mirrored = bounds.with_images(sample, self.box, scales, _IMAGE_REACH, every=False)
         gain = mirrored.total / sample.total
-        accuracy = Accuracy(rtol=_TOLERANCE, least=1 / (gain * self.sample.size))
+        accuracy = Accuracy(rtol=self.tolerance, least=1 / (gain * self.sample.size))
         expansion = KernelSums(mirrored, H, accuracy).expansion_at(points, order)
         return expansion._replace(log=expansion.log + math.log(gain))
 

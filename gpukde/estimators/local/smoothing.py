@@ -55,7 +55,11 @@ def local_mixture(
     low_density = low_density_of(rows.sample, rows.H)
 
     def at_nodes(layers: list[Layer]) -> np.ndarray:
-        mixture = Mixture(layers, Coordinates.unchanged(sample.d), low_density)
+        rough = [
+            replace(layer, points=layer.points.with_settings(rtol=rows.tolerance))
+            for layer in layers
+        ]
+        mixture = Mixture(rough, Coordinates.unchanged(sample.d), low_density)
         return np.exp(log_density_of([mixture], ladder.nodes))
 
     if isolated := isolated_layers(rows, mesh):
