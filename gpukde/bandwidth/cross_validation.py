@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from gpukde.bandwidth import criteria, rules, scouts, search
 from gpukde.bandwidth.charts import Above, Below
 from gpukde.bandwidth.likelihood import Likelihood
 from gpukde.bandwidth.result import Choice
-from gpukde.bandwidth.spread import above_finest_gaps, finest_gaps, in_form
+from gpukde.bandwidth.spread import in_form, narrowness_test
 from gpukde.bandwidth.working import Working
 from gpukde.data.sample import Sample
 from gpukde.engine import PairSums
@@ -26,10 +26,8 @@ _MANY_ROWS = 1 << 16
 _FLAT_FOR_MANY = 5e-4
 #: A scan for one bandwidth starts this far above the normal reference, in variance.
 _SCAN_FROM = 10
-#: A matrix is nearly singular if its variances, against the sample's, differ by this ratio. It is
-#: singular to float64 at the second.
+#: A matrix is nearly singular if its variances, against the sample's, differ by this ratio.
 _NEARLY_SINGULAR = 1e-4
-_SINGULAR = 1e-13
 #: The likelihood's slopes need its log densities to this accuracy.
 _LIKELIHOOD_TOLERANCE = 1e-6
 #: Up to three columns, a gain from fewer close pairs than this is not believed. In small real
@@ -57,7 +55,7 @@ def capped(sample: Sample, form: str, method: str) -> Choice:
     """The largest minimum up to the oversmoothed bandwidth."""
     bound = rules.oversmoothed(sample, form)
     working = _working(sample, form, bound)
-    too_narrow = _too_narrow(sample, form)
+    too_narrow = narrowness_test(sample, form)
     criterion = criteria.CAPPED[method](working.search_sums())
     ceiling = working.into(bound)
 
@@ -120,7 +118,7 @@ class Uncapped:
     def minimum(self) -> np.ndarray | None:
         """The largest H with a local minimum, or None if the criterion falls without end."""
         working = self.working
-        too_narrow = _too_narrow(self.sample, self.form)
+        too_narrow = narrowness_test(self.sample, self.form)
         start = working.into(self.reference) * (_SCAN_FROM if self.form == "scalar" else 1)
         floor = np.zeros_like(start) if self.floor is None else working.into(self.floor)
         H = self._search(start, floor, lambda H: too_narrow(working.back(H)))
@@ -181,22 +179,3 @@ class Uncapped:
         if self.method != "ucv" or self.sample.size < 50 or p > 20:
             return 0.0
         return 0.8 * math.log1p(max(slope, 0) / (2 ** (p / 2 + 1) * p)) / (p + 4)
-
-
-def _too_narrow(sample: Sample, form: str) -> search.Collapsed:
-    """A test of whether H is under `finest_gaps` in some direction, or nearly singular."""
-
-    def as_matrix(lengths: np.ndarray) -> np.ndarray:
-        # One h for all axes resolves the finest of them.
-        return np.diag((np.full_like(lengths, lengths.min()) if form == "scalar" else lengths) ** 2)
-
-    # Most searches stay far above the gaps, which need not then be measured.
-    bound = as_matrix(above_finest_gaps(sample))
-    limit = cache(lambda: as_matrix(finest_gaps(sample)))
-
-    def test(H: np.ndarray) -> bool:
-        if form != "scalar" and ratios(H, in_form(H, "diagonal"))[0] < _SINGULAR:
-            return True
-        return bool(ratios(bound, H)[-1] > 1 and ratios(limit(), H)[-1] > 1)
-
-    return test

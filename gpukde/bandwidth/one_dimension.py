@@ -10,7 +10,7 @@ from numpy.polynomial import Polynomial
 
 from gpukde.bandwidth import plugin, rules, search
 from gpukde.bandwidth.result import Choice
-from gpukde.bandwidth.spread import finest_gaps
+from gpukde.bandwidth.spread import narrowness_test
 from gpukde.bandwidth.working import Working, search_sums
 from gpukde.data.sample import Sample
 from gpukde.engine import PairSums
@@ -95,11 +95,11 @@ def _first_guess(sample: Sample) -> float:
 
 def _fixed_point(sample: Sample, bandwidth: Callable[[float], float], capped: bool) -> float | None:
     """The largest h with bandwidth(h) = h. As that grows with h, none lies between the two."""
-    finest = float(finest_gaps(sample)[0])
+    is_too_narrow = narrowness_test(sample, "scalar")
     log_h = search.largest_root(
         lambda log_h: log_h - math.log(bandwidth(math.exp(log_h))),
         math.log(_first_guess(sample)),
-        lambda log_h: math.exp(log_h) < finest,
+        lambda log_h: is_too_narrow(np.array([[math.exp(2 * log_h)]])),
         capped,
         safe_step=lambda gap: gap,
     )

@@ -1,6 +1,7 @@
 """The spread that selectors measure, and the errors for samples that have none."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -21,6 +22,8 @@ _EIGENVALUE_ERROR = 1e-14
 _LEAST_PART = 1e-4
 #: With an effective size under this, quantiles do not measure a weighted sample's spread.
 _LEAST_FOR_QUANTILES = 10
+#: A matrix whose correlations have an eigenvalue under this is singular to float64.
+_SINGULAR = 1e-13
 _INSTEAD = "give the bandwidth as a number"
 
 
@@ -114,6 +117,25 @@ def rows_with_spread(sample: Sample, form: str) -> Sample | None:
     """The rows that show the sample's spread: all but far outliers, or else all, or None."""
     candidates = [sample] if rests_on_few_rows(sample) else [sample.bulk, sample]
     return next((rows for rows in candidates if has_spread(rows, form)), None)
+
+
+def narrowness_test(sample: Sample, form: str) -> Callable[[np.ndarray], bool]:
+    """A test of whether H is under `finest_gaps` in some direction, or nearly singular."""
+
+    def as_matrix(lengths: np.ndarray) -> np.ndarray:
+        # One h for all axes resolves the finest of them.
+        return np.diag((np.full_like(lengths, lengths.min()) if form == "scalar" else lengths) ** 2)
+
+    # Most searches stay far above the gaps, which need not then be measured.
+    bound = as_matrix(above_finest_gaps(sample))
+    limit = cache(lambda: as_matrix(finest_gaps(sample)))
+
+    def test(H: np.ndarray) -> bool:
+        if form != "scalar" and ratios(H, in_form(H, "diagonal"))[0] < _SINGULAR:
+            return True
+        return bool(ratios(bound, H)[-1] > 1 and ratios(limit(), H)[-1] > 1)
+
+    return test
 
 
 def finest_gaps(sample: Sample) -> np.ndarray:

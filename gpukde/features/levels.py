@@ -10,15 +10,20 @@ from numpy.typing import ArrayLike
 from gpukde.bandwidth.subsample import fetched
 from gpukde.data.inputs import as_numbers
 from gpukde.data.sample import Sample
-from gpukde.engine import KernelSums
+from gpukde.engine import Accuracy, KernelSums
 from gpukde.estimators.base import Estimator
 from gpukde.estimators.default import fitted
 from gpukde.estimators.draws import even_rows
+from gpukde.estimators.estimate import Estimate
 from gpukde.features.gaps import with_gaps_closed
 from gpukde.runtime.settings import check_choice
 
 #: With this many even draws, a region's mass is right to about 0.002.
 _DRAWS = 1 << 16
+#: The bound on a draw's density. Errors are far smaller than their bound, and differ in sign.
+_HEIGHT_RTOL = 2e-3
+#: Under this share of the lightest row's peak, the bound is a share of that instead.
+_LEAST_HEIGHT = 0.05
 #: Any other estimate is weighed against a Gaussian one with this multiple of H, which covers it.
 _COVERING = 2.5
 
@@ -77,7 +82,7 @@ class Draws(NamedTuple):
         H = estimate.H if estimate.is_plain else _COVERING * estimate.H
         sample = fetched(estimate.centres)
         points = _even_draws(sample, H)
-        heights = kde.pdf(points)
+        heights = _rough_density(estimate, points) if estimate.is_one_sum else kde.pdf(points)
         density_of_draws = heights if estimate.is_plain else KernelSums(sample, H).at(points)
         return cls(gaps.reopen(points), heights, 1 / (len(points) * density_of_draws))
 
@@ -95,6 +100,14 @@ class Draws(NamedTuple):
 
     def volume_above(self, level: float) -> float:
         return float(self.volumes[self.heights >= level].sum())
+
+
+def _rough_density(estimate: Estimate, points: np.ndarray) -> np.ndarray:
+    """A Gaussian estimate at draws from itself, to no more digits than its levels can use."""
+    sample = estimate.sample
+    rtol = max(sample.settings.rtol, _HEIGHT_RTOL) if sample.settings.rtol else 0
+    accuracy = Accuracy(rtol=rtol, least=_LEAST_HEIGHT * sample.lightest)
+    return KernelSums(sample, estimate.H, accuracy).at(points)
 
 
 def _even_draws(sample: Sample, H: np.ndarray) -> np.ndarray:
