@@ -22,6 +22,8 @@ from gpukde.runtime.settings import check_choice
 _DRAWS = 1 << 16
 #: The bound on a draw's density. Errors are far smaller than their bound, and differ in sign.
 _HEIGHT_RTOL = 2e-3
+#: Up to this many rows, fewer digits save no time, and their rounding shows in the levels.
+_FEW_ROWS = 4096
 #: Under this share of the lightest row's peak, the bound is a share of that instead.
 _LEAST_HEIGHT = 0.05
 #: Any other estimate is weighed against a Gaussian one with this multiple of H, which covers it.
@@ -82,7 +84,8 @@ class Draws(NamedTuple):
         H = estimate.H if estimate.is_plain else _COVERING * estimate.H
         sample = fetched(estimate.centres)
         points = _even_draws(sample, H)
-        heights = _rough_density(estimate, points) if estimate.is_one_sum else kde.pdf(points)
+        is_costly = estimate.is_one_sum and len(sample.rows) > _FEW_ROWS
+        heights = _rough_density(estimate, points) if is_costly else kde.pdf(points)
         density_of_draws = heights if estimate.is_plain else KernelSums(sample, H).at(points)
         return cls(gaps.reopen(points), heights, 1 / (len(points) * density_of_draws))
 

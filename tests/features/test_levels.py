@@ -16,7 +16,7 @@ def test_levels_of_a_single_normal(d):
     np.testing.assert_allclose(mass, SHARES, atol=2e-3)
 
 
-@pytest.mark.parametrize("n", [30, 100_000])
+@pytest.mark.parametrize("n", [30, 300, 5000, 100_000])
 def test_levels_hold_their_share_of_the_mass_in_any_row_order(n):
     X, weights = mixture(n, 2), np.random.default_rng(0).exponential(size=n)
     kde = gpukde.KDE().fit(X, sample_weight=weights)
