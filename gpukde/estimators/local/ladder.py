@@ -6,7 +6,7 @@ the rows' excess over b, less what each row adds to D at its own place, and that
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +53,7 @@ class Blend(NamedTuple):
     widths: np.ndarray  # the geometric mean of the bandwidths in the blend, over the fixed one
 
 
-class _Rung(NamedTuple):
+class Rung(NamedTuple):
     """The fit of one bandwidth, at the nodes that need it."""
 
     width: float
@@ -72,14 +72,15 @@ class Ladder:
         self.volumes = np.concatenate([each.volumes for each in mesh])
         self._whitened = np.einsum("mk,jk->mj", self.nodes, rows.whiten)
         self._observed = np.concatenate([each.observed for each in mesh])
-        self._rungs = list(self._fitted(mesh, narrowest))
+        self._mesh = mesh
+        self._narrowest = narrowest
 
-    def blend(self, strictness: float = 1.0) -> Blend:
+    def blend(self, rungs: Iterable[Rung], strictness: float = 1.0) -> Blend:
         """The penalty is multiplied by `strictness`."""
         penalty = strictness * self._for_size(_PENALTIES)
         # The blend's density, its own part and its log width all mix in the same shares.
         blend = np.zeros((3, len(self.nodes)))
-        for rung in self._rungs:
+        for rung in rungs:
             log_widths = np.full(len(rung.nodes), math.log(rung.width))
             wider = np.array([rung.fit.density, rung.fit.own_part, log_widths])
             before = blend[:, rung.nodes]
@@ -92,11 +93,11 @@ class Ladder:
             blend[:, rung.nodes] = before + change * shares
         return Blend(blend[0], np.exp(blend[2]))
 
-    def _for_size(self, values: tuple[float, ...]) -> float:
-        return float(np.interp(math.log(self.rows.sample.size), np.log(_SIZES), values))
-
-    def _fitted(self, mesh: list[Lattice], narrowest: float) -> Iterator[_Rung]:
+    def rungs(self) -> Iterator[Rung]:
+        """Each is fitted when it is asked for, as together they would take much memory."""
         d = self.rows.sample.d
+        mesh = self._mesh
+        narrowest = self._narrowest
         # A lattice holds no fit that is much narrower than its cells.
         spacings = np.concatenate([np.full(len(each.nodes), each.spacing) for each in mesh])
         starts = np.maximum(spacings / _STEP, narrowest)
@@ -114,13 +115,16 @@ class Ladder:
             # So an empty gap between two peaks is not filled in.
             narrower = fit.counts / _STEP**d
             forced = np.maximum(np.interp(narrower, _ENOUGH[d], (1, 0)), is_new[nodes])
-            yield _Rung(width, nodes, fit, forced, openness[nodes])
+            yield Rung(width, nodes, fit, forced, openness[nodes])
             is_new[nodes] = False
             covered = fit.counts / self.rows.sample.size
             openness[nodes] = np.interp(covered, _NEARLY_ALL, (1, 0))
 
+    def _for_size(self, values: tuple[float, ...]) -> float:
+        return float(np.interp(math.log(self.rows.sample.size), np.log(_SIZES), values))
+
     def _shares(
-        self, rung: _Rung, before: np.ndarray, change: np.ndarray, penalty: float
+        self, rung: Rung, before: np.ndarray, change: np.ndarray, penalty: float
     ) -> np.ndarray:
         """How much of the change to make at each of the rung's nodes."""
         density = before[0]
@@ -138,7 +142,7 @@ class Ladder:
         return np.clip(gain / cost, 0, 1)
 
     def _in_windows(
-        self, rung: _Rung, gains: np.ndarray, costs: np.ndarray
+        self, rung: Rung, gains: np.ndarray, costs: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The sums of each over a window around each of the rung's nodes."""
         window = self._for_size(_WINDOWS) * rung.width

@@ -29,9 +29,9 @@ _SPLITTING = {1: (5.0, 10.0), 2: (5.0, 10.0), 3: (10.0, 20.0)}
 _FULL_DETAIL = {1: 1e7, 2: 2e5, 3: 1e4}
 #: The rows themselves are seen through a kernel that is this many cells wide.
 _SHARP = 0.5
-#: A node that stands for less than this share of its cell is left out, by dimension. In 3-D such
-#: nodes are many, and the weights of the others are corrected more often.
-_LEAST_PARTS = {1: 1e-5, 2: 1e-5, 3: 1e-2}
+#: A node that stands for less than this share of its cell is left out, by dimension. In more
+#: dimensions such nodes are many, and the weights of the others are corrected more often.
+_LEAST_PARTS = {1: 1e-5, 2: 1e-3, 3: 1e-2}
 
 
 class Lattice(NamedTuple):

@@ -18,8 +18,8 @@ from gpukde.estimators.local.merging import Merged
 from gpukde.kernels.gaussian import log_peak, whitener
 
 #: Sums are right to this share of themselves, or of one row's kernel if they are less than that.
-#: In 3-D, digits cost far more, and an estimate's own noise is larger.
-_TOLERANCES = {1: 1e-4, 2: 1e-4, 3: 3e-3}
+#: In more dimensions, digits cost far more, and an estimate's own noise is larger.
+_TOLERANCES = {1: 1e-4, 2: 1e-3, 3: 3e-3}
 #: An image this many bandwidths beyond a bound adds under 1e-7 of its kernel's peak inside.
 _IMAGE_REACH = 6
 #: With sampling weights, a place with no rows is taken to have this share of a typical one.

@@ -50,7 +50,7 @@ def local_mixture(
     narrowest = max(_NARROWEST[sample.d], _SHARPER * min((tied_widths / h).max(), 1))
     mesh = mesh_over(rows, _FINEST[sample.d] * narrowest)
     ladder = Ladder(rows, mesh, narrowest)
-    density, widths = _without_comb(ladder) if sample.d == 1 else ladder.blend()
+    density, widths = _without_comb(ladder) if sample.d == 1 else ladder.blend(ladder.rungs())
 
     low_density = low_density_of(rows.sample, rows.H)
 
@@ -109,12 +109,13 @@ def _without_comb(ladder: Ladder) -> Blend:
         typical = np.quantile(blend.density, 0.5, weights=masses, method="inverted_cdf")
         return combs.prominent_peaks(blend.density[order], typical)
 
-    first = ladder.blend()
+    rungs = list(ladder.rungs())
+    first = ladder.blend(rungs)
     if (count := peaks(first)) <= combs.MOST_PEAKS:
         return first
-    if peaks(ladder.blend(_STRICTER[1])) >= combs.LASTING * count:
+    if peaks(ladder.blend(rungs, _STRICTER[1])) >= combs.LASTING * count:
         return first
-    stricter = (ladder.blend(factor) for factor in _STRICTER)
+    stricter = (ladder.blend(rungs, factor) for factor in _STRICTER)
     return next((blend for blend in stricter if peaks(blend) <= combs.MOST_PEAKS), first)
 
 
