@@ -186,6 +186,8 @@ class Backend(ABC):
     adds_atomically = False
     #: Whether each new shape of FFT takes long to plan, so that few should be used.
     plans_slowly = False
+    #: Whether `rfftn_of` writes a large spectrum over its nodes, if they have several axes.
+    transforms_in_place = False
 
     @property
     def key(self) -> str:
@@ -224,6 +226,12 @@ class Backend(ABC):
 
     def rfftn(self, values: Array) -> Array:
         return self.xp.fft.rfftn(values)
+
+    def rfftn_of(self, add: Callable[[Array], object], shape: tuple[int, ...]) -> Array:
+        """`rfftn` of an array of zeros, once `add` has added to it."""
+        values = self.xp.zeros(shape)
+        add(values)
+        return self.rfftn(values)
 
     def irfftn(self, spectrum: Array, shape: tuple[int, ...]) -> Array:
         """The inverse of `rfftn`. It may overwrite `spectrum`."""

@@ -99,6 +99,15 @@ def _rfftn(backend: Backend) -> Array:
     return backend.rfftn(backend.to_device(_random(6, 10, 12)))
 
 
+def _rfftn_of(backend: Backend) -> Array:
+    added = backend.to_device(_random(6, 10, 12))
+
+    def add(values: Array) -> None:
+        values += added
+
+    return backend.rfftn_of(add, added.shape)
+
+
 def _irfftn(backend: Backend) -> Array:
     not_hermitian = _random(6, 10, 14).view(np.complex128)
     return backend.irfftn(backend.to_device(not_hermitian), (6, 10, 12))
@@ -254,6 +263,7 @@ CHECKS = [
     Check("take", "rows", _take),
     Check("sort", "rows", _sort),
     Check("rfftn", "3 axes", _rfftn),
+    Check("rfftn_of", "3 axes", _rfftn_of),
     Check("irfftn", "3 axes", _irfftn),
     Check("part_of_irfftn", "3 axes", _part_of_irfftn),
     Check("power_spectrum", "3 axes", _power_spectrum),

@@ -44,6 +44,7 @@ class DaskSources(Sources):
     """Sources in blocks on a cluster. `backend` is the client's, for FFTs and gathered rows."""
 
     rows: OnCluster
+    is_in_one_place = False
 
     def __init__(
         self, backend: Backend, rows: OnCluster, settings: Settings, most: int | None = None

@@ -39,6 +39,8 @@ def central_point(rows: np.ndarray) -> np.ndarray:
 class Sources:
     """Rows, (n, d), and weights, (n,) or (1,) if shared. The sample's heaviest row weighs 1."""
 
+    is_in_one_place = True
+
     def __init__(self, backend: Backend, rows: Array, weights: Array) -> None:
         self.backend = backend
         self.rows = rows

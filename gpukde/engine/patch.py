@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -117,15 +117,20 @@ class Patch:
 
     def transform(self, sources: Sources) -> Array:
         """The FFT of the sources that fall on the lattice."""
+        if sources.is_in_one_place:
+            return sources.backend.rfftn_of(partial(self._add, sources), self.shape)
         return sources.backend.rfftn(sources.added_up(self.spread))
 
     def spread(self, sources: Sources) -> Array:
         """The weights on the lattice's nodes, for sources that are in one place."""
+        values = sources.backend.xp.zeros(self.shape)
+        self._add(sources, values)
+        return values
+
+    def _add(self, sources: Sources, values: Array) -> None:
         backend = sources.backend
-        values = backend.xp.zeros(self.shape)
         for part in row_blocks("spreading", sources.n, self.row_cost(sources), backend.wait):
             backend.spread(*sources.part(part), self.lattice, self.order, values)
-        return values
 
 
 class Placement(NamedTuple):

@@ -1,16 +1,19 @@
 """Sums over pairs that use what earlier ones have made: a kept lattice, and a fringe's tangent."""
 
 import re
+import tracemalloc
 
 import numpy as np
 import pytest
 
 import gpukde
+from gpukde.backends.numba_backend import NumbaBackend
 from gpukde.data.preparing import prepare
 from gpukde.engine import PairSums
 from gpukde.engine.routes.pair_tiles import TiledPairs
 from gpukde.kernels.radial import Radial
 from gpukde.runtime.settings import Settings
+from tests.samples import mixture
 
 UCV = Radial(half=-2.0)
 
@@ -102,3 +105,25 @@ def test_rows_beyond_the_range_of_float32_leave_the_moments_finite(backend):
         for tolerance in (1e-2, 0)
     )
     np.testing.assert_allclose(found, expected, rtol=1e-2, equal_nan=False)
+
+
+@pytest.mark.parametrize("shape", [(1500, 1401), (1500, 1400), (150, 120, 125), (3, 900, 800)])
+def test_a_large_transform_needs_little_more_than_its_spectrum(shape):
+    nodes = np.random.default_rng(0).random(shape)
+    expected = np.fft.rfftn(nodes)
+    backend = NumbaBackend(2)
+    backend.rfftn(nodes[:2])  # Importing takes memory too.
+    tracemalloc.start()
+    found = backend.rfftn_of(lambda values: np.add(values, nodes, out=values), shape)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.abs(found - expected).max() < 1e-14 * nodes.sum()
+    assert peak < 1.4 * expected.nbytes
+
+
+def test_a_search_in_3d_draws_no_border_through_a_million_dense_rows():
+    X = mixture(10**6, 3, seed=12)
+    with gpukde.explain() as steps:
+        gpukde.select_bandwidth(X, "ucv", backend="numba")
+    assert any(step.route == "grid" and step.sources == len(X) for step in steps)
+    assert not [step for step in steps if 0.02 * len(X) < step.sources < len(X)]

@@ -62,6 +62,8 @@ _BUFFER_BYTES = 26_000
 _VECTOR_BYTES = 128
 #: Searching a tree keeps one node for each level, and no tree has this many levels.
 _MOST_LEVELS = 128
+#: An FFT in place takes slabs of about so many nodes. A smaller lattice's copy costs little.
+_SLAB_NODES = 1 << 18
 
 
 class NumbaBackend(LatticePrimitives):
@@ -71,6 +73,7 @@ class NumbaBackend(LatticePrimitives):
     direct_tile = 256
     leaf = 64
     width = 32
+    transforms_in_place = True
     costs = Costs(
         pair32=(0.11, 0.025),
         pair64=(0.35, 0.04),
@@ -113,6 +116,22 @@ class NumbaBackend(LatticePrimitives):
         import scipy.fft
 
         return scipy.fft.rfftn(values, workers=self.n_jobs)
+
+    def rfftn_of(self, add: Callable[[np.ndarray], object], shape: tuple[int, ...]) -> np.ndarray:
+        """The nodes borrow the memory of their spectrum, which is a little longer."""
+        import scipy.fft
+
+        nodes = math.prod(shape)
+        if len(shape) == 1 or nodes < 2 * _SLAB_NODES:
+            return super().rfftn_of(add, shape)
+        spectrum = np.zeros((*shape[:-1], shape[-1] // 2 + 1), np.complex128)
+        values = spectrum.view(np.float64).ravel()[:nodes].reshape(shape)
+        add(values)
+        # A slab's spectrum overwrites its own nodes and later ones, so the last slab goes first.
+        for slab in reversed(slices(shape[0], nodes // _SLAB_NODES)):
+            spectrum[slab] = scipy.fft.rfft(values[slab], workers=self.n_jobs)
+        leading = range(len(shape) - 1)
+        return scipy.fft.fftn(spectrum, axes=leading, workers=self.n_jobs, overwrite_x=True)
 
     def irfftn(self, spectrum: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         import scipy.fft

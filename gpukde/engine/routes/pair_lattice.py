@@ -24,6 +24,8 @@ _TRANSFORMS = 1.6
 _TRANSFORMS_WITH_PLANS = 2.5
 #: A sample is small if it has fewer numbers than this share of a backend's workspace.
 _SMALL_SHARE = 1 / 16
+#: A plan that takes this many nanoseconds has a border through dense rows, or a great many rows.
+_SLOW_PLAN = 2e9
 #: A lattice of so many nodes takes about as long as planning another does.
 _PLANNING_NODES = 1 << 15
 #: Room that may not be needed gets this share of the nodes that another pass would cost.
@@ -38,16 +40,29 @@ _SHORT_LINE = 1 << 13
 
 
 class PairLattice(PatchRoute[PairJob]):
+    _fills_spare_room = False
+
     @property
-    def lattices_held(self) -> int:
+    def lattices_held(self) -> float:
         job = self.job
         backend = job.sources.backend
         # The nodes and their spectrum. A search in 3-D keeps as much again of other patches.
         held = 3 if job.sources.d == 3 and job.request.uses > 1 else 2
+        if self._fills_spare_room:
+            return held / 2
         # A border through the dense rows has a great many pairs. So where the rows themselves take
         # little of the host's memory, the first lattice may take more.
         is_small = job.sources.n * job.sources.d < _SMALL_SHARE * backend.workspace
         return held - (is_small and not job.patches and backend.xp is np)
+
+    def price(self) -> float:
+        """A slow plan's first lattice may have the room that a transform in place leaves."""
+        sources = self.job.sources
+        in_place = sources.backend.transforms_in_place and sources.is_in_one_place and sources.d > 1
+        if super().price() > _SLOW_PLAN and in_place and not self.job.patches:
+            self._fills_spare_room = True
+            self.search()
+        return self.time
 
     def why_not(self) -> str | None:
         is_coarse_enough = self.job.request.aliasing >= 10 * FINEST_LATTICE
