@@ -22,6 +22,8 @@ _SCOUTS = 512
 _WORTH_SCOUTING = 16 * _SCOUTS
 #: Climbs at a time, which bounds the memory.
 _BATCH = 1 << 16
+#: A batch is made of a few groups of this many neighbours. Smaller groups take longer to find.
+_NEIGHBOURS = _BATCH // 16
 #: Climbs take about this many times as long as their first step.
 _PASSES = 15
 #: The sides, in bandwidths, of the first and the smallest cells that are labelled whole.
@@ -92,6 +94,15 @@ def ranks(order: np.ndarray, count: int) -> np.ndarray:
     return places
 
 
+def _batches(points: np.ndarray) -> list[np.ndarray]:
+    """The points' indices, in batches of neighbours, whose kernel sums share their rows."""
+    from scipy.spatial import KDTree
+
+    m = len(points)
+    order = KDTree(points, leafsize=_NEIGHBOURS).indices if m > _BATCH else np.arange(m)
+    return [order[start : start + _BATCH] for start in range(0, m, _BATCH)]
+
+
 class Basins:
     """Labels points, in whitened coordinates, and collects the modes as it meets them."""
 
@@ -154,9 +165,8 @@ class Basins:
         with expecting("the climbs to the modes", _PASSES * max(m / _BATCH, 1), of="kernel sums"):
             if m > _WORTH_SCOUTING and not len(self.modes):
                 self._climb_batch(points[spread_indices(m, _SCOUTS)])
-            for start in range(0, m, _BATCH):
-                part = slice(start, start + _BATCH)
-                labels[part] = self._climb_batch(np.ascontiguousarray(points[part]))
+            for part in _batches(points):
+                labels[part] = self._climb_batch(points[part])
         return labels
 
     def _climb_batch(self, points: np.ndarray) -> np.ndarray:

@@ -65,3 +65,14 @@ def test_a_row_on_a_pass_does_not_stay_there():
 def test_labels_keep_their_place_among_dropped_rows():
     kde = gpukde.KDE(1, nan_policy="omit").fit([0, np.nan, 1e7, 0.1, 5], counts=[1, 1, 1, 1, 0])
     assert gpukde.find_modes(kde).labels.tolist() == [0, -1, 1, 0, -1]
+
+
+def test_batches_of_neighbours_label_the_rows_as_one_batch_does(monkeypatch):
+    X, H, _ = case("mixture", 2000, 3)
+    kde = gpukde.KDE(H).fit(X)
+    whole = gpukde.find_modes(kde)
+    monkeypatch.setattr("gpukde.features.modes._BATCH", 300)
+    monkeypatch.setattr("gpukde.features.modes._NEIGHBOURS", 20)
+    batched = gpukde.find_modes(kde)
+    gaps = oracle.squared_distances(batched.points[batched.labels] - whole.points[whole.labels], H)
+    assert len(whole.points) > 2 and (gaps < 1e-3).mean() >= 0.999
