@@ -140,7 +140,7 @@ def row_blocks(
 ) -> Iterator[slice]:
     """Slices of range(n) of about `BATCH` seconds each, with a bar. They are the same each run."""
     blocks = max(1, round(n * nanoseconds_each / (1e9 * BATCH)))
-    size = -(-n // blocks)
+    size = max(1, -(-n // blocks))
     with Progress(label, n) as progress:
         for start in range(0, n, size):
             if start:

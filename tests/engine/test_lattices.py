@@ -65,7 +65,9 @@ def cdf_lattices(monkeypatch):
     """The route of each cdf lattice that is made."""
     made = []
     totals = cdf.CdfLattice._totals
-    monkeypatch.setattr(cdf.CdfLattice, "_totals", lambda own: made.append(own) or totals(own))
+    monkeypatch.setattr(
+        cdf.CdfLattice, "_totals", lambda own, cell: made.append(own) or totals(own, cell)
+    )
     return made
 
 
@@ -93,6 +95,31 @@ def test_a_cdf_lattice_is_not_kept_for_another_backend(cdf_lattices, backend, mo
         monkeypatch.setenv("GPUKDE_BACKEND", name)
         assert_cdf_is_right(kde, X, H, 5)
     assert len(cdf_lattices) == len({"numpy", backend})
+
+
+@pytest.mark.parametrize("kind", ["uniform", "cauchy", "ties"])
+@pytest.mark.parametrize(("d", "most_nodes"), [(1, 150), (2, 70**2), (3, 90**3)])
+def test_a_box_too_large_for_one_cdf_lattice_is_cut_into_cells(
+    cdf_lattices, backend, monkeypatch, kind, d, most_nodes
+):
+    monkeypatch.setattr(cdf, "most_nodes", lambda *_: most_nodes)
+    X, H, _ = case(kind, 300, d)
+    h, weights = np.sqrt(H.diagonal()) / (8, 4, 3)[d - 1], np.linspace(1, 3, len(X))
+    kde = gpukde.KDE(h, algorithm="grid", backend=backend).fit(X, sample_weight=weights)
+    P = np.r_[X, X[:20] + h, X[:3] + 1e9, X[:3] - 1e9]
+    exact = np.average(ndtr((P[:, None] - X) / h).prod(axis=2), axis=1, weights=weights)
+    assert np.abs(kde.cdf(P) - exact).max() < 1e-5
+    assert len(cdf_lattices) > 1
+
+
+def test_the_cells_of_a_cdf_take_rows_in_dask_and_on_their_faces(cdf_lattices, monkeypatch):
+    da = pytest.importorskip("dask.array")
+    monkeypatch.setattr(cdf, "most_nodes", lambda *_: 70**2)
+    X, H = np.indices((31, 31)).reshape(2, -1).T.astype(float), np.eye(2) * 0.625
+    kde = gpukde.KDE(H, algorithm="grid").fit(da.from_array(X, chunks=(300, 2)))
+    assert_cdf_is_right(kde, X, H, len(X))
+    cuts = cdf_lattices[0].cuts
+    assert cuts.min() > 1 and not (30 % cuts).any()  # So the faces pass through rows.
 
 
 def test_a_looser_tolerance_takes_a_coarser_lattice():

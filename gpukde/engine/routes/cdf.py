@@ -5,13 +5,17 @@ gives. Running totals along each axis then undo the differences.
 
 Rows beyond the lattice's box are moved onto its faces. That changes the cdf only at points within
 a kernel's reach of those faces or beyond them, which are then put right pair by pair.
+
+A box that is too large for one lattice is cut into cells. The cdf is the sum of what each cell's
+rows give, and beyond a cell that no longer changes, so the cell's own lattice serves every point.
 """
 
 import math
-from collections.abc import Mapping
-from functools import reduce
-from operator import or_
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from functools import partial, reduce
+from itertools import compress, pairwise, product
+from operator import and_, or_
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,6 +29,7 @@ from gpukde.engine.pricing.jobs import CdfJob
 from gpukde.engine.routes.base import Route
 from gpukde.engine.routes.patches import NO_LATTICE
 from gpukde.kernels import gaussian, splines
+from gpukde.runtime.progress import Progress
 from gpukde.runtime.settings import FINEST
 
 #: The shares of each tail that may be left off the lattice.
@@ -36,11 +41,15 @@ _MOST_PROBES = 1 << 17
 _BEYOND_SHARE = 0.1
 #: The nodes and their spectrum are in memory together.
 _LATTICES_HELD = 2
+#: So many full lattices take several minutes. A box that needs more is nearly all empty space.
+_MOST_CELLS = 1024
 #: Nanoseconds for any lattice, a node, a node of a row's stencil, and one axis of a lone pair.
 _CALL = 1e5
 _NODE = 30.0
 _STENCIL = 0.25
 _PAIR = 4.0
+
+_Kept = TypeVar("_Kept")
 
 
 class CdfByPairs(Route[CdfJob]):
@@ -64,10 +73,12 @@ class CdfByPairs(Route[CdfJob]):
 
 class _Totals(NamedTuple):
     patch: Patch
-    coefficients: Array  # of the cdf, once the rows are all in the box
-    unmoved: np.ndarray  # the box of points at which that is the sample's own cdf
-    outside: Sample | None  # the rows that were moved
-    moved: Sample | None  # the same, on the box's faces
+    coefficients: Array  # of the cdf of one cell's rows, once the rows are all in the box
+
+
+class _Strays(NamedTuple):
+    outside: Sample  # the rows that are beyond the box
+    moved: Sample  # the same, on the box's faces
 
 
 class CdfLattice(Route[CdfJob]):
@@ -98,15 +109,18 @@ class CdfLattice(Route[CdfJob]):
         best = math.inf
         for order in splines.ORDERS:
             if spacing := splines.pair_spacing(order, self.tolerance, d):
-                sides = (boxes[:, 1] - boxes[:, 0] + 2 * self.reach) / spacing + 3 * order
-                nodes = sides.prod(axis=1)
-                fits = nodes <= most_nodes(job.sources, _LATTICES_HELD)
-                times = np.where(fits, nodes * _NODE, np.inf)
+                widths = (boxes[:, 1] - boxes[:, 0]) / spacing
+                margins = 2 * self.reach / spacing + 3 * order
+                cuts = _cuts(widths, margins, most_nodes(job.sources, _LATTICES_HELD))
+                cells = cuts.prod(axis=1)
+                nodes = cells * (widths / cuts + margins).prod(axis=1)
+                times = np.where(cells <= _MOST_CELLS, nodes * _NODE, np.inf)
                 times += pairs * _time_for_a_pair(job)
-                times += (n + job.m) * (_PAIR + order**d * _STENCIL)
+                times += cells * (n + job.m) * _PAIR + (n + cells * job.m) * order**d * _STENCIL
                 if times.min() < best:
                     best = float(times.min())
                     self.box = boxes[times.argmin()]
+                    self.cuts = cuts[times.argmin()].astype(int)
                     self.order = order
                     self.spacing = spacing
         return best
@@ -115,26 +129,26 @@ class CdfLattice(Route[CdfJob]):
         job = self.job
         backend = self.job.sources.backend
         xp = backend.xp
-        key = (self.box.tobytes(), self.order, backend.key)
-        if (totals := job.kept.get(key)) is None:  # A search for quantiles asks again and again.
-            job.kept.clear()
-            totals = job.kept[key] = self._totals()
-        patch, coefficients, unmoved, outside, moved = totals
+        #: The box in the data's units, (2, d).
+        self.limits = np.where(
+            self.box == self.whole, job.sample.limits, self._in_data_units(self.box)
+        )
         is_on_host = foreign.namespace(job.points) is np
         points = backend.to_device(job.points) if is_on_host else job.points
-        low, high = backend.to_device(self._in_data_units(patch.box))
-        found = xp.empty(job.m)
-        backend.gather(
-            xp.clip(points, low, high), coefficients, xp.zeros(1), patch.lattice, self.order, found
-        )
+        found = xp.zeros(job.m)
+        cells = self._cells()
+        with Progress("the cdf's lattices", len(cells)) as progress:
+            for cell in cells:
+                found += self._from_cell(cell, points)
+                progress.advance(1)
         sums = job.sample.heaviest * (backend.to_host(found) if is_on_host else found)
-        if outside and moved:
-            depths = box_depths(backend, points, self.frame, unmoved)
-            fringe = xp.flatnonzero(~(depths >= 0))
+        if strays := self._kept("strays", self.limits.tobytes(), self._strays):
+            unmoved = self._unmoved(self._in_frame(self.limits))
+            fringe = xp.flatnonzero(~(box_depths(backend, points, self.frame, unmoved) >= 0))
             fringe = backend.to_host(fringe) if is_on_host else fringe
             if len(fringe):
                 near = job.points.take(fringe, axis=0)
-                sums[fringe] += job.exactly(outside, near) - job.exactly(moved, near)
+                sums[fringe] += job.exactly(strays.outside, near) - job.exactly(strays.moved, near)
         return sums / job.sample.total
 
     def _boxes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -165,35 +179,85 @@ class CdfLattice(Route[CdfJob]):
     def _in_data_units(self, box: np.ndarray) -> np.ndarray:
         return self.frame.origin + box / self.frame.matrix.diagonal()
 
-    def _totals(self) -> _Totals:
-        sources = self.job.sources
-        backend = sources.backend
-        sample = self.job.sample
-        limits = np.where(self.box == self.whole, sample.limits, self._in_data_units(self.box))
-        box = coordinates(np, limits, self.frame).T  # as the limits have been rounded
-        spacing = self.spacing
-        patch = Patch(self.frame, grown(box, self.reach), self.order * spacing, self.order, spacing)
+    def _in_frame(self, limits: np.ndarray) -> np.ndarray:
+        return coordinates(np, limits, self.frame).T
 
-        def onto_box(rows: Array, weights: Array) -> Block:
-            return foreign.namespace(rows).clip(rows, *foreign.beside(rows, limits)), weights
+    def _cells(self) -> list[np.ndarray]:
+        """The limits, (2, d), of each cell that holds rows. The outermost go on to infinity."""
+        stretches = []
+        for low, high, count in zip(*self.limits, self.cuts, strict=True):
+            edges = np.linspace(low, high, count + 1)[1:-1]
+            stretches.append(pairwise([-np.inf, *edges, np.inf]))
+        cells = [np.transpose(cell) for cell in product(*stretches)]
+        if len(cells) == 1:
+            return cells
+
+        def counts(own: Sources) -> Array:
+            return own.backend.to_device(np.array([len(_within(cell, own.rows)) for cell in cells]))
+
+        sources = self.job.sources
+        return list(compress(cells, sources.backend.to_host(sources.added_up(counts))))
+
+    def _kept(self, name: str, key: object, make: Callable[[], _Kept]) -> _Kept:
+        """What was last made under this name, if it has this key: a quantile's search repeats."""
+        kept = self.job.kept
+        last_key, made = kept.pop(name, (None, None))
+        if last_key != key:
+            del made  # before the next takes its memory
+            made = make()
+        kept[name] = key, made
+        return made
+
+    def _from_cell(self, cell: np.ndarray, points: Array) -> Array:
+        """The weight of the cell's rows below each point, in units of the heaviest."""
+        backend = self.job.sources.backend
+        xp = backend.xp
+        key = (self.limits.tobytes(), cell.tobytes(), self.order, backend.key)
+        patch, coefficients = self._kept("totals", key, lambda: self._totals(cell))
+        low, high = backend.to_device(self._in_data_units(patch.box))
+        found = xp.empty(len(points))
+        backend.gather(
+            xp.clip(points, low, high), coefficients, xp.zeros(1), patch.lattice, self.order, found
+        )
+        return found
+
+    def _strays(self) -> _Strays | None:
+        sample = self.job.sample
+        limits = self.limits
+        if np.array_equal(limits, sample.limits):
+            return None
 
         def is_outside(rows: Array, _: Array) -> Array:
             low, high = foreign.beside(rows, limits)
             return reduce(or_, ((x < low[k]) | (x > high[k]) for k, x in enumerate(rows.T)))
 
-        def spread(own: Sources) -> Array:
-            return patch.spread(Sources(own.backend, *onto_box(own.rows, own.weights)))
+        outside = sample.where(is_outside)
+        moved = outside and outside.rewritten(partial(_onto_box, limits))
+        return _Strays(outside, moved) if outside and moved else None
 
-        outside = None if np.array_equal(box, self.whole) else sample.where(is_outside)
-        spectrum = backend.rfftn(sources.added_up(spread if outside else patch.spread))
+    def _totals(self, cell: np.ndarray) -> _Totals:
+        sources = self.job.sources
+        backend = sources.backend
+        limits = self.limits
+        box = grown(self._in_frame(np.clip(cell, *limits)), self.reach)
+        patch = Patch(self.frame, box, self.order * self.spacing, self.order, self.spacing)
+        has_all_rows = np.isinf(cell).all()
+        moves_rows = not np.array_equal(limits, self.job.sample.limits)
+
+        def spread(own: Sources) -> Array:
+            if not has_all_rows:
+                own = own.take(_within(cell, own.rows))
+            if moves_rows:
+                own = Sources(own.backend, *_onto_box(limits, own.rows, own.weights))
+            return patch.spread(own)
+
+        spectrum = backend.rfftn(sources.added_up(spread))
         self._smooth(patch, spectrum)
         values = backend.part_of_irfftn(spectrum, patch.shape, (slice(None),) * sources.d)
         del spectrum
         for k in range(sources.d):
             values = backend.xp.cumsum(values, axis=k)
-        values = backend.xp.ascontiguousarray(values)
-        moved = outside and outside.rewritten(onto_box)
-        return _Totals(patch, values, self._unmoved(box), outside, moved)
+        return _Totals(patch, backend.xp.ascontiguousarray(values))
 
     def _smooth(self, patch: Patch, spectrum: Array) -> None:
         """Turn the rows' spectrum into that of the differences of the cdf's coefficients."""
@@ -209,6 +273,35 @@ class CdfLattice(Route[CdfJob]):
             cycles = each * patch.spacing / (2 * math.pi)
             factor = np.exp(-1j * math.pi * cycles) * np.sinc(cycles) / patch.window_power[k]
             spectrum *= backend.to_device(along(k, d, factor))
+
+
+def _cuts(widths: np.ndarray, margins: np.ndarray, most: int) -> np.ndarray:
+    """Into how many parts to cut each side, (boxes, d), so that a cell has at most so many nodes.
+
+    Lengths are in nodes. Infinite where the margins alone take too many.
+    """
+    boxes, d = widths.shape
+    each = np.arange(boxes)
+    cuts = np.ones((boxes, d))
+    room = np.full(boxes, float(most))
+    # Short sides go first, and leave to the others what they do not need of an equal share.
+    for done, axis in enumerate((widths + margins).argsort(axis=1).T):
+        width = widths[each, axis]
+        longest = room ** (1 / (d - done)) - margins[axis]
+        cuts[each, axis] = np.where(longest > 0, np.maximum(np.ceil(width / longest), 1), np.inf)
+        room /= width / cuts[each, axis] + margins[axis]
+    return cuts
+
+
+def _within(cell: np.ndarray, rows: Array) -> Array:
+    """The indices of the rows in a cell. A row on a face belongs to the cell above it."""
+    low, high = foreign.beside(rows, cell)
+    is_within = reduce(and_, ((x >= low[k]) & (x < high[k]) for k, x in enumerate(rows.T)))
+    return foreign.namespace(rows).flatnonzero(is_within)
+
+
+def _onto_box(limits: np.ndarray, rows: Array, weights: Array) -> Block:
+    return foreign.namespace(rows).clip(rows, *foreign.beside(rows, limits)), weights
 
 
 def _count_beyond(ordered: np.ndarray, boxes: np.ndarray) -> np.ndarray:
