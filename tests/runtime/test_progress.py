@@ -14,6 +14,10 @@ def test_batches_cover_each_row_once(n):
         assert len(parts) > 1 or n == 1
 
 
+def test_no_rows_make_no_blocks():
+    assert list(row_blocks("rows", 0, 1.4e6)) == []
+
+
 @pytest.fixture
 def clock(monkeypatch):
     """A clock that only the test moves."""

@@ -12,7 +12,7 @@ rows give, and beyond a cell that no longer changes, so the cell's own lattice s
 
 import math
 from collections.abc import Callable, Mapping
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from itertools import compress, pairwise, product
 from operator import and_, or_
 from typing import Any, NamedTuple, TypeVar
@@ -129,10 +129,6 @@ class CdfLattice(Route[CdfJob]):
         job = self.job
         backend = self.job.sources.backend
         xp = backend.xp
-        #: The box in the data's units, (2, d).
-        self.limits = np.where(
-            self.box == self.whole, job.sample.limits, self._in_data_units(self.box)
-        )
         is_on_host = foreign.namespace(job.points) is np
         points = backend.to_device(job.points) if is_on_host else job.points
         found = xp.zeros(job.m)
@@ -150,6 +146,17 @@ class CdfLattice(Route[CdfJob]):
                 near = job.points.take(fringe, axis=0)
                 sums[fringe] += job.exactly(strays.outside, near) - job.exactly(strays.moved, near)
         return sums / job.sample.total
+
+    @cached_property
+    def limits(self) -> np.ndarray:
+        """The box that `price` chose, in the data's units, (2, d)."""
+        is_uncut = self.box == self.whole
+        return np.where(is_uncut, self.job.sample.limits, self._in_data_units(self.box))
+
+    @property
+    def _moves_rows(self) -> bool:
+        """Whether any rows may lie beyond the box."""
+        return not np.array_equal(self.limits, self.job.sample.limits)
 
     def _boxes(self) -> tuple[np.ndarray, np.ndarray]:
         """Boxes to try, (k, 2, d), and about how many pairs each would leave to be summed."""
@@ -222,16 +229,15 @@ class CdfLattice(Route[CdfJob]):
         return found
 
     def _strays(self) -> _Strays | None:
-        sample = self.job.sample
-        limits = self.limits
-        if np.array_equal(limits, sample.limits):
+        if not self._moves_rows:
             return None
+        limits = self.limits
 
         def is_outside(rows: Array, _: Array) -> Array:
             low, high = foreign.beside(rows, limits)
             return reduce(or_, ((x < low[k]) | (x > high[k]) for k, x in enumerate(rows.T)))
 
-        outside = sample.where(is_outside)
+        outside = self.job.sample.where(is_outside)
         moved = outside and outside.rewritten(partial(_onto_box, limits))
         return _Strays(outside, moved) if outside and moved else None
 
@@ -242,7 +248,7 @@ class CdfLattice(Route[CdfJob]):
         box = grown(self._in_frame(np.clip(cell, *limits)), self.reach)
         patch = Patch(self.frame, box, self.order * self.spacing, self.order, self.spacing)
         has_all_rows = np.isinf(cell).all()
-        moves_rows = not np.array_equal(limits, self.job.sample.limits)
+        moves_rows = self._moves_rows  # `spread` may go to a worker, which must not need the job.
 
         def spread(own: Sources) -> Array:
             if not has_all_rows:
